@@ -28,6 +28,7 @@ class LoggedWork(msgspec.Struct, frozen=True, gc=False):
     least_bytes: Count
     supported: bool
     empty: bool
+    dtype: str = "float64"
 
     def facts(self) -> Work:
         return Work(*astuple(self))

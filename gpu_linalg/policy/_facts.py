@@ -22,6 +22,7 @@ class Work(NamedTuple):
     least_bytes: int  # the device memory that the smallest stripe takes
     supported: bool  # whether the GPU route handles these types
     empty: bool
+    dtype: str = "float64"  # that a device multiplies in: "float64", "float32" or "float16"
 
 
 class Card(NamedTuple):

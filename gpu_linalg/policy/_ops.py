@@ -20,4 +20,9 @@ OPS: dict[str, Routing] = {
     "potrf": Routing(),
     "potrs": Routing(),
     "quadratic_diag": Routing(follows="gemm_min_flops"),
+    "linear": Routing(follows="gemm_min_flops"),
+    "gather_gemm": Routing(follows="gemm_min_flops"),
+    "conv": Routing(follows="gemm_min_flops"),
+    "conv_backward_data": Routing(follows="gemm_min_flops"),
+    "conv_backward_filter": Routing(follows="gemm_min_flops"),
 }

@@ -50,6 +50,11 @@ class Policy:
     potrf_min_flops: Threshold = "auto"
     potrs_min_flops: Threshold = "auto"
     quadratic_diag_min_flops: Threshold = "auto"
+    linear_min_flops: Threshold = "auto"
+    gather_gemm_min_flops: Threshold = "auto"
+    conv_min_flops: Threshold = "auto"
+    conv_backward_data_min_flops: Threshold = "auto"
+    conv_backward_filter_min_flops: Threshold = "auto"
     xtwx_min_rows: Threshold = "auto"
     memory_limit: float | int = 0.85
     deterministic: bool = False
