@@ -1,18 +1,19 @@
 """What the dispatcher needs from a GPU, real or simulated. Any call may raise a `DeviceFault`."""
 
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device_array import DeviceArray
+from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, DType
 from gpu_linalg.policy._facts import Card
 
-Pinned = NDArray[np.float64]
+Pinned = NDArray[Any]
 
 # The library behind the `potrf` routines, which a device may lack.
 SOLVER = "cuSOLVER"
+# And the one behind `convert`, which builds the package's own kernels.
+COMPILER = "NVRTC"
 # A grid dimension's limit, which some batched routines inherit.
 LARGEST_BATCH = 65_535
 
@@ -32,6 +33,7 @@ class Matrix(NamedTuple):
     leading: int
     transposed: bool = False
     stride: int = 0  # elements from one matrix of a batch to the next
+    dtype: DType = FLOAT64
 
 
 class Event(Protocol):
@@ -54,7 +56,10 @@ class Stream(Protocol):
 
 
 class Routines(Protocol):
-    """Column-major BLAS on one stream. With `add` the result is added to `c`; without it `c` is never read."""
+    """Column-major BLAS on one stream. With `add` the result is added to `c`; without it `c` is never read.
+
+    Only `gemm` takes float16, and then sums in float32, which `c` may be. The solvers take only float64.
+    """
 
     name: str
     solver_name: str
@@ -97,6 +102,9 @@ class Routines(Protocol):
     def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
         """The dot product of each pair of rows, for any strides. False if there is no such kernel."""
 
+    def convert(self, source: DeviceArray, target: DeviceArray) -> None:
+        """Copy between arrays of one shape, and of any types and strides."""
+
     def mirror(self, n: int, c: Matrix) -> None:
         """Copy the lower triangle onto the upper one."""
 
@@ -129,7 +137,7 @@ class Device(Protocol):
     def allocate(self, nbytes: int) -> int: ...
     def free(self, address: int) -> None: ...
     def free_memory(self) -> int: ...
-    def allocate_pinned(self, nbytes: int) -> Pinned: ...
+    def allocate_pinned(self, nbytes: int) -> Pinned: ...  # as bytes
     def create_stream(self) -> Stream: ...
     def create_event(self) -> Event: ...
     def create_routines(self, stream: Stream) -> Routines: ...

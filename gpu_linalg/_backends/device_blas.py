@@ -1,11 +1,10 @@
 """The BLAS protocol on device arrays: layouts become flags for column-major routines, never copies."""
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from gpu_linalg._backends.device import LARGEST_BATCH, Matrix, Routines, Stream
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray, dense
+from gpu_linalg._backends.device_array import FLOAT16, ITEM_BYTES, DeviceArray, dense
 from gpu_linalg._backends.device_cholesky import DeviceCholesky
 from gpu_linalg._backends.device_rows import row_dots
 
@@ -20,10 +19,13 @@ class DeviceBlas:
     """Queues one stripe's arithmetic. With `add`, products are added to `out`, which holds earlier stripes' sum."""
 
     def __init__(self, routines: Routines, stream: Stream, scratch: DeviceArray, add: bool) -> None:
-        self._routines = routines
+        self.routines = routines
         self._stream = stream
-        self._scratch = scratch
-        self._add = add
+        self.scratch = scratch
+        self.add = add
+
+    def adding(self, add: bool) -> "DeviceBlas":
+        return DeviceBlas(self.routines, self._stream, self.scratch, add)
 
     def product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> str:
         if b.ndim == 1:
@@ -31,23 +33,23 @@ class DeviceBlas:
         if a.ndim == 1:
             a, out = a.with_axis(0), out.with_axis(out.ndim - 1)
         if out.ndim == 2:
-            return self._named(self._multiply(a, b, out, self._add))
+            return self._named(self._multiply(a, b, out, self.add))
         for count, strides, matrices in _batches((a, b, out), LARGEST_BATCH):
-            self._gemm(matrices[0], matrices[1], matrices[2], self._add, count, strides)
+            self._gemm(matrices[0], matrices[1], matrices[2], self.add, count, strides)
         return self._named("batched gemm")
 
     def gram(self, x: DeviceArray, weights: DeviceArray | None, out: DeviceArray) -> str:
         out = _column_major_side(out)
-        refusal = self._routines.fused_cross(x, None, weights, out, self._scratch, self._add)
+        refusal = self.routines.fused_cross(x, None, weights, out, self.scratch, self.add)
         if refusal is None:
             return "fused kernel"
-        wide = x.shape[1] >= _NARROWEST_SYRK
+        wide = x.shape[1] >= _NARROWEST_SYRK and x.dtype != FLOAT16
         for block, scaled, add in self._weighted_blocks(x, x, weights):
             if wide:
                 rows, columns = block.shape
-                a, b = _matrix(block.T), _matrix(scaled.T)
+                a, b = as_matrix(block.T), as_matrix(scaled.T)
                 if a.transposed == b.transposed:
-                    self._routines.syrk(columns, rows, a, b, _matrix(out), add)
+                    self.routines.syrk(columns, rows, a, b, as_matrix(out), add)
                     continue
             self._gemm(block.T, scaled, out, add)
         return self._named("syrk" if wide else "gemm", refusal)
@@ -55,7 +57,7 @@ class DeviceBlas:
     def cross(self, x: DeviceArray, y: DeviceArray, weights: DeviceArray | None, out: DeviceArray) -> str:
         if y.ndim == 1:
             y, out = y.with_axis(1), out.with_axis(1)
-        refusal = self._routines.fused_cross(x, y, weights, out, self._scratch, self._add)
+        refusal = self.routines.fused_cross(x, y, weights, out, self.scratch, self.add)
         if refusal is None:
             return "fused kernel"
         if y.shape[1] > x.shape[1]:  # weight the narrower side
@@ -71,18 +73,18 @@ class DeviceBlas:
             b, out = b.with_axis(1), out.with_axis(out.ndim)
         if b is not out:
             self._copy(b, out)
-        table = self._scratch
+        table = self.scratch
         largest = min(LARGEST_BATCH, table.shape[0] * ITEM_BYTES // TABLE_BYTES_PER_SYSTEM)
         for count, (a_stride, b_stride), (factor, sides) in _batches((a, out), largest):
-            stored = _matrix(factor, a_stride)
+            stored = as_matrix(factor, a_stride)
             # Row-major right-hand sides are their transpose to BLAS, which then solves XᵀAᵀ = Bᵀ.
             right = sides.as_column_major()[0]
             sides = sides.T if right else sides
-            self._routines.trsm(
+            self.routines.trsm(
                 sides.shape[0],
                 sides.shape[1],
                 stored._replace(transposed=stored.transposed ^ transpose ^ right),
-                _matrix(sides, b_stride),
+                as_matrix(sides, b_stride),
                 not right,
                 lower ^ stored.transposed,
                 unit_diagonal,
@@ -98,41 +100,41 @@ class DeviceBlas:
         return self.solve(factor, out, out, lower=lower, transpose=lower, unit_diagonal=False)
 
     def cholesky(self, a: DeviceArray, out: DeviceArray) -> str:
-        solver = DeviceCholesky(self._routines, self._stream, self._scratch, stacked=out.ndim > 2)
+        solver = DeviceCholesky(self.routines, self._stream, self.scratch, stacked=out.ndim > 2)
         runs = _batches((a, out), min(LARGEST_BATCH, solver.longest_run))
         routines = [
-            solver.factorise(out.shape[-1], _matrix(source, a_stride), _matrix(target, out_stride), count)
+            solver.factorise(out.shape[-1], as_matrix(source, a_stride), as_matrix(target, out_stride), count)
             for count, (a_stride, out_stride), (source, target) in runs
         ]
-        return f"{self._routines.solver_name} {routines[0]}"
+        return f"{self.routines.solver_name} {routines[0]}"
 
     def quadratic_diag(self, x: DeviceArray, a: DeviceArray, out: DeviceArray) -> str:
         rows, columns = x.shape
-        step = self._scratch.shape[0] // columns
+        step = self.scratch.shape[0] // columns
         if step > _BLOCK_ALIGNMENT:
             step -= step % _BLOCK_ALIGNMENT
         for start in range(0, rows, step):
             stop = min(rows, start + step)
             block = x.rows(start, stop)
-            product = dense(self._scratch.address, block.shape, not x.as_column_major()[0])
+            product = dense(self.scratch.address, block.shape, not x.as_column_major()[0])
             self._gemm(block, a, product, False)
-            row_dots(self._routines, block, product, out.rows(start, stop))
+            row_dots(self.routines, block, product, out.rows(start, stop))
         return self._named("gemm")
 
     def mirror(self, out: DeviceArray) -> None:
-        self._routines.mirror(out.shape[0], _matrix(_column_major_side(out)))
+        self.routines.mirror(out.shape[0], as_matrix(_column_major_side(out)))
 
     def _named(self, routine: str, refusal: str = "") -> str:
-        return f"{self._routines.name} {routine}" + (f" ({refusal})" if refusal else "")
+        return f"{self.routines.name} {routine}" + (f" ({refusal})" if refusal else "")
 
     def _multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, add: bool) -> str:
         if out.shape[0] == 1:
             a, b, out = b.T, a.T, out.T
-        if out.shape[1] > 1:
+        if out.shape[1] > 1 or a.dtype == FLOAT16:
             self._gemm(a, b, out, add)
             return "gemm"
         m, k = a.shape
-        self._routines.gemv(m, k, _matrix(a), b.address, b.strides[0], out.address, out.strides[0], add)
+        self.routines.gemv(m, k, as_matrix(a), b.address, b.strides[0], out.address, out.strides[0], add)
         return "gemv"
 
     def _gemm(
@@ -148,41 +150,43 @@ class DeviceBlas:
         if out.as_column_major()[0]:
             a, b, out, a_stride, b_stride = b.T, a.T, out.T, b_stride, a_stride
         (m, k), n = a.shape, b.shape[1]
-        self._routines.gemm(m, n, k, _matrix(a, a_stride), _matrix(b, b_stride), _matrix(out, out_stride), add, count)
+        self.routines.gemm(
+            m, n, k, as_matrix(a, a_stride), as_matrix(b, b_stride), as_matrix(out, out_stride), add, count
+        )
 
     def _weighted_blocks(
         self, x: DeviceArray, y: DeviceArray, weights: DeviceArray | None
     ) -> Iterator[tuple[DeviceArray, DeviceArray, bool]]:
         """Row blocks of X and of WY, the latter in the scratch memory, and whether each adds to a running sum."""
         if weights is None:
-            yield x, y, self._add
+            yield x, y, self.add
             return
         rows, columns = y.shape
-        step = self._scratch.shape[0] // columns
+        step = self.scratch.nbytes // (columns * y.dtype.itemsize)
         row_major = y.as_column_major()[0]
         for start in range(0, rows, step):
             stop = min(rows, start + step)
-            scaled = dense(self._scratch.address, (stop - start, columns), not row_major)
+            scaled = dense(self.scratch.address, (stop - start, columns), not row_major, y.dtype)
             source, target = (y.rows(start, stop).T, scaled.T) if row_major else (y.rows(start, stop), scaled)
             m, n = target.shape
             address, weight_step = weights.rows(start, stop).address, weights.strides[0]
-            self._routines.dgmm(m, n, _matrix(source), address, weight_step, _matrix(target), not row_major)
-            yield x.rows(start, stop), scaled, self._add or start > 0
+            self.routines.dgmm(m, n, as_matrix(source), address, weight_step, as_matrix(target), not row_major)
+            yield x.rows(start, stop), scaled, self.add or start > 0
 
     def _copy(self, source: DeviceArray, out: DeviceArray) -> None:
         gapless = (dense(out.address, out.shape, False), dense(out.address, out.shape, True))
         if source.shape == out.shape and source.strides == out.strides and out in gapless:
-            self._stream.copy(out.address, source.address, math.prod(out.shape) * ITEM_BYTES)
+            self._stream.copy(out.address, source.address, out.nbytes)
             return
         for _, _, (one, target) in _batches((source, out), 1):
             if target.as_column_major()[0]:
                 one, target = one.T, target.T
-            self._routines.geam(target.shape[0], target.shape[1], _matrix(one), _matrix(target))
+            self.routines.geam(target.shape[0], target.shape[1], as_matrix(one), as_matrix(target))
 
 
-def _matrix(array: DeviceArray, stride: int = 0) -> Matrix:
+def as_matrix(array: DeviceArray, stride: int = 0) -> Matrix:
     transposed, leading = array.as_column_major()
-    return Matrix(array.address, leading, transposed, stride)
+    return Matrix(array.address, leading, transposed, stride, array.dtype)
 
 
 def _column_major_side(symmetric: DeviceArray) -> DeviceArray:
@@ -205,9 +209,10 @@ def _batches(stacks: tuple[DeviceArray, ...], largest: int) -> Iterator[tuple[in
     for index in itertools.product(*(range(size) for size, _ in outer), range(0, length, largest)):
         first = [
             DeviceArray(
-                stack.address + ITEM_BYTES * sum(i * step[which] for i, step in zip(index, steps, strict=True)),
+                stack.address + stack.dtype.itemsize * sum(i * s[which] for i, s in zip(index, steps, strict=True)),
                 stack.shape[-2:],
                 stack.strides[-2:],
+                stack.dtype,
             )
             for which, stack in enumerate(stacks)
         ]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._backends import capsules
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device_array import DeviceArray
 
 # DLPack's device types.
 CPU, CUDA, EXTENSION = 1, 2, 12
@@ -64,8 +64,8 @@ def take(producer: Any, stream: int) -> Tensor:
 
 def capsule_of(array: DeviceArray, place: Place, keeper: object, max_version: tuple[int, int] | None) -> object:
     """`keeper` lives until the consumer is done."""
-    strides = tuple([stride * ITEM_BYTES for stride in array.strides])
-    interface = {"version": 3, "typestr": "=f8", "data": (array.address, False), "shape": array.shape}
+    strides = tuple([stride * array.dtype.itemsize for stride in array.strides])
+    interface = {"version": 3, "typestr": array.dtype.str, "data": (array.address, False), "shape": array.shape}
     holder = SimpleNamespace(__array_interface__=interface | {"strides": strides}, keeper=keeper)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
     _device_of(capsule)[:] = place

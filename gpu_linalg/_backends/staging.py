@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device import Device, Event, Pinned, Stream
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device_array import DeviceArray, DType
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._backends.nvtx_ranges import stage
 
-Move = Callable[["Lane", Stream, int, NDArray[Any]], None]
+# The address of a piece on the device, its type there, and its place on the host.
+Piece = tuple[int, DType, NDArray[Any]]
+Move = Callable[["Lane", Stream, int, DType, NDArray[Any]], None]
 
 
 class Lane:
@@ -28,32 +30,33 @@ class Lane:
         self._device = device
         self._slots: list[tuple[Pinned, Event]] = []
 
-    def upload(self, stream: Stream, address: int, piece: NDArray[Any]) -> None:
-        buffer, in_flight = self._next_slot(piece.size)
+    def upload(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        buffer, in_flight = self._next_slot(piece.size, dtype)
         np.copyto(buffer.reshape(piece.shape), piece, casting="unsafe")
         stream.upload(address, buffer)
         stream.record(in_flight)
 
-    def download(self, stream: Stream, address: int, piece: NDArray[Any]) -> None:
-        buffer, in_flight = self._next_slot(piece.size)
+    def download(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        buffer, in_flight = self._next_slot(piece.size, dtype)
         stream.download(buffer, address)
         stream.record(in_flight)
         in_flight.synchronize()
-        np.copyto(piece, buffer.reshape(piece.shape))
+        with np.errstate(all="ignore"):  # a float32 sum may overflow float16
+            np.copyto(piece, buffer.reshape(piece.shape))
 
-    def touch(self, stream: Stream, address: int, piece: NDArray[Any]) -> None:
+    def touch(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
         """Take the page faults of a download that is still to come."""
         if piece.flags.c_contiguous:
-            piece.reshape(-1)[:: mmap.PAGESIZE // ITEM_BYTES] = 0
+            piece.reshape(-1)[:: mmap.PAGESIZE // piece.itemsize] = 0
 
-    def _next_slot(self, size: int) -> tuple[Pinned, Event]:
+    def _next_slot(self, size: int, dtype: DType) -> tuple[Pinned, Event]:
         while len(self._slots) < 2:
             event = self._device.create_event()
             self._slots.append((self._device.allocate_pinned(self._device.link.piece[1]), event))
         self._slots.reverse()
         buffer, in_flight = self._slots[0]
         in_flight.synchronize()
-        return buffer[:size], in_flight
+        return buffer[: size * dtype.itemsize].view(dtype), in_flight
 
 
 class Transfer:
@@ -86,14 +89,14 @@ class Transfer:
         with self._lock:
             self._expected += pieces
 
-    def run(self, move: Move, lane: Lane, stream: Stream, address: int, piece: NDArray[Any]) -> None:
+    def run(self, move: Move, lane: Lane, stream: Stream, piece: Piece) -> None:
         with self._lock:
             if self._stopped:
                 return
             self._running += 1
         try:
             with stage(move.__name__):
-                move(lane, stream, address, piece)
+                move(lane, stream, *piece)
         except BaseException as error:  # raised again in the thread that waits
             self._error, self._stopped = error, True
         with self._lock:
@@ -108,7 +111,7 @@ class Stager:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, int, NDArray[Any]] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, Piece] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._starting = threading.Lock()
 
@@ -126,21 +129,21 @@ class Stager:
 
         Waking threads costs more than a small copy, which the caller makes through its `own` lane.
         """
-        if array.ndim > 1 and array.strides[-1] > array.strides[-2]:
-            host = host.swapaxes(-1, -2)
+        if array.ndim > 1:
+            host = host.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
         link = self._device.link
         least, most = link.piece
-        nbytes = host.size * ITEM_BYTES
+        nbytes = array.nbytes
         if nbytes <= least:
-            move(own, stream, array.address, host)
+            move(own, stream, array.address, array.dtype, host)
             return
         self._start_threads()
         # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
         size = min(max(max(nbytes, together) // link.threads, least), most)
-        pieces = list(_pieces(array.address, host, size // ITEM_BYTES))
+        pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
         transfer.expect(len(pieces))
-        for address, piece in pieces:
-            self._jobs.put((transfer, move, stream, address, piece))
+        for piece in pieces:
+            self._jobs.put((transfer, move, stream, piece))
 
     def stop(self) -> None:
         threads, self._threads = self._threads, []
@@ -166,14 +169,14 @@ class Stager:
                 del job  # an idle thread must not keep the caller's array alive
 
 
-def _pieces(address: int, host: NDArray[Any], most: int) -> Iterator[tuple[int, NDArray[Any]]]:
+def _pieces(address: int, dtype: DType, host: NDArray[Any], most: int) -> Iterator[Piece]:
     """Parts of about equal size, at most `most` elements, that follow one another in C order."""
     row = host.size // len(host)
     if row > most:
         for index in range(len(host)):
-            yield from _pieces(address + index * row * ITEM_BYTES, host[index], most)
+            yield from _pieces(address + index * row * dtype.itemsize, dtype, host[index], most)
         return
     count = -(-len(host) // (most // row))
     step = -(-len(host) // count)
     for start in range(0, len(host), step):
-        yield address + start * row * ITEM_BYTES, host[start : start + step]
+        yield address + start * row * dtype.itemsize, dtype, host[start : start + step]

@@ -104,7 +104,7 @@ def runnable(probes: Sequence[Probe]) -> list[Probe]:
 
 def footprint(call: Call) -> int:
     """The bytes of a call's operands and result."""
-    return sum(map(call.geometry.nbytes, (*call.geometry.operands, call.geometry.result)))
+    return sum(map(call.geometry.nbytes, range(len(call.geometry.arrays))))
 
 
 class Operands:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.device_array import FLOAT64, DType
 from gpu_linalg._dispatch.geometry import Geometry, Shape
 from gpu_linalg._dispatch.store import Store
 
@@ -61,8 +62,12 @@ class Call:
     symmetric: bool = False  # the kernel gives one triangle
     order: Literal["C", "F"] = "C"  # of a fresh result's matrices
     scratch: tuple[int, int] = (0, 0)  # device bytes that the kernel needs at least, and can use at most
+    device_types: tuple[DType, ...] = (FLOAT64,)  # of the results that a device can give
+    any_strides: bool = False  # the kernel needs no matrices, so a device gets each array in the order of its memory
     library: str = ""  # one that the kernel needs on a device, besides BLAS
     planned_kernel: str = ""  # what `explain` can say of the host's kernel beforehand
+    # And of a device's, from whether it is simulated and from its scratch bytes.
+    planned_device_kernel: Callable[[bool, int], str] | None = None
 
     @property
     def is_sparse(self) -> bool:

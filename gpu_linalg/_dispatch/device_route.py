@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from gpu_linalg._backends.device_array import sum_type
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, DeviceLost, OutOfDeviceMemory
 from gpu_linalg._dispatch import host_route
 from gpu_linalg._dispatch.call import Array, Call
@@ -110,7 +111,8 @@ class DeviceRun:
     def _target_of(self, axis: int, box: Box, target: Array) -> Array:
         """A part of a summed axis gives only a term of the result, which needs an array of its own."""
         geometry = self._call.geometry
-        return target if axis in geometry.result or box[axis] == (0, geometry.extents[axis]) else np.empty_like(target)
+        whole = axis in geometry.result or box[axis] == (0, geometry.extents[axis])
+        return target if whole else np.empty_like(target, sum_type(target.dtype))
 
     def _run_share(self, share: Share, workers: list[Worker], target: Array, cancelled: threading.Event) -> _Outcome:
         call, policy, worker = self._call, self._policy, share.worker
@@ -206,7 +208,7 @@ class DeviceRun:
 
     def _add_sums(self, target: Array) -> None:
         first, *rest = [part for _, part in sorted(self._sums, key=lambda item: item[0])]
-        target[...] = first
         with np.errstate(all="ignore"):
             for part in rest:
-                target += part
+                first += part
+            target[...] = first

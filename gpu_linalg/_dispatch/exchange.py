@@ -1,12 +1,9 @@
 """Sharing device memory with other libraries, through DLPack."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from gpu_linalg._backends import dlpack
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray, dense
+from gpu_linalg._backends.device_array import FLOATS, DeviceArray, dense
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._dispatch.fleet import current_fleet
 from gpu_linalg._dispatch.gpu import Buffer, Worker
@@ -36,15 +33,15 @@ def adopt(producer: Any, place: dlpack.Place, policy: Policy) -> Store | str:
         Tally().note_fault(worker.gpu, fault)
         return f"GPU {worker.ordinal} failed: {fault}"
     worker.busy = True
-    if tensor.dtype != np.float64:
-        return f"devices compute in float64, and it is {tensor.dtype}"
+    if tensor.dtype not in FLOATS:
+        return f"devices compute in float64, float32 and float16, and it is {tensor.dtype}"
     if not tensor.shape or 0 in tensor.shape:
         return "it is a scalar, or empty"
     for order in "CF"[: len(tensor.shape)]:
-        array = dense(tensor.address, tensor.shape, order == "F")
+        array = dense(tensor.address, tensor.shape, order == "F", tensor.dtype)
         if _describes(array, tensor):
             store = Store(fresh_result(tensor.shape, tensor.dtype, order), owned=False)
-            buffer = Buffer(tensor.address, math.prod(tensor.shape) * ITEM_BYTES, tensor.keeper)
+            buffer = Buffer(tensor.address, array.nbytes, tensor.keeper)
             store.shards.append(Shard(worker, 0, tensor.shape[0], buffer, array, "device"))
             store.fixed = True
             return store
@@ -77,7 +74,7 @@ def _place_of(worker: Worker) -> dlpack.Place:
 
 
 def _sole_shard(store: Store) -> Shard | None:
-    if store.array.dtype == np.float64:
+    if store.array.dtype == store.dtype:
         for shard in store.shards[:1]:
             if shard.stop - shard.start == len(store.array) and shard.worker.gpu.usable:
                 return shard
@@ -86,4 +83,5 @@ def _sole_shard(store: Store) -> Shard | None:
 
 def _describes(array: DeviceArray, tensor: dlpack.Tensor) -> bool:
     steps = zip(tensor.shape, array.strides, tensor.byte_strides, strict=True)
-    return tensor.address % ITEM_BYTES == 0 and all(size == 1 or own * ITEM_BYTES == its for size, own, its in steps)
+    itemsize = array.dtype.itemsize
+    return tensor.address % itemsize == 0 and all(size == 1 or own * itemsize == its for size, own, its in steps)

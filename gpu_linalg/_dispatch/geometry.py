@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device_array import ITEM_BYTES
+from gpu_linalg._backends.device_array import FLOAT64, DType
 
 Shape = tuple[int, ...]
 Axes = tuple[int, ...]
@@ -15,6 +15,8 @@ Box = Sequence[tuple[int, int]]
 
 # Every geometry's first axis has extent 1. Broadcast dimensions lie on it, and so does the cut of an uncuttable call.
 UNIT_AXIS = 0
+# The result's position, after the operands.
+RESULT = -1
 
 
 class Geometry(NamedTuple):
@@ -27,11 +29,17 @@ class Geometry(NamedTuple):
     result_shape: Shape
     batch: int
     narrowest: int
+    types: tuple[DType, ...]  # in which a device takes each operand, and holds the result
+    running_sum: bool = False  # whether even one stripe adds to its result again and again
 
-    def nbytes(self, axes: Axes, extents: Sequence[int] | None = None) -> int:
-        """The device memory taken by an array with these axes, or by its part of the given extents."""
+    @property
+    def arrays(self) -> tuple[Axes, ...]:
+        return (*self.operands, self.result)
+
+    def nbytes(self, position: int, extents: Sequence[int] | None = None) -> int:
+        """The device memory taken by an operand or by the `RESULT`, or by its part of the given extents."""
         extents = extents or self.extents
-        return ITEM_BYTES * math.prod([extents[axis] for axis in axes])
+        return self.types[position].itemsize * math.prod([extents[axis] for axis in self.arrays[position]])
 
     def box(self, axis: int, start: int, stop: int) -> list[tuple[int, int]]:
         """Everything, but on one axis only a range."""
@@ -49,7 +57,7 @@ def part_of(array: NDArray[Any], axes: Axes, box: Box) -> NDArray[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...]) -> Geometry:
+def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: DType = FLOAT64) -> Geometry:
     """Read a signature such as "np,n->pp" against shapes that fit it; "1" marks a dimension of size 1.
 
     Dimensions before an operand's letters are a stack. Stacks broadcast, and may always be cut.
@@ -83,4 +91,5 @@ def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...]) -> G
         result_shape=tuple(extents[axis] for axis in result),
         batch=math.prod(extents[1 : 1 + depth]),
         narrowest=min(extents[1 + depth :]),
+        types=(dtype,) * (len(shapes) + 1),
     )

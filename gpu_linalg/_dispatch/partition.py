@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import ITEM_BYTES
-from gpu_linalg._dispatch.geometry import UNIT_AXIS, Axes, Box, Geometry, Shape
+from gpu_linalg._backends.device_array import ITEM_BYTES, DType, sum_type
+from gpu_linalg._dispatch.geometry import RESULT, UNIT_AXIS, Axes, Box, Geometry, Shape
 
 # One stripe each is being staged, on the link, computed and brought back.
 DEEPEST_PIPELINE = 4
@@ -30,6 +30,7 @@ class Tiling(NamedTuple):
     rings: tuple[Ring, ...]  # the operands', the result's and the scratch memory's
     nbytes: int
     stripes: int
+    result_type: DType  # in the arena: a float16 sum that is made in parts is kept in float32
 
 
 class Demand(NamedTuple):
@@ -125,8 +126,8 @@ def blocks_of(geometry: Geometry, share: Box, axis: int, tile: Shape) -> Iterato
 
 def _stripe_length(demand: Demand, extents: Shape) -> int:
     geometry = demand.geometry
-    arrays = zip((*geometry.operands, geometry.result), demand.moving, strict=True)
-    streamed = sum(geometry.nbytes(axes, extents) for axes, moves in arrays if moves and demand.axis in axes)
+    arrays = enumerate(zip(geometry.arrays, demand.moving, strict=True))
+    streamed = sum(geometry.nbytes(index, extents) for index, (axes, moves) in arrays if moves and demand.axis in axes)
     least, most = demand.stripe_bytes
     count = max(1, streamed // min(max(streamed // DEEPEST_PIPELINE, least), most))
     length = -(-demand.length // count)
@@ -143,11 +144,15 @@ def _lay_out(
 ) -> Tiling:
     counts = [-(-extent // length) for extent, length in zip(extents, tile, strict=True)]
     stripes = math.prod(counts)
+    result_type = geometry.types[RESULT]
+    if sum_type(result_type) != result_type and _sums_in_parts(geometry, tile):
+        result_type, moving = sum_type(result_type), (*moving[:RESULT], True)
+        geometry = geometry._replace(types=(*geometry.types[:RESULT], result_type))
     sizes = [
-        (geometry.nbytes(axes, tile), min(depth, stripes) if any(counts[axis] > 1 for axis in axes) else 1)
+        (geometry.nbytes(index, tile), min(depth, stripes) if any(counts[axis] > 1 for axis in axes) else 1)
         if moves
         else (0, 0)
-        for axes, moves in zip((*geometry.operands, geometry.result), moving, strict=True)
+        for index, (axes, moves) in enumerate(zip(geometry.arrays, moving, strict=True))
     ]
     rings = []
     offset = 0
@@ -157,4 +162,9 @@ def _lay_out(
         offset, nbytes = -(-offset // alignment) * alignment, -(-nbytes // alignment) * alignment
         rings.append(Ring(offset, nbytes, slots))
         offset += nbytes * slots
-    return Tiling(tuple(tile), depth, tuple(rings), offset, stripes)
+    return Tiling(tuple(tile), depth, tuple(rings), offset, stripes, result_type)
+
+
+def _sums_in_parts(geometry: Geometry, tile: Sequence[int]) -> bool:
+    cut = [axis for axis, extent in enumerate(geometry.extents) if tile[axis] < extent]
+    return geometry.running_sum or any(axis not in geometry.result for axis in cut)

@@ -3,17 +3,17 @@
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 from gpu_linalg._backends.device import Event
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray, dense, is_column_major
+from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray, DType, dense, dense_like, is_column_major
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._backends.nvtx_ranges import stage
 from gpu_linalg._backends.staging import Lane, Transfer
 from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.geometry import Box, part_of, ranges_of
+from gpu_linalg._dispatch.geometry import RESULT, Box, part_of, ranges_of
 from gpu_linalg._dispatch.gpu import Queues
 from gpu_linalg._dispatch.partition import Tiling, blocks_of
 from gpu_linalg._dispatch.plan import Share
@@ -37,6 +37,8 @@ class _Stripe:
     result: DeviceArray
     computed: Event
     transfer: Transfer | None = None
+    promoted: list[tuple[DeviceArray, DeviceArray]] = field(default_factory=list)  # resident rows, and their slots
+    home: DeviceArray | None = None  # the resident rows that a result of a wider type is rounded into
 
 
 def scratch_of(tiling: Tiling, arena: int) -> DeviceArray:
@@ -110,27 +112,33 @@ class Pipeline:
     def _upload(self, box: Box, first: bool, last: bool, computed: Event) -> None:
         call, shards = self._call, self._share.shards
         geometry = call.geometry
-        if shards[-1] is None:
-            result, _ = self._slot(len(call.operands), ranges_of(geometry.result, box), self._target)
+        ranges, kept = ranges_of(geometry.result, box), shards[RESULT]
+        home = None if kept is None else kept.view(ranges, cast(Operand, call.out).transposed)
+        if home is not None and home.dtype == self._tiling.result_type:
+            result, home = home, None
         else:
-            result = shards[-1].view(ranges_of(geometry.result, box), cast(Operand, call.out).transposed)
-        stripe = _Stripe(box, first, last, [], result, computed)
+            result, _ = self._slot(len(call.operands), ranges, self._target, self._tiling.result_type)
+        stripe = _Stripe(box, first, last, [], result, computed, home=home)
         self._uploading.append(stripe)
         for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
-            if (shard := shards[index]) is not None:
-                stripe.operands.append(shard.view(ranges_of(axes, box), operand.transposed))
+            ranges, shard, dtype = ranges_of(axes, box), shards[index], geometry.types[index]
+            rows = None if shard is None else shard.view(ranges, operand.transposed)
+            if rows is not None and rows.dtype == dtype:
+                stripe.operands.append(rows)
                 continue
-            array, fresh = self._slot(index, ranges_of(axes, box), operand.array)
+            array, fresh = self._slot(index, ranges, operand.array, dtype)
             stripe.operands.append(array)
-            if fresh:
+            if fresh and rows is not None:
+                stripe.promoted.append((rows, array))
+            elif fresh:
                 piece = part_of(operand.array, axes, box)
                 stripe.transfer = transfer = stripe.transfer or Transfer()
                 self._worker.gpu.stager.submit(
                     transfer, Lane.upload, self._worker.lane, self._queues.upload, array, piece, self._together
                 )
-                self._tally.bytes_in += piece.size * ITEM_BYTES
+                self._tally.bytes_in += array.nbytes
 
-    def _slot(self, index: int, ranges: list[tuple[int, int]], host: Array) -> tuple[DeviceArray, bool]:
+    def _slot(self, index: int, ranges: list[tuple[int, int]], host: Array, dtype: DType) -> tuple[DeviceArray, bool]:
         """Where this piece of an array goes, and whether it differs from the previous stripe's."""
         previous, array, turn = self._latest.get(index, (None, self._scratch, -1))
         if ranges == previous:
@@ -138,7 +146,11 @@ class Pipeline:
         ring = self._tiling.rings[index]
         turn = (turn + 1) % ring.slots
         shape = tuple([stop - start for start, stop in ranges])
-        array = dense(self._arena + ring.offset + turn * ring.slot_bytes, shape, is_column_major(host))
+        address = self._arena + ring.offset + turn * ring.slot_bytes
+        if self._call.any_strides:
+            array = dense_like(address, shape, host, dtype)
+        else:
+            array = dense(address, shape, is_column_major(host), dtype)
         self._latest[index] = ranges, array, turn
         return array, True
 
@@ -152,10 +164,14 @@ class Pipeline:
         if not self._overlapped and self._share.shards[-1] is None:
             self._touch_result(stripe)
         with stage(self._call.op):
+            for rows, slot in stripe.promoted:
+                queues.routines.convert(rows, slot)
             blas = DeviceBlas(queues.routines, queues.compute, self._scratch, add=not stripe.first)
             self._tally.note_kernel(self._call.kernel(blas, stripe.operands, stripe.result))
             if stripe.last and self._call.symmetric:
                 blas.mirror(stripe.result)
+            if stripe.last and stripe.home is not None:
+                queues.routines.convert(stripe.result, stripe.home)
         if self._overlapped:
             queues.compute.record(stripe.computed)
         self._tally.stripes += 1
@@ -184,7 +200,7 @@ class Pipeline:
             worker.gpu.stager.submit(
                 stripe.transfer, Lane.download, worker.lane, stream, stripe.result, piece, self._together
             )
-            self._tally.bytes_out += piece.nbytes
+            self._tally.bytes_out += stripe.result.nbytes
 
     def _deliver(self) -> None:
         stripe, axis = self._downloading[0], self._share.axis

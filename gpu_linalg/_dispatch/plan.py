@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpu_linalg._backends.device import COMPILER
+from gpu_linalg._backends.device_array import DType
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._dispatch.call import Call, Operand
-from gpu_linalg._dispatch.geometry import Axes, Box
+from gpu_linalg._dispatch.geometry import RESULT, Axes, Box
 from gpu_linalg._dispatch.gpu import Worker
 from gpu_linalg._dispatch.partition import Demand, choose_axis, least_bytes, split
 from gpu_linalg._dispatch.shard import Shard
@@ -41,13 +43,15 @@ class Share(NamedTuple):
 def axis_of(call: Call, workers: Sequence[Worker]) -> int:
     """A resident operand is free along its own rows, and along any axis if a single worker holds it all."""
     geometry = call.geometry
-    costs: list[tuple[Axes, int]] = [(geometry.result, geometry.nbytes(geometry.result))]
-    for operand, axes in zip(call.operands, geometry.operands, strict=True):
+    costs: list[tuple[Axes, int]] = [(geometry.result, geometry.nbytes(RESULT))]
+    for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
         store = operand.device_store
         if store is None:
-            costs.append((axes, geometry.nbytes(axes)))
-        elif len(workers) > 1 or store.bytes_to_upload(workers):
-            costs.append(((axes[operand.row_dimension],), geometry.nbytes(axes)))
+            costs.append((axes, geometry.nbytes(index)))
+        elif (len(workers) > 1 and not store.replicated) or store.bytes_to_upload(workers):
+            costs.append(((axes[operand.row_dimension],), geometry.nbytes(index)))
+        elif store.dtype != geometry.types[index]:  # it is converted a stripe at a time
+            costs.append((axes, geometry.nbytes(index)))
     return choose_axis(geometry, costs)
 
 
@@ -79,7 +83,8 @@ def demand_of(call: Call, share: Share) -> Demand:
     gpu = share.worker.gpu
     seconds = call.flops / (gpu.speed * _FLOPS_PER_CYCLE)
     longest = max(1, min(int(call.geometry.extents[share.axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
-    moving = tuple([shard is None for shard in share.shards])
+    held = zip(share.shards, call.geometry.types, strict=True)
+    moving = tuple([shard is None or shard.array.dtype != dtype for shard, dtype in held])
     return Demand(call.geometry, share.axis, stop - start, moving, call.scratch, gpu.device.link.stripe, longest)
 
 
@@ -94,10 +99,11 @@ def keeps_result(call: Call, workers: Sequence[Worker], policy: Policy) -> bool:
 
 def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) -> int:
     """The memory that the call's smallest stripe takes. A result that is `kept` takes none."""
-    # Before its first placement, and on several workers, a resident may still need a place in the arena.
+    # Before its first placement, on several workers, or to be converted, a resident needs a place in the arena too.
     moving = [
-        store is None or len(workers) > 1 or not store.shards or store.bytes_to_upload(workers) > 0
-        for store in [operand.device_store for operand in call.operands]
+        not (store and len(workers) == 1 and store.shards and store.dtype == dtype)
+        or store.bytes_to_upload(workers) > 0
+        for store, dtype in zip([operand.device_store for operand in call.operands], call.geometry.types, strict=False)
     ]
     return 0 if call.is_empty else least_bytes(call.geometry, (*moving, not kept), call.scratch[0])
 
@@ -127,7 +133,10 @@ def _anchor_shards(call: Call, axis: int) -> list[Shard]:
     stores = [
         store
         for operand, axes in zip(call.operands, call.geometry.operands, strict=True)
-        if (store := operand.device_store) and store.shards and axes[operand.row_dimension] == axis
+        if (store := operand.device_store)
+        and store.shards
+        and not store.replicated
+        and axes[operand.row_dimension] == axis
     ]
     return list(max(stores, key=lambda store: store.array.size).shards) if stores else []
 
@@ -136,7 +145,7 @@ def _share(call: Call, worker: Worker, axis: int, start: int, stop: int, keep_re
     geometry = call.geometry
     box = geometry.box(axis, start, stop)
     found = [_shard(o, axes, box, worker) for o, axes in zip(call.operands, geometry.operands, strict=True)]
-    shards = [shard if shard is not None and shard.current != "host" else None for shard in found]
+    shards = [shard if shard and _serves(shard, t) else None for shard, t in zip(found, geometry.types, strict=False)]
     result = _shard(call.out, geometry.result, box, worker) if keep_result and call.out is not None else None
     if result is not None and call.out is not None:
         # A shard is either all on the device or all on the host, so the share has to be exactly its rows.
@@ -144,6 +153,11 @@ def _share(call: Call, worker: Worker, axis: int, start: int, stop: int, keep_re
         whole = rows == axis or stop - start == geometry.extents[axis]
         result = result if whole and box[rows] == (result.start, result.stop) else None
     return Share(worker, axis, box, (*shards, result))
+
+
+def _serves(shard: Shard, dtype: DType) -> bool:
+    """Where no kernel can convert its rows, they are sent from the host."""
+    return shard.current != "host" and (shard.array.dtype == dtype or not shard.worker.gpu.device.lacks(COMPILER))
 
 
 def _shard(operand: Operand, axes: Axes, box: Box, worker: Worker) -> Shard | None:

@@ -1,6 +1,7 @@
 """Turning what is known about a call into its record."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -8,6 +9,7 @@ from time import perf_counter
 from gpu_linalg._dispatch.call import Call, Operand
 from gpu_linalg._dispatch.eviction import evictions_for
 from gpu_linalg._dispatch.fleet import current_fleet
+from gpu_linalg._dispatch.geometry import RESULT
 from gpu_linalg._dispatch.partition import choose_tiling
 from gpu_linalg._dispatch.plan import axis_of, budget_of, demand_of, share_out
 from gpu_linalg._dispatch.router import Routing, work_of
@@ -116,14 +118,17 @@ def forecast(call: Call, policy: Policy, routing: Routing) -> Tally:
         work = work_of(call, workers, room, policy)
     axis = axis_of(call, workers)
     shares = share_out(call, axis, [(0, call.geometry.extents[axis])], workers, policy, keep_result=True)
-    tilings = [choose_tiling(demand_of(call, share), budgets[share.worker]) for share in shares]
+    tilings = [tiling for share in shares if (tiling := choose_tiling(demand_of(call, share), budgets[share.worker]))]
     kept = all(share.shards[-1] is not None for share in shares) or (len(shares) == 1 and not work.download_bytes)
     terms = 1 if axis in call.geometry.result else len(shares)
+    entry_bytes = (tilings[0].result_type if tilings else call.geometry.types[RESULT]).itemsize
+    name = call.planned_device_kernel
     return Tally(
         devices=tuple(worker.ordinal for worker in workers if any(share.worker is worker for share in shares)),
-        stripes=sum(tiling.stripes for tiling in tilings if tiling is not None),
+        stripes=sum(tiling.stripes for tiling in tilings),
         bytes_in=work.upload_bytes + work.shared_bytes * (len(shares) - 1),
-        bytes_out=0 if kept else terms * call.geometry.nbytes(call.geometry.result),
+        bytes_out=0 if kept else terms * math.prod(call.geometry.result_shape) * entry_bytes,
+        kernels=tuple({name(routing.fleet.simulated, t.rings[-1].slot_bytes): None for t in tilings} if name else ()),
     )
 
 

@@ -24,6 +24,8 @@ from gpu_linalg._dispatch.shard import Shard
 from gpu_linalg._dispatch.store import Store
 from gpu_linalg.policy import get_policy
 
+_CONSTANTS = frozenset({type(None), bool, int, float, str})
+
 
 class _Repeat(NamedTuple):
     key: list[Any]
@@ -40,28 +42,37 @@ class _Repeat(NamedTuple):
 _repeats: weakref.WeakKeyDictionary[Store, _Repeat] = weakref.WeakKeyDictionary()
 
 
-def run_into_resident(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Handle) -> Any:
+def run_into_resident(operation: Operation, args: tuple[Any, ...], out: Handle, **options: Any) -> Any:
     began = perf_counter()
     repeat = _repeats.get(out._store)
-    arguments = [operand for operand in (*operands, out) if operand is not None]
-    if repeat is not None and repeat.key == _key(operation, arguments, options) and _queue(repeat, out._store):
+    arguments = (*args, *options.values(), out)
+    if repeat is not None and repeat.key == _key(operation, arguments) and _queue(repeat, out._store):
         repeat.emit(perf_counter() - began)
         return out
-    completed = run(operation, operands + options, {"out": out})
-    if (key := _key(operation, arguments, options)) and (repeat := _prepare(key, completed)):
+    completed = run(operation, args, {**options, "out": out})
+    if (key := _key(operation, arguments)) and (repeat := _prepare(key, completed)):
         _repeats[out._store] = repeat
     return out
 
 
-def _key(operation: Operation, arguments: list[Any], options: tuple[Any, ...]) -> list[Any] | None:
-    """All that the plan depends on; None unless every array is up to date on one worker."""
-    key = [operation, options, get_policy(), current_fleet(), cpu_threads()]
+def _key(operation: Operation, arguments: tuple[Any, ...]) -> list[Any] | None:
+    """All that the plan depends on; None unless every array is up to date on one worker, and the rest are constants."""
+    key = [operation, get_policy(), current_fleet(), cpu_threads()]
     for argument in arguments:
-        shards = argument._store.shards[:2] if isinstance(argument, Handle) else []
-        if len(shards) != 1 or shards[0].current == "host":
+        if isinstance(argument, Handle):
+            shards = argument._store.shards[:2]
+            if len(shards) != 1 or shards[0].current == "host":
+                return None
+            key += shards[0], argument._transposed
+        elif argument is None or _is_constant(argument):
+            key.append(repr(argument))  # 1, 1.0 and True are equal, and do not mean the same
+        else:
             return None
-        key += shards[0], argument._transposed
     return key
+
+
+def _is_constant(value: object) -> bool:
+    return all(map(_is_constant, value)) if type(value) is tuple else type(value) in _CONSTANTS
 
 
 def _queue(repeat: _Repeat, out: Store) -> bool:
@@ -103,6 +114,8 @@ def _prepare(key: list[Any], completed: Completed) -> _Repeat | None:
     tiling = choose_tiling(demand_of(call, share), budget_of(call, share.worker, workers, policy))
     arena = share.worker.arena
     if tiling is None or tiling.stripes > 1 or tiling.nbytes > (arena.nbytes if arena else 0):
+        return None
+    if tuple([shard.array.dtype for shard in shards]) != (*call.geometry.types[:-1], tiling.result_type):
         return None
     arrays = zip(shards, (*call.operands, call.out), strict=True)
     views = [shard.array.T if operand.transposed else shard.array for shard, operand in arrays]

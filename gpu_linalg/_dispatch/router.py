@@ -3,13 +3,11 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from gpu_linalg._backends.device_array import ITEM_BYTES
 from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._dispatch.call import Call
 from gpu_linalg._dispatch.eviction import room_by_evicting
 from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, Selection, current_fleet
+from gpu_linalg._dispatch.geometry import RESULT
 from gpu_linalg._dispatch.gpu import Worker
 from gpu_linalg._dispatch.partition import DEEPEST_PIPELINE
 from gpu_linalg._dispatch.plan import axis_of, budget_of, keeps_result, least_bytes_of
@@ -71,21 +69,24 @@ def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, s
 
 def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy | None = None) -> Work:
     geometry = call.geometry
-    supported = call.dtype == np.float64 and not call.is_sparse
+    itemsize = geometry.types[0].itemsize
     axis = axis_of(call, workers)
     upload = shared = fetch = 0
-    for operand, axes in zip(call.operands, geometry.operands, strict=True):
+    for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
         store = operand.device_store
-        nbytes = geometry.nbytes(axes) if store is None else store.bytes_to_upload(workers)
+        if store is None:
+            nbytes = geometry.nbytes(index)
+        else:
+            nbytes = store.bytes_to_upload(workers) // store.dtype.itemsize * geometry.types[index].itemsize
         if nbytes and store and policy and store.limit_has_risen(workers, policy):
             nbytes = 0  # as free as a first placement, or its rows would never get a call to go up with
         upload += nbytes
         shared += 0 if axis in axes else nbytes
         fetch += 0 if operand.store is None else operand.store.bytes_to_fetch()
-    result = geometry.nbytes(geometry.result)
+    result = geometry.nbytes(RESULT)
     if 0 < room < shared:  # tiles then go up more than once
-        edge = math.sqrt(room / (3 * DEEPEST_PIPELINE * ITEM_BYTES))
-        upload, shared = max(upload, int(call.flops * ITEM_BYTES / edge)), 0
+        edge = math.sqrt(room / (3 * DEEPEST_PIPELINE * itemsize))
+        upload, shared = max(upload, int(call.flops * itemsize / edge)), 0
     return Work(
         op=call.op,
         flops=call.flops,
@@ -93,12 +94,13 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         batch=geometry.batch,
         narrowest=geometry.narrowest,
         operand_bytes=sum([operand.array.nbytes for operand in call.operands]),
-        result_bytes=result // ITEM_BYTES * call.dtype.itemsize,
+        result_bytes=math.prod(geometry.result_shape) * call.dtype.itemsize,
         upload_bytes=upload,
         shared_bytes=shared,
         download_bytes=0 if call.out is not None and call.out.device_store else result,
         fetch_bytes=fetch,
         least_bytes=least_bytes_of(call, workers),
-        supported=supported,
-        empty=call.is_empty,
+        supported=call.dtype in call.device_types and not call.is_sparse,
+        empty=call.is_empty or not all(operand.array.size for operand in call.operands),
+        dtype=f"float{8 * itemsize}",
     )

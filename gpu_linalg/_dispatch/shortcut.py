@@ -46,7 +46,7 @@ def dispatch(operation: Operation, operands: tuple[Any, ...], options: tuple[Any
         arrays.append(operand)
     if out is not None:
         if isinstance(out, Handle):
-            return run_into_resident(operation, operands, options, out)
+            return run_into_resident(operation, operands + options, out)
         key = (key, "out", out.shape, out.dtype) if key and type(out) is ndarray else None
     if key is not None:
         try:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device import Stream
-from gpu_linalg._backends.device_array import ITEM_BYTES, dense, is_column_major
+from gpu_linalg._backends.device_array import dense, device_type, is_column_major
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
 from gpu_linalg._backends.staging import Lane, Move, Transfer
 from gpu_linalg._dispatch.gpu import Gpu, Worker
@@ -26,7 +26,7 @@ _RESERVE_BYTES = 512 << 20
 
 
 class Store:
-    """Devices always hold float64, the one type that they compute in."""
+    replicated = False  # whether each worker holds all the rows, instead of a share
 
     def __init__(self, array: NDArray[Any], *, owned: bool, on_close: Callable[[], None] | None = None) -> None:
         self.array = array
@@ -37,8 +37,8 @@ class Store:
         self.fixed = False  # on its devices: it has been an `out`, or its memory is another library's
         self.lent = False  # to another library, now or earlier
         self.shards: list[Shard] = []
-        dtype = array.dtype
-        self.placeable = array.ndim > 0 and array.size > 0 and (dtype.kind in "biu" or dtype.type is np.float64)
+        self.dtype = device_type(array.dtype)  # on the devices
+        self.placeable = array.ndim > 0 and array.size > 0 and (array.dtype.kind in "biu" or array.dtype.char in "dfe")
         self._placed_for: Sequence[Worker] = ()
         self._reserve = 0  # what a call that evicted it needed on a card
         self._closings_seen: int | None = None  # set while some rows have found no room
@@ -50,7 +50,7 @@ class Store:
 
     @property
     def row_bytes(self) -> int:
-        return self.array.size // len(self.array) * ITEM_BYTES
+        return self.array.size // len(self.array) * self.dtype.itemsize
 
     @property
     def exported(self) -> bool:
@@ -103,9 +103,9 @@ class Store:
             )
             if (roomier or workers != self._placed_for) and not self.closed:
                 self._drop([s for s in self.shards if not s.worker.gpu.usable and s.current != "device"])
-                for start, stop in self._gaps():
+                for start, stop in self._gaps(workers):
                     self._allocate(start, stop, workers, policy, tally)
-                self._placed_for, self._closings_seen = workers, _closings(workers) if self._gaps() else None
+                self._placed_for, self._closings_seen = workers, _closings(workers) if self._gaps(workers) else None
                 self._limit_seen = _limit(workers, policy)
             if upload and (stale := [s for s in self.shards if s.current == "host" and s.worker in workers]):
                 self._upload(stale, tally)
@@ -177,7 +177,7 @@ class Store:
         fault = self._try_move(Lane.download, shard)
         return self._try_move(Lane.download, shard) if isinstance(fault, OutOfDeviceMemory) else fault
 
-    def _gaps(self) -> list[tuple[int, int]]:
+    def _gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
         starts = [0, *(shard.stop for shard in self.shards)]
         stops = [*(shard.start for shard in self.shards), len(self.array)]
         return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
@@ -185,18 +185,19 @@ class Store:
     def _allocate(self, start: int, stop: int, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:
         capacities = [self._capacity(worker, workers, policy, tally) for worker in workers]
         lengths = split(stop - start, [worker.gpu.speed for worker in workers], capacities)
-        column_major = is_column_major(self.array)
         for worker, rows in zip(workers, lengths, strict=True):
-            if rows == 0:
-                continue
-            try:
-                with worker:
-                    buffer = worker.allocate(rows * self.row_bytes, policy)
-                    array = dense(buffer.address, (rows, *self.array.shape[1:]), column_major)
-                    bisect.insort(self.shards, Shard(worker, start, start + rows, buffer, array), key=lambda s: s.start)
-            except DeviceFault as fault:
-                tally.note_fault(worker.gpu, fault)
+            if rows:
+                self._add_shard(worker, start, rows, policy, tally)
             start += rows
+
+    def _add_shard(self, worker: Worker, start: int, rows: int, policy: Policy, tally: Tally) -> None:
+        try:
+            with worker:
+                buffer = worker.allocate(rows * self.row_bytes, policy)
+                array = dense(buffer.address, (rows, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
+                bisect.insort(self.shards, Shard(worker, start, start + rows, buffer, array), key=lambda s: s.start)
+        except DeviceFault as fault:
+            tally.note_fault(worker.gpu, fault)
 
     def _capacity(self, worker: Worker, workers: Sequence[Worker], policy: Policy, tally: Tally) -> int:
         gpu = worker.gpu

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device import COMPILER
+from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, FLOATS, ITEM_BYTES, DeviceArray, device_type, sum_type
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.geometry import Shape, geometry_of
+from gpu_linalg._dispatch.geometry import Geometry, Shape, geometry_of
 from gpu_linalg._dispatch.path import Operation
 from gpu_linalg._dispatch.shortcut import dispatch
 from gpu_linalg._operations.operands import Matrixlike, as_operand, as_out
@@ -59,7 +60,7 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
     operands, letters = _with_weights((design,), weights, "gram")
     shapes = tuple([operand.array.shape for operand in operands])
     dtype = fitting_dtype(operands)
-    geometry = geometry_of(f"np{letters}->pp", "n", shapes)
+    geometry = _geometry(f"np{letters}->pp", "n", shapes, dtype, weighted=bool(letters))
     return Call(
         op="xtwx",
         operands=operands,
@@ -73,6 +74,8 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
         out=as_out(out, (p, p), dtype),
         symmetric=True,
         scratch=_scratch(n, p, p),
+        device_types=FLOATS,
+        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 
@@ -85,7 +88,7 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
     shapes = tuple([operand.array.shape for operand in operands])
     dtype = fitting_dtype(operands)
     q_letter, q = ("q", y_shape[1]) if len(y_shape) == 2 else ("", 1)
-    geometry = geometry_of(f"np,n{q_letter}{letters}->p{q_letter}", "npq", shapes)
+    geometry = _geometry(f"np,n{q_letter}{letters}->p{q_letter}", "npq", shapes, dtype, weighted=bool(letters))
     return Call(
         op="xtwy",
         operands=operands,
@@ -98,6 +101,8 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
         plain=_plain_form(_plain_cross(plain_product(geometry), y_shape, letters), sparse_cross, operands, dtype),
         out=as_out(out, geometry.result_shape, dtype),
         scratch=_scratch(n, p, q) if letters else (0, 0),
+        device_types=FLOATS,
+        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 
@@ -125,6 +130,17 @@ def _with_weights(operands: tuple[Operand, ...], weights: Any, function: str) ->
     return (*operands, vector), ",n" if len(shape) == 1 else ",n1"
 
 
+def _geometry(
+    signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: np.dtype[Any], weighted: bool
+) -> Geometry:
+    geometry = geometry_of(signature, splittable, shapes, device_type(dtype))
+    if dtype != FLOAT16:
+        return geometry
+    # A weighted row has neither the range nor the digits of float16.
+    types = (*[FLOAT32] * len(shapes), FLOAT16) if weighted else geometry.types
+    return geometry._replace(types=types, running_sum=True)
+
+
 def _scratch(n: int, p: int, q: int) -> tuple[int, int]:
     return min(p, q) * ITEM_BYTES, min(_MOST_SCRATCH_BYTES, (n * (p + q) + 2 * p * q) * ITEM_BYTES + (1 << 18))
 
@@ -134,7 +150,7 @@ def _weights_of(rest: Sequence[Any]) -> Any:
         return rest[0] if rest else None
     column = rest[0]
     if isinstance(column, DeviceArray):
-        return DeviceArray(column.address, column.shape[:1], column.strides[:1])
+        return column._replace(shape=column.shape[:1], strides=column.strides[:1])
     return column[:, 0]
 
 
@@ -160,6 +176,8 @@ def _cross_agrees(operands: Sequence[Array], result: Array, random: np.random.Ge
 def _plain_form(dense: Any, sparse: Any, operands: Sequence[Operand], dtype: np.dtype[Any]) -> Any:
     if any(operand.sparse is not None for operand in operands):
         return functools.partial(sparse, dtype)
+    if dtype == FLOAT16:
+        return lambda *arrays: dense(*[array.astype(sum_type(dtype)) for array in arrays]).astype(dtype)
     if all(operand.array.dtype == dtype for operand in operands):
         return dense
     return lambda *arrays: dense(*[array.astype(dtype, copy=False) for array in arrays])

@@ -63,6 +63,8 @@ def bind_shapes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> C
 
 
 def _operation_of(function: Callable[..., Any]) -> Operation:
+    if isinstance(own := getattr(function, "_operation", None), Operation):  # a layer, which brings its weights
+        return own
     for known, operation in OPERATIONS.items():
         if function is known:
             return operation

@@ -133,7 +133,7 @@ def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
 def _store_for(array: Array) -> Store:
     """The loan lasts only as long as the call, so the caller's array keeps its flags throughout."""
     store = Store(array, owned=False)
-    store.placeable = array.size > 0  # float32 too, since every step of a fit computes in float64
+    store.placeable, store.dtype = array.size > 0, np.dtype(np.float64)  # every step of a fit computes in float64
     return store
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.device import COMPILER
+from gpu_linalg._backends.device_array import FLOAT16, FLOATS, device_type
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Geometry, geometry_of
 from gpu_linalg._dispatch.path import Operation
@@ -44,8 +46,8 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
     if stack:
         left, right = without_repeats(left, right)
     m, n = "m" * (len(a_shape) > 1), "n" * (len(b_shape) > 1)
-    geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.array.shape, right.array.shape))
     dtype = np.result_type(left.array.dtype, right.array.dtype)
+    geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.array.shape, right.array.shape), device_type(dtype))
     return Call(
         op="batched_gemm" if stack else "gemm" if m and n else "gemv",
         operands=(left, right),
@@ -57,6 +59,8 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         agrees=_agrees,
         plain=_plain_form(left, right, geometry),
         out=as_out(out, geometry.result_shape, dtype),
+        device_types=FLOATS,
+        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 

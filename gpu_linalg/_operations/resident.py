@@ -135,8 +135,8 @@ class Resident(Handle):
         return f"Resident(shape={self.shape}, dtype={self.dtype}, {place})"
 
     def _why_not_exported(self) -> str:
-        if self.dtype != np.float64:
-            return f"devices hold this {self.dtype} array as float64; make it from a float64 array"
+        if self.dtype != (held := self._store.dtype):
+            return f"devices hold this {self.dtype} array as {held}; make it from a {held} array"
         advice = "make it under policy_context(devices='0')"
         if len(self.devices) == 1:
             advice = "make it again when the memory limit leaves room for all its rows"

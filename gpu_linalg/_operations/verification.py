@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gpu_linalg._backends.device_array import sum_type
 from gpu_linalg._dispatch.call import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -23,17 +24,25 @@ def product_agrees(a: Array, weights: Array | None, b: Array, result: Array, ran
     probe = _probe(b.shape[-1], random)
     inner, inner_size = _apply(b, probe, np.abs(probe))
     floor = 1.0
+    working, stored = np.finfo(sum_type(result.dtype)), np.finfo(result.dtype)
+    tiny = float(working.tiny)
     if weights is not None:
         scale = weights[:, None].astype(np.float64)
         inner, inner_size = inner * scale, inner_size * np.abs(scale)
         # Another order of multiplying may underflow, or overflow, where this one does not.
         heaviest, largest = _largest(scale), _largest(b)
         floor += heaviest + largest
-        if not np.isfinite(result).all() and np.isinf(heaviest * max(_largest(a), largest)):
+        if not np.isfinite(result).all() and heaviest * max(_largest(a), largest) > float(working.max):
             return True
     terms = a.shape[-1] + b.shape[-1]
-    expected, size = _apply(a, inner, inner_size + terms * floor * _TINY)
-    return _within_rounding(_apply(result, probe, probe)[0], expected, size + terms**2 * floor * _TINY, terms)
+    expected, size = _apply(a, inner, inner_size + terms * floor * tiny)
+    size = np.where(4 * size < float(working.max), size + terms**2 * floor * tiny, np.inf)
+    actual, magnitude = _apply(result, probe, np.abs(probe))
+    last_rounding: Array | float = 0.0
+    if stored.dtype != working.dtype:
+        last_rounding = float(stored.eps) * (magnitude + len(probe) * float(stored.tiny))
+        size[np.isinf(magnitude) & (2 * size > float(stored.max))] = np.inf  # it may have overflowed
+    return _within_rounding(actual, expected, size, terms, float(working.eps), last_rounding)
 
 
 def solution_agrees(a: Array, lower: bool, unit: bool, b: Array, result: Array, random: np.random.Generator) -> bool:
@@ -110,9 +119,11 @@ def _probe(length: int, random: np.random.Generator) -> Array:
     return np.copysign(random.uniform(0.5, 1.0, (length, 1)), random.standard_normal((length, 1)))
 
 
-def _within_rounding(actual: Array, expected: Array, size: Array, terms: int) -> bool:
-    bound = 2 * (terms + 4) * _EPSILON * size
-    return bool(np.all((np.abs(actual - expected) <= bound) | ~np.isfinite(4 * size)))
+def _within_rounding(
+    actual: Array, expected: Array, size: Array, terms: int, epsilon: float = _EPSILON, slack: Array | float = 0.0
+) -> bool:
+    bound = 2 * (terms + 4) * epsilon * size + slack
+    return bool(np.all(((np.abs(actual - expected) <= bound) & np.isfinite(actual)) | ~np.isfinite(4 * size)))
 
 
 def _apply(matrix: Array, vector: Array, magnitudes: Array) -> tuple[Array, Array]:

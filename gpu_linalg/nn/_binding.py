@@ -1,12 +1,19 @@
 """What every operation here does to become a call on the library's one path."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._backends.device import COMPILER
+from gpu_linalg._backends.device_array import FLOATS, DeviceArray, DType, device_type
+from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import UNIT_AXIS, Axes, Geometry, Shape
+from gpu_linalg._dispatch.handle import Handle
+from gpu_linalg._dispatch.path import Operation, run
+from gpu_linalg._dispatch.repeat import run_into_resident
 from gpu_linalg._operations.operands import as_operand, as_out
 
 # A name for each dimension of an array. Dimensions of one name are cut together, and None marks a broadcast one.
@@ -30,44 +37,64 @@ def broadcast_labels(operand: Operand, name: str, labels: Labels, shape: Shape) 
     return [None if size == 1 else label for size, label in zip(own, labels[skipped:], strict=True)]
 
 
+class Implementation(NamedTuple):
+    """Each callable takes any box of the operands and of the result."""
+
+    on_host: Callable[[Sequence[Array], Array], None]
+    host_kernel: str
+    on_device: Callable[[DeviceBlas, Sequence[DeviceArray], DeviceArray], str]
+    scratch: tuple[int, int]
+    agrees: Callable[[Sequence[Array], Array, np.random.Generator], bool]
+
+    def kernel(self, blas: object, arrays: Sequence[Any], target: Any) -> str:
+        if isinstance(blas, DeviceBlas):
+            return self.on_device(blas, arrays, target)
+        with np.errstate(all="ignore"):
+            self.on_host(arrays, target)
+        return self.host_kernel
+
+
 def call_of(
     op: str,
     operands: Sequence[tuple[Operand, Labels]],
     result: tuple[Shape, Labels],
+    implementation: Implementation,
     *,
+    splittable: Labels,
+    sides: tuple[int, int, int],
     dtype: np.dtype[Any],
-    flops: int,
-    kernel: str,
-    compute: Callable[[Sequence[Array], Array], None],
     out: Any,
 ) -> Call:
-    def on_host(blas: object, arrays: Sequence[Array], target: Array) -> str:
-        with np.errstate(all="ignore"):
-            compute(arrays, target)
-        return kernel
-
+    """`sides` are those of the matrix product that takes the same flops, the last two for one group."""
     shapes = tuple([operand.array.shape for operand, _ in operands])
+    arrays = [(shape, labels) for shape, (_, labels) in zip(shapes, operands, strict=True)]
     return Call(
         op=op,
         operands=tuple([operand for operand, _ in operands]),
         shapes=shapes,
-        geometry=_geometry([(shape, labels) for shape, (_, labels) in zip(shapes, operands, strict=True)], result),
+        geometry=_geometry(arrays, result, splittable, min(sides), device_type(dtype)),
         dtype=dtype,
-        flops=flops,
-        kernel=on_host,
-        agrees=_unchecked,
+        flops=2 * math.prod(sides),
+        kernel=implementation.kernel,
+        agrees=implementation.agrees,
         plain=None,
         out=as_out(out, result[0], dtype),
-        planned_kernel=kernel,
+        scratch=implementation.scratch,
+        device_types=FLOATS,
+        library=COMPILER,
+        planned_kernel=implementation.host_kernel,
     )
 
 
-def _unchecked(*arguments: object) -> bool:
-    """There is no check that could vouch for a device's result."""
-    return False
+def run_call(operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any) -> Any:
+    if isinstance(out, Handle):
+        return run_into_resident(operation, args, out, **options)
+    return run(operation, args, options | {"out": out}).result
 
 
-def _geometry(operands: list[tuple[Shape, Labels]], result: tuple[Shape, Labels]) -> Geometry:
+def _geometry(
+    operands: list[tuple[Shape, Labels]], result: tuple[Shape, Labels], splittable: Labels, narrowest: int, dtype: DType
+) -> Geometry:
     """Only an empty result makes the call empty: a sum of no terms still goes through the epilogue."""
     extents = [1]
     axis_of: dict[Hashable | None, int] = {None: UNIT_AXIS}
@@ -81,4 +108,6 @@ def _geometry(operands: list[tuple[Shape, Labels]], result: tuple[Shape, Labels]
 
     result_axes = axes(*result, least=0)
     operand_axes = tuple([axes(*operand, least=1) for operand in operands])
-    return Geometry(tuple(extents), operand_axes, result_axes, (), result[0], 1, min(extents[1:]))
+    cut = tuple([axis_of[label] for label in splittable if extents[axis_of[label]] > 1])
+    types = (dtype,) * (len(operands) + 1)
+    return Geometry(tuple(extents), operand_axes, result_axes, cut, result[0], 1, narrowest, types)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from gpu_linalg._dispatch.call import Array
-from gpu_linalg._dispatch.path import Operation, run
+from gpu_linalg._dispatch.path import Operation
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg._operations.operands import Matrixlike
 from gpu_linalg._operations.resident import Resident
+from gpu_linalg.nn._binding import run_call
 from gpu_linalg.nn._conv_calls import Settings, bind_backward_data, bind_backward_filter, bind_forward
 
 Steps = int | Sequence[int]
@@ -77,7 +78,7 @@ def conv(
     """
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
     terms = {"bias": bias, "residual": residual, "scale": scale, "residual_scale": residual_scale}
-    return run(CONV, (x, w), settings | terms | {"activation": activation, "out": out}).result
+    return run_call(CONV, (x, w), settings | terms | {"activation": activation}, out)
 
 
 @overload
@@ -126,7 +127,7 @@ def conv_backward_data(
 ) -> Any:
     """The gradient of sum(dy · conv(x, w)) with respect to an `x` of this shape: a transposed convolution."""
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
-    return run(BACKWARD_DATA, (dy, w, x_shape), settings | {"out": out}).result
+    return run_call(BACKWARD_DATA, (dy, w, x_shape), settings, out)
 
 
 @overload
@@ -175,7 +176,7 @@ def conv_backward_filter(
 ) -> Any:
     """The gradient of sum(dy · conv(x, w)) with respect to a `w` of this shape."""
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
-    return run(BACKWARD_FILTER, (x, dy, w_shape), settings | {"out": out}).result
+    return run_call(BACKWARD_FILTER, (x, dy, w_shape), settings, out)
 
 
 _SETTINGS = (*Settings._fields, "x_shape", "w_shape")

@@ -1,5 +1,6 @@
 """Checking a convolution's arguments, and planning its tiles."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,14 +12,17 @@ from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Shape
 from gpu_linalg._operations.crossproducts import fitting_dtype
 from gpu_linalg.diagnostics._text import size
-from gpu_linalg.nn._binding import Labels, as_dense, call_of
-from gpu_linalg.nn._epilogue import bind_epilogue
+from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
+from gpu_linalg.nn._device.algorithms import ALGORITHMS, Convolution
+from gpu_linalg.nn._epilogue import Epilogue, bind_epilogue
 from gpu_linalg.nn._host import convolve
-from gpu_linalg.nn._host.tiling import Result, Tiling, tiling_of
-from gpu_linalg.nn._window import Window, as_shape, whole_number, window_of
+from gpu_linalg.nn._host.tiling import Tiling, tiling_of
+from gpu_linalg.nn._verification import convolution_agrees
+from gpu_linalg.nn._window import Result, Window, as_shape, whole_number, window_of
 
-_ALGORITHMS = ("auto", "gather")
 _DEFAULT_WORKSPACE = 256_000_000
+# A device's kernels count a filter's entries in 32 bits, and positions in 64.
+_DEEPEST_ON_DEVICE, _FURTHEST_ON_DEVICE = 2**30, 2**60
 
 
 class Settings(NamedTuple):
@@ -39,8 +43,8 @@ class Settings(NamedTuple):
         return cls(**options)
 
     def window(self, function: str, x: Shape, w: Shape) -> Window:
-        if not isinstance(self.algorithm, str) or self.algorithm.strip().lower() not in _ALGORITHMS:
-            raise ValueError(f"algorithm must be one of {', '.join(map(repr, _ALGORITHMS))}, not {self.algorithm!r}")
+        if not isinstance(self.algorithm, str) or self.algorithm.strip().lower() not in ALGORITHMS:
+            raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, not {self.algorithm!r}")
         if not isinstance(self.flip, int | np.bool_):
             raise TypeError(f"flip must be True or False, for all dimensions, not {type(self.flip).__name__}")
         return window_of(function, x, w, self.stride, self.padding, self.dilation, self.groups)
@@ -55,6 +59,9 @@ class Settings(NamedTuple):
         if tiling.workspace > cap and self.workspace is not None:
             raise ValueError(f"workspace is {cap:,} bytes, and this convolution needs at least {tiling.workspace:,}")
         return tiling
+
+    def on_device(self, result: Result, window: Window, dtype: np.dtype[Any], epilogue: Epilogue) -> Convolution:
+        return Convolution(result, window, dtype, bool(self.flip), self.algorithm.strip().lower(), self.cap, epilogue)
 
     def oriented(self, w: Array) -> Array:
         return np.flip(w, tuple(range(2, w.ndim))) if self.flip else w
@@ -82,12 +89,14 @@ def bind_forward(
     epilogue, terms, dtype = bind_epilogue((inputs, filters), result, activation, None, by_channel=True, **given)
     tiling = settings.tiling(window, dtype, "y")
 
-    def compute(arrays: Sequence[Array], target: Array) -> None:
+    def on_host(arrays: Sequence[Array], target: Array) -> None:
         finish = epilogue.on(arrays, target.shape)
-        convolve.forward(arrays[0], settings.oriented(arrays[1]), target, window, tiling, finish)
+        convolve.forward(arrays[0], settings.oriented(arrays[1]), target, window.of_batch(len(target)), tiling, finish)
 
     operands = [(inputs, x_labels), (filters, w_labels), *terms]
-    return _call("conv", operands, result, dtype, window, tiling.workspace, compute, out)
+    return _call(
+        "conv", operands, result, settings.on_device("y", window, dtype, epilogue), tiling.workspace, on_host, out
+    )
 
 
 def bind_backward_data(dy: Any, w: Any, x_shape: Any, *, out: Any = None, **options: Any) -> Call:
@@ -100,16 +109,18 @@ def bind_backward_data(dy: Any, w: Any, x_shape: Any, *, out: Any = None, **opti
     reversal = tiling_of(window.reversed(), dtype, settings.cap, "y") if convolve.reversal_pays(window) else None
     reversal = reversal if reversal and reversal.workspace <= settings.cap else None
 
-    def compute(arrays: Sequence[Array], target: Array) -> None:
+    def on_host(arrays: Sequence[Array], target: Array) -> None:
+        problem = arrays[0], settings.oriented(arrays[1]), target, window.of_batch(len(target))
         if reversal and all_finite(arrays[1]):
-            convolve.backward_data_by_reversal(arrays[0], settings.oriented(arrays[1]), target, window, reversal)
+            convolve.backward_data_by_reversal(*problem, reversal)
         else:
-            convolve.backward_data(arrays[0], settings.oriented(arrays[1]), target, window, tiling)
+            convolve.backward_data(*problem, tiling)
 
     x_labels, w_labels, y_labels = _labels(window)
     operands = [(gradient, y_labels), (filters, w_labels)]
     workspace = max(tiling.workspace, reversal.workspace if reversal else 0)
-    return _call(op, operands, (shape, x_labels), dtype, window, workspace, compute, out)
+    convolution = settings.on_device("dx", window, dtype, Epilogue())
+    return _call(op, operands, (shape, x_labels), convolution, workspace, on_host, out)
 
 
 def bind_backward_filter(x: Any, dy: Any, w_shape: Any, *, out: Any = None, **options: Any) -> Call:
@@ -120,12 +131,17 @@ def bind_backward_filter(x: Any, dy: Any, w_shape: Any, *, out: Any = None, **op
     dtype = fitting_dtype((inputs, gradient))
     tiling = settings.tiling(window, dtype, "dw")
 
-    def compute(arrays: Sequence[Array], target: Array) -> None:
-        convolve.backward_filter(arrays[0], arrays[1], settings.oriented(target), window, tiling)
+    def on_host(arrays: Sequence[Array], target: Array) -> None:
+        convolve.backward_filter(
+            arrays[0], arrays[1], settings.oriented(target), window.of_batch(len(arrays[0])), tiling
+        )
 
     x_labels, w_labels, y_labels = _labels(window)
     operands = [(inputs, x_labels), (gradient, y_labels)]
-    return _call(op, operands, (shape, w_labels), dtype, window, tiling.workspace, compute, out)
+    convolution = settings.on_device("dw", window, dtype, Epilogue())
+    call = _call(op, operands, (shape, w_labels), convolution, tiling.workspace, on_host, out)
+    call.geometry = call.geometry._replace(running_sum=True)
+    return call
 
 
 def _require_result_shape(function: str, dy: Operand, window: Window) -> None:
@@ -143,12 +159,19 @@ def _call(
     op: str,
     operands: list[tuple[Operand, Labels]],
     result: tuple[Shape, Labels],
-    dtype: np.dtype[Any],
-    window: Window,
+    convolution: Convolution,
     workspace: int,
-    compute: Callable[[Sequence[Array], Array], None],
+    on_host: Callable[[Sequence[Array], Array], None],
     out: Any,
 ) -> Call:
-    flops = 2 * math.prod(window.result_shape) * window.depth
+    window = convolution.window
     kernel = f"gather: tiles into gemm, with a workspace of {size(workspace)}"
-    return call_of(op, operands, result, dtype=dtype, flops=flops, kernel=kernel, compute=compute, out=out)
+    agrees = functools.partial(convolution_agrees, convolution)
+    implementation = Implementation(on_host, kernel, convolution.run, convolution.scratch, agrees)
+    sides = window.groups * window.batch * math.prod(window.outputs), window.depth, window.filters
+    call = call_of(op, operands, result, implementation, splittable="n", sides=sides, dtype=convolution.dtype, out=out)
+    call.planned_device_kernel, call.any_strides = convolution.planned, True
+    steps = [number for axis in window.axes for number in (axis.span, axis.before, axis.stride, axis.dilation)]
+    if max(steps) > _FURTHEST_ON_DEVICE or max(window.depth, window.groups * window.filters) > _DEEPEST_ON_DEVICE:
+        call.device_types = ()
+    return call

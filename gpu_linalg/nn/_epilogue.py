@@ -26,35 +26,42 @@ def is_constant(value: object, name: str) -> bool:
 
 
 class Epilogue(NamedTuple):
-    terms: tuple[str, ...]  # the names of the call's last operands, in order
-    constants: dict[str, complex]  # the terms that were given as Python numbers
-    activation: str | None
-    clip: Bounds | None
-    channel_vectors: tuple[str, ...]  # the terms that run along the result's second dimension
+    terms: tuple[str, ...] = ()  # the names of the call's last operands, in order
+    constants: tuple[tuple[str, complex], ...] = ()  # the terms that were given as Python numbers
+    activation: str | None = None
+    clip: Bounds | None = None
+    channel_vectors: tuple[str, ...] = ()  # the terms that run along the result's second dimension
 
-    def on(self, arrays: Sequence[Array], shape: Shape) -> Finish:
-        """`arrays` are all of the call's operands, and `shape` is the result's."""
+    @property
+    def is_empty(self) -> bool:
+        return not any(self)
+
+    def terms_of(self, arrays: Sequence[Array], shape: Shape) -> dict[str, Array]:
+        """`arrays` are all of the call's operands. Each term gets `shape`, the result's."""
         given = dict(zip(self.terms, arrays[len(arrays) - len(self.terms) :], strict=True))
         for name in self.channel_vectors:
             given[name] = given[name].reshape(-1, *[1] * (len(shape) - 2))
-        whole = {name: np.broadcast_to(array, shape) for name, array in given.items()}
+        return {name: np.broadcast_to(array, shape) for name, array in given.items()}
 
-        def finish(block: Array, index: tuple[Any, ...]) -> None:
-            terms: dict[str, Any] = self.constants | {name: array[index] for name, array in whole.items()}
-            if "scale" in terms:
-                block *= terms["scale"]
-            if "residual_scale" in terms:
-                block += np.multiply(terms["residual"], terms["residual_scale"], dtype=block.dtype)
-            elif "residual" in terms:
-                block += terms["residual"]
-            if "bias" in terms:
-                block += terms["bias"]
-            if self.activation:
-                ACTIVATIONS[self.activation](block)
-            if self.clip:
-                np.clip(block, *self.clip, out=block)
+    def on(self, arrays: Sequence[Array], shape: Shape) -> Finish:
+        whole = self.terms_of(arrays, shape)
+        return lambda block, index: self.apply(block, {name: array[index] for name, array in whole.items()})
 
-        return finish
+    def apply(self, block: Array, arrays: dict[str, Array]) -> None:
+        """In place."""
+        terms: dict[str, Any] = dict(self.constants) | arrays
+        if "scale" in terms:
+            block *= terms["scale"]
+        if "residual_scale" in terms:
+            block += np.multiply(terms["residual"], terms["residual_scale"], dtype=block.dtype)
+        elif "residual" in terms:
+            block += terms["residual"]
+        if "bias" in terms:
+            block += terms["bias"]
+        if self.activation:
+            ACTIVATIONS[self.activation](block)
+        if self.clip:
+            np.clip(block, *self.clip, out=block)
 
 
 class BoundEpilogue(NamedTuple):
@@ -86,7 +93,7 @@ def bind_epilogue(
         else:
             operands.append((operand, broadcast_labels(operand, name, labels, shape)))
     dtype = np.result_type(fitting_dtype([*factors, *arrays.values()]), *constants.values())
-    epilogue = Epilogue(tuple(arrays), constants, activation_name(activation), _bounds(clip), vectors)
+    epilogue = Epilogue(tuple(arrays), tuple(constants.items()), activation_name(activation), _bounds(clip), vectors)
     if dtype.kind == "c" and (epilogue.activation or epilogue.clip):
         raise ValueError(f"activation and clip need real numbers, but the result is {dtype}")
     return BoundEpilogue(epilogue, operands, dtype)

@@ -1,21 +1,31 @@
 """A product with a matrix that is read through offsets, and never built."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from gpu_linalg._backends.device_array import DeviceArray
+from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.path import Operation, run
+from gpu_linalg._dispatch.path import Operation
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg._operations.operands import Matrixlike
 from gpu_linalg._operations.resident import Resident
-from gpu_linalg.nn._binding import as_dense, call_of
+from gpu_linalg.nn._binding import Implementation, as_dense, call_of, run_call
+from gpu_linalg.nn._device import products
+from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._epilogue import Bounds, bind_epilogue
 from gpu_linalg.nn._host.blocks import GatheredMatrix, blocked_product
 from gpu_linalg.nn._linear import rows_times
+from gpu_linalg.nn._verification import gather_agrees
 
 _KERNEL = "gathered tiles into gemm"
+_OFFSET = np.dtype(np.int64)
+# Devices hold resident integers as float64.
+_LARGEST_RESIDENT_OFFSET = 2**53
 
 
 @overload
@@ -60,8 +70,8 @@ def gather_matmul(
 
     `data` is a vector. Raises `IndexError`, before any work, if a sum of offsets is negative or past its end.
     """
-    options = {"bias": bias, "activation": activation, "scale": scale, "clip": clip, "out": out}
-    return run(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options).result
+    options = {"bias": bias, "activation": activation, "scale": scale, "clip": clip}
+    return run_call(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options, out)
 
 
 def _bind(
@@ -88,13 +98,23 @@ def _bind(
         )
     epilogue, terms, dtype = bind_epilogue((left, values), result, activation, clip, bias=bias, scale=scale)
 
-    def compute(arrays: Sequence[Array], target: Array) -> None:
+    def on_host(arrays: Sequence[Array], target: Array) -> None:
         blocked_product(arrays[0], GatheredMatrix(*arrays[1:4]), target, epilogue.on(arrays, target.shape))
 
+    def on_device(blas: DeviceBlas, arrays: Sequence[DeviceArray], target: DeviceArray) -> str:
+        return products.gathered_product(blas, arrays, target, Ending.of(epilogue, arrays, target.shape))
+
+    if not (rows.bare or columns.bare):
+        _require_in_range(len(values.array), rows.array, columns.array)
     operands = [(left, labels), (values, "d"), (rows, "k"), (columns, "n"), *terms]
-    flops = 2 * left.array.size * len(columns.array)
-    call = call_of("gather_gemm", operands, result, dtype=dtype, flops=flops, kernel=_KERNEL, compute=compute, out=out)
-    call.validate = _require_in_range
+    sides = math.prod(result[0][:-1]), len(rows.array), len(columns.array)
+    scratch = products.gather_scratch(sides[1], sides[2], math.prod(result[0]), dtype)
+    implementation = Implementation(on_host, _KERNEL, on_device, scratch, functools.partial(gather_agrees, epilogue))
+    call = call_of(
+        "gather_gemm", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out
+    )
+    types = call.geometry.types
+    call.geometry = call.geometry._replace(types=(*types[:2], _OFFSET, _OFFSET, *types[4:]))
     return call
 
 
@@ -105,18 +125,20 @@ def _as_offsets(value: Any, name: str) -> Operand:
         raise ValueError(f"gather_matmul: {name} must be a vector, but has shape {array.shape}")
     if array.dtype.kind not in "iu" and array.size and not offsets.bare:
         raise TypeError(f"gather_matmul: {name} must hold integers of up to 64 bits, not {array.dtype}")
+    if offsets.store and array.size and max(-int(array.min()), int(array.max())) > _LARGEST_RESIDENT_OFFSET:
+        return offsets._replace(store=None)
     return offsets
 
 
-def _require_in_range(a: Array, data: Array, rows: Array, columns: Array, *terms: Array) -> None:
+def _require_in_range(length: int, rows: Array, columns: Array) -> None:
     if not rows.size or not columns.size:
         return
     for extreme in (np.argmin, np.argmax):
         k, j = int(extreme(rows)), int(extreme(columns))
         # Python's integers, whose sum cannot wrap round into the range.
-        if not 0 <= int(rows[k]) + int(columns[j]) < len(data):
+        if not 0 <= int(rows[k]) + int(columns[j]) < length:
             raise IndexError(
-                f"gather_matmul: row_offsets[{k}] + col_offsets[{j}] is outside data, which has {len(data)} entries"
+                f"gather_matmul: row_offsets[{k}] + col_offsets[{j}] is outside data, which has {length} entries"
             )
 
 

@@ -2,11 +2,14 @@
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gpu_linalg._dispatch.geometry import Shape
+
+# What is computed: the convolution, or one of its gradients.
+Result = Literal["y", "dx", "dw"]
 
 
 class Axis(NamedTuple):
@@ -66,6 +69,9 @@ class Window(NamedTuple):
     @property
     def result_shape(self) -> Shape:
         return (self.batch, self.groups * self.filters, *self.outputs)
+
+    def of_batch(self, images: int) -> "Window":
+        return self._replace(batch=images)
 
     def reversed(self) -> "Window":
         """For strides of 1: the convolution from y's shape back to x's, whose taps are in the opposite order."""

@@ -68,7 +68,7 @@ def test_try_gpu_gives_the_result_only_from_a_gpu(route, form):
 
 
 @pytest.mark.parametrize(
-    ("x", "reason"), [(np.ones((4, 3), np.float32), "unsupported_type"), (np.ones((0, 3)), "empty")]
+    ("x", "reason"), [(np.ones((4, 3), np.complex64), "unsupported_type"), (np.ones((0, 3)), "empty")]
 )
 def test_a_declined_try_gpu_does_no_work(route, x, reason):
     out = np.full((3, 3), 7.0)

@@ -3,16 +3,25 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import gpu_linalg as gl
 from gpu_linalg._backends.host import scratch
 from tests.nn.reference import wide
 from tests.support.memory import peak_of
 from tests.support.routes import recorded
 
+# The filters and one image of the largest convolution that the tests draw.
+INDIVISIBLE_BYTES = 200_000
 
-def run_on_cpu(route, op, function, *args, **kwargs):
-    """The result of a call that must leave one record, with the reason that every route gives."""
-    result, record = recorded(function, *args, **kwargs)
-    route.assert_took(record, op, ["no_gpu_route"])
+
+def run_on(route, op, function, *args, **kwargs):
+    """The result of a call that must leave one record, and take the route unless no device can do it."""
+    arrays = [value for value in (*args, *kwargs.values()) if isinstance(value, np.ndarray | gl.Resident)]
+    with route.limited(sum(array.nbytes for array in arrays), INDIVISIBLE_BYTES):
+        result, record = recorded(function, *args, **kwargs)
+    reasons = [] if record.dtype in ("float64", "float32", "float16") else ["unsupported_type"]
+    if any(0 in shape for shape in (*record.shape, np.shape(result))):
+        reasons.append("empty")
+    route.assert_took(record, op, reasons)
     return result
 
 

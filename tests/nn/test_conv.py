@@ -7,20 +7,29 @@ import scipy.signal
 import gpu_linalg as gl
 from gpu_linalg import nn
 from tests.nn import reference
-from tests.nn.checks import peak_bytes
+from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact
 from tests.support.checks import check_refused
+from tests.support.routes import recorded
 
 X, W = exact(2, 4, 6, 7), exact(6, 4, 3, 3, seed=1)
 DY = exact(2, 6, 4, 5, seed=2)
 
 
+@pytest.fixture(params=["gather", "direct", "cudnn"])
+def run(request, route):
+    """Calls a function with each algorithm, on each route."""
+    return lambda function, *args, **options: run_on(
+        route, function.__name__, function, *args, **options, algorithm=request.param
+    )
+
+
 @pytest.mark.parametrize("shapes", [((30,), (7,)), ((9, 8), (3, 5)), ((5, 6, 7), (3, 1, 3))])
 @pytest.mark.parametrize("padding", ["valid", "same", "full"])
-def test_flip_and_named_padding_are_scipys(shapes, padding):
+def test_flip_and_named_padding_are_scipys(run, shapes, padding):
     signal, kernel = exact(*shapes[0]), exact(*shapes[1], seed=1)
     for flip, function in ((True, scipy.signal.convolve), (False, scipy.signal.correlate)):
-        result = nn.conv(signal[None, None], kernel[None, None], padding=padding, flip=flip)
+        result = run(nn.conv, signal[None, None], kernel[None, None], padding=padding, flip=flip)
         np.testing.assert_array_equal(result[0, 0], function(signal, kernel, padding, "direct"))
 
 
@@ -33,45 +42,75 @@ def test_same_padding_gives_an_output_for_each_step_and_pads_more_at_the_end(siz
 
 
 @pytest.mark.usefixtures("either_tiling")
-def test_residual_as_out_accumulates():
+def test_residual_as_out_accumulates(run):
     total = DY.copy()
-    assert nn.conv(X, W, scale=2, residual=total, residual_scale=0.5, out=total) is total
+    assert run(nn.conv, X, W, scale=2, residual=total, residual_scale=0.5, out=total) is total
     np.testing.assert_array_equal(total, 2 * reference.conv(X, W) + DY / 2)
 
 
 @pytest.mark.usefixtures("either_tiling")
-def test_out_may_be_the_input():
+def test_out_may_be_the_input(run):
     x, w = X.copy(), W[:4]
-    nn.conv(x, w, padding=1, residual=x, out=x)
+    run(nn.conv, x, w, padding=1, residual=x, out=x)
     np.testing.assert_array_equal(x, reference.conv(X, w, padding=1) + X)
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
-def test_a_special_input_reaches_only_the_outputs_that_read_it(special):
+def test_a_special_input_reaches_only_the_outputs_that_read_it(run, special):
     x, options = X.copy(), {"stride": 2, "padding": 1, "groups": 2}
     x[1, 0, 3, 2] = special
     with np.errstate(invalid="ignore"):
         expected = reference.conv(x, W[:, :2], **options)
     assert (~np.isfinite(expected)).sum() == 6
-    np.testing.assert_array_equal(nn.conv(x, W[:, :2], **options), expected)
+    np.testing.assert_array_equal(run(nn.conv, x, W[:, :2], **options), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((4, 3, 32, 32), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((4, 16, 16, 16), (32, 16, 3, 3), {"padding": 1}),
+        ((4, 32, 16, 16), (32, 8, 3, 3), {"padding": 1, "groups": 4, "stride": 2}),
+        ((2, 32, 16, 16), (8, 32, 1, 1), {}),
+        ((2, 8, 200), (8, 8, 5), {"padding": 4, "dilation": 2}),
+        ((1, 8, 8, 8, 8), (8, 8, 3, 3, 3), {"padding": 1}),
+    ],
+)
+def test_special_values_in_layers_of_a_usual_size(run, x_shape, w_shape, options, dtype):
+    """Libraries pad channels and taps with zeros, which must not meet a NaN; the input's own padding must."""
+    x, w = exact(*x_shape, dtype=dtype), exact(*w_shape, seed=1, dtype=dtype)
+    x[0, 0, *[5] * (x.ndim - 2)], x[-1, -1, *[0] * (x.ndim - 2)], w.flat[-1] = np.nan, np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        expected = reference.conv(x, w, **options)
+    with gl.policy_context(memory_limit=0.85):
+        np.testing.assert_array_equal(run(nn.conv, x, w, **options), expected.astype(dtype))
+
+
+def test_float16_is_finished_before_it_is_rounded(run):
+    x, w = np.full((2, 64, 8, 8), 32, np.float16), np.full((8, 64, 1, 2), 32, np.float16)
+    x[:, 0], w[:, 0] = 0.5, 1
+    assert (run(nn.conv, x, w, scale=2**-10) == 126).all()  # the sum is past float16's range
+    assert (run(nn.conv, x / 32, w, bias=np.full(8, -4032, np.float16)) == 2**-5).all()  # and this past its digits
 
 
 @pytest.mark.usefixtures("tiny_tiles")
-def test_tiles_that_read_only_padding():
+def test_tiles_that_read_only_padding(run):
     x, w = exact(1, 2, 60), exact(2, 2, 5, seed=1)
-    np.testing.assert_array_equal(nn.conv(x, w, padding=40), reference.conv(x, w, padding=40))
+    np.testing.assert_array_equal(run(nn.conv, x, w, padding=40), reference.conv(x, w, padding=40))
 
 
-def test_huge_steps_and_padding_cost_nothing():
-    step = 2**62
-    result = nn.conv([[[2.0, 3.0]]], [[[5.0, 7.0]]], stride=step, dilation=step, padding=step)
+@pytest.mark.parametrize("step", [2**40, 2**62])
+def test_huge_steps_and_padding_cost_nothing(route, step):
+    result, record = recorded(nn.conv, [[[2.0, 3.0]]], [[[5.0, 7.0]]], stride=step, dilation=step, padding=step)
+    route.assert_took(record, "conv", ["unsupported_type"] if step > 2**60 else [])
     np.testing.assert_array_equal(result, [[[14, 10]]])
 
 
-def test_float16_gradients_are_summed_in_float32():
+def test_float16_gradients_are_summed_in_float32(run):
     ones = np.ones((1, 1, 6000), np.float16)  # a float16 sum would stop at 2048
-    np.testing.assert_array_equal(nn.conv_backward_filter(ones, ones, (1, 1, 1), workspace=100), [[[6000]]])
-    assert nn.conv_backward_data(ones, ones, (1, 1, 11_999))[0, 0, 5999] == 6000
+    np.testing.assert_array_equal(run(nn.conv_backward_filter, ones, ones, (1, 1, 1), workspace=100), [[[6000]]])
+    assert run(nn.conv_backward_data, ones, ones, (1, 1, 11_999))[0, 0, 5999] == 6000
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -96,15 +135,15 @@ def test_a_long_filter_keeps_to_the_cap_and_takes_little_without_one():
         assert peak - result.nbytes < most
 
 
-def test_a_special_weight_reaches_only_the_inputs_that_it_multiplied():
-    gradient = nn.conv_backward_data([[[1.0, 2.0, 3.0, 4.0]]], [[[np.inf, 1.0, 1.0]]], (1, 1, 6))
+def test_a_special_weight_reaches_only_the_inputs_that_it_multiplied(run):
+    gradient = run(nn.conv_backward_data, [[[1.0, 2.0, 3.0, 4.0]]], [[[np.inf, 1.0, 1.0]]], (1, 1, 6))
     np.testing.assert_array_equal(gradient, [[[np.inf] * 4 + [7, 4]]])
 
 
-def test_the_least_workspace_that_an_error_names_is_enough():
+def test_the_least_workspace_that_an_error_names_is_enough(run):
     message = check_refused(ValueError, nn.conv, X, W, workspace=10, match="workspace is 10 bytes")
     least = int(re.search(r"at least (\d+)", message)[1])
-    np.testing.assert_array_equal(nn.conv(X, W, workspace=least), reference.conv(X, W))
+    np.testing.assert_array_equal(run(nn.conv, X, W, workspace=least), reference.conv(X, W))
     check_refused(ValueError, nn.conv, X, W, workspace=least - 1, match="needs at least")
 
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import gpu_linalg as gl
 from gpu_linalg import nn
-from tests.nn.checks import peak_bytes
+from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact
 from tests.support.checks import check_refused
 
@@ -27,15 +28,18 @@ def test_a_long_moving_average_never_builds_its_matrix(step):
         (np.array([127, 127, 127], np.int8), np.array([129], np.uint8)),
     ],
 )
-def test_offsets_out_of_range_leave_out_alone(rows, columns):
+def test_offsets_out_of_range_leave_out_alone(route, rows, columns):
     out = np.full((2, len(columns)), 7.0)
     check_refused(IndexError, nn.gather_matmul, A, DATA, rows, columns, out=out, match="offsets")
     assert (out == 7).all()
 
 
-def test_only_the_sums_have_to_be_in_range():
+def test_only_the_sums_have_to_be_in_range(route):
     rows, columns = np.array([-(2**63), 1 - 2**63, 7 - 2**63]), np.array([2**63 + 2, 2**63], np.uint64)
-    np.testing.assert_array_equal(nn.gather_matmul(A, DATA, rows, columns), A @ DATA[[[2, 0], [3, 1], [9, 7]]])
+    with gl.resident(rows) as held_rows, gl.resident(columns) as held_columns:
+        for offsets in ((rows, columns), (held_rows, held_columns)):
+            result = run_on(route, "gather_gemm", nn.gather_matmul, A, DATA, *offsets)
+            np.testing.assert_array_equal(result, A @ DATA[[[2, 0], [3, 1], [9, 7]]])
 
 
 def test_ranges_and_empty_lists_are_offsets():
@@ -44,10 +48,12 @@ def test_ranges_and_empty_lists_are_offsets():
 
 
 @pytest.mark.usefixtures("either_tiling")
-def test_out_may_be_a_view_of_data():
+def test_out_may_be_a_view_of_data(route):
     a, data, rows, columns = exact(8, 8), exact(64, seed=1), 8 * np.arange(8), np.arange(8)
     expected = a @ data.reshape(8, 8)
-    np.testing.assert_array_equal(nn.gather_matmul(a, data, rows, columns, out=data.reshape(8, 8)), expected)
+    np.testing.assert_array_equal(
+        run_on(route, "gather_gemm", nn.gather_matmul, a, data, rows, columns, out=data.reshape(8, 8)), expected
+    )
 
 
 @pytest.mark.parametrize(

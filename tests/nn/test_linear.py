@@ -10,26 +10,29 @@ import scipy.sparse
 import gpu_linalg as gl
 from gpu_linalg import nn
 from tests.nn import reference
-from tests.nn.checks import peak_bytes, run_on_cpu
+from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact
 from tests.support.checks import check_refused
-from tests.support.routes import HOST
+from tests.support.routes import over_routes
 from tests.support.samples import normal
 
 X, WEIGHT, BIAS = exact(5, 3), exact(3, 4, seed=1), exact(4, seed=2)
 ACTIVATIONS = [name for name in reference.ACTIVATIONS if name]
 
 
-def activated(values, activation, dtype=np.float64):
-    return nn.linear(np.array(values, dtype)[:, None], np.ones((1, 1), dtype), activation=activation)[:, 0]
+def activated(route, values, activation, dtype=np.float64):
+    return run_on(
+        route, "linear", nn.linear, np.array(values, dtype)[:, None], np.ones((1, 2), dtype), None, activation
+    )[:, 0]
 
 
+@over_routes(lambda route: not route.tight)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.longdouble])
 @pytest.mark.parametrize("shape", [(1500, 300, 700), (40_000, 9, 3), (2, 5000, 1100)])
-def test_many_blocks_stay_within_the_rounding_bound(shape, dtype):
+def test_many_blocks_stay_within_the_rounding_bound(route, shape, dtype):
     m, k, n = (size // 8 + 1 for size in shape) if dtype is np.longdouble else shape
     x, weight, bias = normal(m, k).astype(dtype), normal(k, n, seed=1).astype(dtype), normal(m, 1).astype(dtype)
-    result = run_on_cpu(HOST, "linear", nn.linear, x, weight, bias, "relu")
+    result = run_on(route, "linear", nn.linear, x, weight, bias, "relu")
     expected = np.maximum(reference.wide(x) @ weight + bias, 0)
     assert result.dtype == dtype
     assert (np.abs(result - expected) <= (k + 2) * np.finfo(dtype).eps * (abs(x) @ abs(weight) + abs(bias))).all()
@@ -43,50 +46,74 @@ def test_a_large_operand_is_converted_a_block_at_a_time(shape):
     assert peak < (x.nbytes + weight.nbytes) / 4
 
 
-def test_float16_is_summed_and_finished_in_float32():
+def test_float16_is_summed_and_finished_in_float32(route):
     x = np.full((2, 4096), 32, np.float16)  # the sum is past float16's range until it is scaled
-    result = nn.linear(x, np.ones((4096, 3), np.float16), scale=2**-10)
+    result = run_on(route, "linear", nn.linear, x, np.ones((4096, 3), np.float16), scale=2**-10)
     assert result.dtype == np.float16
     assert (result == 128).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.longdouble])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_activations_at_the_ends_of_the_range(activation, dtype):
+def test_activations_at_the_ends_of_the_range(route, activation, dtype):
     huge = np.finfo(dtype).max
     top = {"sigmoid": [1, 1], "exp": [np.inf, np.inf]}.get(activation, [huge, np.inf])
-    result = activated([-np.inf, -huge, huge, np.inf, np.nan], activation, dtype)
+    result = activated(route, [-np.inf, -huge, huge, np.inf, np.nan], activation, dtype)
     np.testing.assert_array_equal(result, np.array([0, 0, *top, np.nan], dtype))
 
 
-def test_activations_keep_their_digits_in_the_left_tail():
+def test_activations_keep_their_digits_in_the_left_tail(route):
     z = -12.0
     u = math.sqrt(2 / math.pi) * (z + 0.044715 * z**3)
     tails = {"gelu": z * math.erfc(-z / 2**0.5) / 2, "gelu_tanh": z * math.exp(2 * u)}
     for activation, expected in tails.items():
-        np.testing.assert_allclose(activated([z], activation), [expected], rtol=1e-12)
-    np.testing.assert_allclose(activated([-700], "sigmoid"), [math.exp(-700)], rtol=1e-14)
+        np.testing.assert_allclose(activated(route, [z], activation), [expected], rtol=1e-12)
+    np.testing.assert_allclose(activated(route, [-700], "sigmoid"), [math.exp(-700)], rtol=1e-14)
 
 
-def test_zero_times_infinity_and_clipped_nan_stay_nan():
+def test_zero_times_infinity_and_clipped_nan_stay_nan(route):
     x = np.array([[np.inf, 1], [1, 1]])
-    np.testing.assert_array_equal(nn.linear(x, [[0.0], [1.0]], None, "relu", clip=(2, 3)), [[np.nan], [2]])
+    np.testing.assert_array_equal(
+        run_on(route, "linear", nn.linear, x, [[0.0], [1.0]], None, "relu", clip=(2, 3)), [[np.nan], [2]]
+    )
+
+
+@over_routes(lambda route: not route.tight)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(5, 3, 2), (64, 64, 64), (130, 37, 51), (1024, 256, 512), (16, 8192, 24)])
+def test_a_fused_relu_keeps_nan(route, shape, dtype):
+    """cuBLASLt picks its kernel by the shape."""
+    m, k, n = shape
+    x, weight, bias = exact(m, k, dtype=dtype), exact(k, n, seed=1, dtype=dtype), exact(n, seed=2, dtype=dtype)
+    x[1, 0], x[-1, -1], bias[1] = np.nan, np.inf, np.nan
+    for layout in (np.ascontiguousarray, np.asfortranarray):
+        for term in (bias, None):
+            with np.errstate(invalid="ignore"):
+                product = reference.wide(x) @ reference.wide(weight)
+            expected = reference.finished(product, bias=0 if term is None else term, activation="relu")
+            result = run_on(route, "linear", nn.linear, x, layout(weight), term, "relu")
+            np.testing.assert_array_equal(result, expected.astype(dtype))
+
+
+def test_a_scale_of_zero_keeps_nan(route):
+    result = run_on(route, "linear", nn.linear, np.full((8, 8), np.inf), np.ones((8, 8)), np.ones(8), scale=0)
+    assert np.isnan(result).all()
 
 
 @pytest.mark.usefixtures("either_tiling")
 @pytest.mark.parametrize("shared", ["x", "weight", "bias", "scale"])
-def test_out_may_be_any_operand(shared):
+def test_out_may_be_any_operand(route, shared):
     given = {name: exact(9, 9, seed=seed) for seed, name in enumerate(["x", "weight", "bias", "scale"])}
     expected = given["scale"] * (given["x"] @ given["weight"]) + given["bias"]
-    assert nn.linear(**given, out=given[shared]) is given[shared]
+    assert run_on(route, "linear", nn.linear, **given, out=given[shared]) is given[shared]
     np.testing.assert_array_equal(given[shared], expected)
 
 
 @pytest.mark.usefixtures("either_tiling")
 @pytest.mark.parametrize("rows", [(), (90,), (7, 11), (0,)])
-def test_a_vector_of_coefficients_gives_one_value_for_each_row(rows):
+def test_a_vector_of_coefficients_gives_one_value_for_each_row(route, rows):
     x, beta, offset = exact(*rows, 5), exact(5, seed=1), exact(*rows, seed=2)
-    result = run_on_cpu(HOST, "linear", nn.linear, x, beta, offset, "exp")
+    result = run_on(route, "linear", nn.linear, x, beta, offset, "exp")
     assert np.shape(result) == rows
     np.testing.assert_allclose(result, np.exp(x @ beta + offset), rtol=1e-15)
 
@@ -129,9 +156,9 @@ def test_refusals(error, match, changes):
 def test_layers_chain_through_a_resident_out(route):
     second_weight = exact(4, 2, seed=3)
     with nn.Linear(WEIGHT, BIAS, "relu") as first, nn.Linear(second_weight, 0.5) as second, gl.empty((5, 4)) as hidden:
-        assert (first.in_features, first.out_features, first.devices) == (3, 4, ())
-        assert run_on_cpu(route, "linear", first, X, out=hidden) is hidden
-        result = run_on_cpu(route, "linear", second, hidden)
+        assert (first.in_features, first.out_features, first.devices) == (3, 4, route.ordinals)
+        assert run_on(route, "linear", first, X, out=hidden) is hidden
+        result = run_on(route, "linear", second, hidden)
     np.testing.assert_array_equal(result, np.maximum(X @ WEIGHT + BIAS, 0) @ second_weight + 0.5)
 
 

@@ -11,7 +11,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._cli import main
-from tests.nn.checks import run_on_cpu
+from tests.nn.checks import run_on
 from tests.nn.reference import exact
 from tests.support.routes import recorded
 
@@ -30,20 +30,19 @@ each_operation = pytest.mark.parametrize("op", CALLS)
 @each_operation
 def test_resident_operands_and_a_resident_out(route, op):
     function, arrays, others = CALLS[op]
-    expected = run_on_cpu(route, op, function, *arrays, *others)
+    expected = run_on(route, op, function, *arrays, *others)
     with ExitStack() as stack:
         handles = [stack.enter_context(gl.resident(array, copy=True)) for array in arrays]
         out = stack.enter_context(gl.zeros(expected.shape))
-        assert run_on_cpu(route, op, function, *handles, *others, out=out) is out
+        assert run_on(route, op, function, *handles, *others, out=out) is out
         np.testing.assert_array_equal(out.numpy(), expected)
 
 
-def test_results_pass_between_the_devices_and_a_layer(route):
+def test_results_pass_between_a_product_and_a_layer(route):
     x, square = exact(40, 4), exact(4, 4, seed=1)
     with gl.zeros((40, 4)) as hidden:
         gl.matmul(x, square, out=hidden)
-        _, record = recorded(nn.linear, hidden, square, None, "relu", out=hidden)
-        assert (record.route, record.bytes_out) == ("cpu", x.nbytes if route.ordinals else 0)
+        run_on(route, "linear", nn.linear, hidden, square, None, "relu", out=hidden)
         result, record = recorded(gl.matmul, hidden, square)
     route.assert_took(record, "gemm")
     np.testing.assert_array_equal(result, np.maximum(x @ square @ square, 0) @ square)
@@ -52,12 +51,41 @@ def test_results_pass_between_the_devices_and_a_layer(route):
 @each_operation
 def test_explain_and_try_gpu(route, op):
     function, arrays, others = CALLS[op]
-    _, actual = recorded(function, *arrays, *others)
+    expected, actual = recorded(function, *arrays, *others)
     foreseen = gl.explain(function, *[array.shape for array in arrays], *others)
-    for field in ("op", "shape", "route", "reason", "flops", "kernel", "dtype"):
+    for field in ("op", "shape", "route", "reason", "flops", "dtype", "devices", "bytes_in", "bytes_out"):
         assert getattr(foreseen, field) == getattr(actual, field)
-    result, declined = recorded(gl.try_gpu, function, *arrays, *others)
-    assert (result, declined.route, declined.reason) == (None, "none", "no_gpu_route")
+    assert foreseen.kernel == actual.kernel or not op.startswith("conv")
+    result, tried = recorded(gl.try_gpu, function, *arrays, *others)
+    if route.ordinals:
+        np.testing.assert_array_equal(result, expected)
+    else:
+        assert (result, tried.route, tried.reason) == (None, "none", "mode_cpu")
+
+
+def test_explain_and_try_gpu_take_a_layer(route):
+    x, weight = exact(30, 3), exact(3, 4, seed=1)
+    with nn.Linear(weight, activation="relu") as layer:
+        foreseen, result = gl.explain(layer, x.shape), gl.try_gpu(layer, x)
+    assert (foreseen.op, foreseen.shape, foreseen.resident) == ("linear", ((30, 3), (3, 4)), (False, True))
+    assert foreseen.bytes_in == (x.nbytes if route.ordinals else 0)
+    np.testing.assert_equal(result, np.maximum(x @ weight, 0) if route.ordinals else None)
+
+
+@each_operation
+def test_each_has_a_threshold_that_follows_gemms(op):
+    function, arrays, others = CALLS[op]
+    with gl.testing.simulated_devices():
+        for fields, taken in (({}, "gpu"), ({f"{op}_min_flops": 1e9}, "cpu")):
+            with gl.policy_context(gemm_min_flops=0, **fields):
+                assert recorded(function, *arrays, *others)[1].route == taken
+
+
+@each_operation
+def test_mode_gpu_raises_without_a_device(op):
+    function, arrays, others = CALLS[op]
+    with gl.testing.simulated_devices(0), gl.policy_context(mode="gpu"), pytest.raises(gl.DeviceError, match=op):
+        function(*arrays, *others)
 
 
 def test_the_log_opens_in_report_and_tune(tmp_path, capsys):
@@ -70,7 +98,7 @@ def test_the_log_opens_in_report_and_tune(tmp_path, capsys):
     assert main(["report", str(log), "--html", str(tmp_path / "report.html")]) == 0
     assert main(["tune", str(log)]) == 0
     assert "6 calls in" in capsys.readouterr().out
-    for name in (*CALLS, "no_gpu_route"):
+    for name in CALLS:
         assert name in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

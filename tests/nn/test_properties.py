@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 
 from gpu_linalg import nn
 from tests.nn import reference
-from tests.nn.checks import assert_rounds, run_on_cpu
+from tests.nn.checks import assert_rounds, run_on
 from tests.nn.reference import exact, wide
 from tests.support.layouts import LAYOUTS, WRITEABLE_LAYOUTS
-from tests.support.routes import over_routes
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-pytestmark = [pytest.mark.usefixtures("either_tiling"), over_routes(lambda r: r.name in ("host", "simulated-3"))]
+pytestmark = pytest.mark.usefixtures("either_tiling")
 
 DTYPES = [np.float64, np.float32, np.float16, np.complex128, np.int8, bool]
 sizes = st.sampled_from([2, 3, 1, 5, 9, 17, 4, 0])
@@ -64,7 +63,7 @@ class Operands:
             layout = self.draw(st.sampled_from([channels_last] * 4 + list(WRITEABLE_LAYOUTS)))
             out = layout(np.full(expected.shape, np.nan, self.dtype))
         before = [np.array(value) for value in args]
-        result = run_on_cpu(route, op, function, *args, **options, out=out)
+        result = run_on(route, op, function, *args, **options, out=out)
         assert out is None or result is out
         assert_rounds(result, expected, self.dtype, exactly=options.get("activation") in (None, "relu"))
         assert all(np.array_equal(*pair) for pair in zip(before, args, strict=True))
@@ -111,6 +110,12 @@ def convolutions(draw):
     return x_shape, w_shape, options | {"flip": draw(st.booleans())}
 
 
+def methods(data):
+    """A way to compute a convolution, often in a workspace that takes many tiles."""
+    algorithm = data.draw(st.sampled_from(["gather", "direct", "auto", "gather", "cudnn"]))
+    return {"algorithm": algorithm, "workspace": data.draw(st.sampled_from([None, 3000, 20_000]))}
+
+
 def result_shape(x_shape, w_shape, options):
     return reference.conv(np.zeros(x_shape), np.zeros(w_shape), **options).shape
 
@@ -127,7 +132,7 @@ def test_conv(route, data, case):
     along_filters = (..., *[None] * (x.ndim - 2))
     by_channel = {name: term[along_filters] for name, term in terms.items() if np.ndim(term) == 1}
     expected = reference.finished(product, **terms | by_channel)
-    operands.check(route, "conv", nn.conv, (x, w), options | terms, expected)
+    operands.check(route, "conv", nn.conv, (x, w), options | terms | methods(data), expected)
 
 
 @SEEDED
@@ -136,7 +141,7 @@ def test_conv_backward_data(route, data, case):
     (x_shape, w_shape, options), operands = case, Operands(data)
     args = operands.array(*result_shape(*case)), operands.array(*w_shape), x_shape
     expected = reference.conv_backward_data(*args, **options)
-    operands.check(route, "conv_backward_data", nn.conv_backward_data, args, options, expected)
+    operands.check(route, "conv_backward_data", nn.conv_backward_data, args, options | methods(data), expected)
 
 
 @SEEDED
@@ -145,7 +150,7 @@ def test_conv_backward_filter(route, data, case):
     (x_shape, w_shape, options), operands = case, Operands(data)
     args = operands.array(*x_shape), operands.array(*result_shape(*case)), w_shape
     expected = reference.conv_backward_filter(*args, **options)
-    operands.check(route, "conv_backward_filter", nn.conv_backward_filter, args, options, expected)
+    operands.check(route, "conv_backward_filter", nn.conv_backward_filter, args, options | methods(data), expected)
 
 
 @SEEDED
@@ -153,7 +158,7 @@ def test_conv_backward_filter(route, data, case):
 def test_the_gradients_are_the_adjoints(route, case):
     x_shape, w_shape, options = case
     x, w = exact(*x_shape, seed=1), exact(*w_shape, seed=2)
-    y = run_on_cpu(route, "conv", nn.conv, x, w, **options)
+    y = run_on(route, "conv", nn.conv, x, w, **options)
     dy = exact(*y.shape, seed=3)
     assert np.vdot(y, dy) == np.vdot(x, nn.conv_backward_data(dy, w, x_shape, **options))
     assert np.vdot(y, dy) == np.vdot(w, nn.conv_backward_filter(x, dy, w_shape, **options))

@@ -16,7 +16,8 @@ def _plain(operand):
 
 def cpu_reasons(arrays, expected):
     """Why this call may not use a GPU; nothing if it may."""
-    unsupported = ["unsupported_type"] if expected.value.dtype != np.float64 else []
+    is_product = expected.op in ("gemm", "gemv", "batched_gemm", "xtwx", "xtwy")
+    unsupported = [] if expected.value.dtype.char in ("dfe" if is_product else "d") else ["unsupported_type"]
     return unsupported + (["empty"] if any(array.size == 0 for array in arrays) else [])
 
 

@@ -37,6 +37,9 @@ def _rounding(dtype, terms, magnitude):
     if dtype.kind not in "fc":
         return 0.0
     info = np.finfo(dtype)
+    if dtype == np.float16:  # summed in float32, and rounded once
+        once = float(info.eps) * magnitude + float(info.smallest_subnormal)
+        return once + _rounding(np.dtype(np.float32), terms, magnitude)
     steps = terms + (4 if dtype.kind == "c" else 2)
     unit = float(info.eps) / 2 * (np.sqrt(2) if dtype.kind == "c" else 1)
     return 2 * steps * (unit / (1 - steps * unit) * magnitude + float(info.smallest_subnormal))
@@ -51,10 +54,11 @@ def matmul(a, b):
 def crossprod(x, y, weights=None):
     given = [x, y] if weights is None else [x, y, weights]
     dtype = np.result_type(*(np.float64 if operand.dtype.kind in "biu" else operand.dtype for operand in given))
-    x, y = x.astype(dtype), y.astype(dtype)
+    working = np.promote_types(dtype, np.float32)
+    x, y = x.astype(working), y.astype(working)
     if weights is not None:
-        y = y * weights.astype(dtype).reshape((len(y),) + (1,) * (y.ndim - 1))
-    value = x.T @ y
+        y = y * weights.astype(working).reshape((len(y),) + (1,) * (y.ndim - 1))
+    value = (x.T @ y).astype(dtype)
     return Expected("xtwy", value, _rounding(dtype, len(x), _magnitude(x).T @ _magnitude(y)))
 
 

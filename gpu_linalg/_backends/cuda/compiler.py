@@ -7,31 +7,36 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._backends.device import COMPILER
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class CompilerUnavailable(Exception):
-    """No kernel can be had; cuBLAS does the work instead."""
+    """No kernel can be had."""
 
 
-def machine_code(file: str, macros: Mapping[str, int], capability: tuple[int, int]) -> bytes:
-    source = resources.files(__package__).joinpath("kernels", file).read_bytes()
+def machine_code(package: str, file: str, macros: Mapping[str, int | str], capability: tuple[int, int]) -> bytes:
+    """`file` lies in the package's `kernels` folder, and may include the headers there and beside this module's."""
+    source = _folder(package).joinpath(file).read_bytes()
+    found = [entry for owner in (__package__, package) for entry in _folder(owner).iterdir()]
+    headers = dict(sorted((entry.name.encode(), entry.read_bytes()) for entry in found if entry.name.endswith(".cuh")))
     options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", "--std=c++17"]
-    options += [f"-D{name}={int(value)}" for name, value in macros.items()]
+    options += [f"-D{name}={value if isinstance(value, str) else int(value)}" for name, value in macros.items()]
     if problem := nvrtc_problem():
         raise CompilerUnavailable(f"NVRTC did not load: {problem}")
-    key = hashlib.sha256(repr((source, options, _nvrtc_version())).encode()).hexdigest()[:32]
+    key = hashlib.sha256(repr((source, headers, options, _nvrtc_version())).encode()).hexdigest()[:32]
     path = platformdirs.user_cache_path("gpu-linalg", appauthor=False) / "kernels" / f"{key}.cubin"
     code = _read(path)
     if code is None:
-        code = _compile(source, file, options)
+        code = _compile(source, file, headers, options)
         _write(path, code)
     return code
 
@@ -39,7 +44,11 @@ def machine_code(file: str, macros: Mapping[str, int], capability: tuple[int, in
 @functools.cache
 def nvrtc_problem() -> str:
     """Why NVRTC cannot be used, or nothing."""
-    return load_library("NVRTC", _nvrtc_version)
+    return load_library(COMPILER, _nvrtc_version)
+
+
+def _folder(package: str) -> Traversable:
+    return resources.files(package).joinpath("kernels")
 
 
 def _nvrtc_version() -> str:
@@ -48,7 +57,7 @@ def _nvrtc_version() -> str:
     return "{}.{}".format(*nvrtc.nvrtcVersion()[1:])
 
 
-def _compile(source: bytes, name: str, options: list[str]) -> bytes:
+def _compile(source: bytes, name: str, headers: dict[bytes, bytes], options: list[str]) -> bytes:
     from cuda.bindings import nvrtc
 
     def checked(outcome: tuple[Any, ...]) -> Any:
@@ -56,7 +65,7 @@ def _compile(source: bytes, name: str, options: list[str]) -> bytes:
             raise CompilerUnavailable(f"NVRTC could not compile {name}: {outcome[0].name}")
         return outcome[-1]
 
-    program = checked(nvrtc.nvrtcCreateProgram(source, name.encode(), 0, [], []))
+    program = checked(nvrtc.nvrtcCreateProgram(source, name.encode(), len(headers), [*headers.values()], [*headers]))
     try:
         checked(nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options]))
         code = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from gpu_linalg._backends import dlpack
-from gpu_linalg._backends.cuda import driver
+from gpu_linalg._backends.cuda import INSTALL_HINT, driver
 from gpu_linalg._backends.cuda.driver import attribute, checked, cu
 from gpu_linalg._backends.cuda.fused import FusedKernels
 from gpu_linalg._backends.cuda.link import link_for
@@ -16,7 +16,6 @@ from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.cuda.solver import solver_problem
 from gpu_linalg._backends.cuda.streams import CudaEvent, CudaStream
 from gpu_linalg._backends.device import SOLVER, Device, Pinned, Stream
-from gpu_linalg._backends.device_array import ITEM_BYTES
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg.policy._facts import Card
 
@@ -55,7 +54,7 @@ class CudaDevice:
         return self._activation
 
     def lacks(self, library: str) -> str:
-        return {SOLVER: solver_problem}[library]()
+        return solver_problem() if library == SOLVER else self._compiler_problem()
 
     def allocate(self, nbytes: int) -> int:
         return int(checked(cu.cuMemAlloc(nbytes)))
@@ -68,7 +67,7 @@ class CudaDevice:
 
     def allocate_pinned(self, nbytes: int) -> Pinned:
         address = int(checked(cu.cuMemHostAlloc(nbytes, 0)))
-        return np.asarray((ctypes.c_double * (nbytes // ITEM_BYTES)).from_address(address), np.float64)
+        return np.asarray((ctypes.c_uint8 * nbytes).from_address(address), np.uint8)
 
     def create_stream(self) -> CudaStream:
         return CudaStream()
@@ -78,6 +77,14 @@ class CudaDevice:
 
     def create_routines(self, stream: Stream) -> CublasRoutines:
         return CublasRoutines(cast(CudaStream, stream).handle, self._kernels)
+
+    def _compiler_problem(self) -> str:
+        try:
+            with self.activate():
+                cause = self._kernels.problem()
+        except DeviceFault:  # the call will meet the same fault, and deal with it
+            return ""
+        return cause and f"{cause}; {INSTALL_HINT}"
 
 
 def list_devices() -> tuple[Sequence[Device], str]:

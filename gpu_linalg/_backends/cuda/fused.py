@@ -1,15 +1,15 @@
-"""Choosing, loading and launching the package's own kernels."""
+"""Choosing the package's own kernels, and their arguments."""
 
-import ctypes
 import struct
 import threading
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpu_linalg._backends.cuda.compiler import CompilerUnavailable, machine_code
+from gpu_linalg._backends.cuda.compiler import CompilerUnavailable
 from gpu_linalg._backends.cuda.driver import checked, cu
+from gpu_linalg._backends.cuda.modules import Modules, launch
+from gpu_linalg._backends.cuda.walks import THREADS, type_name, walks_over
 from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
 from gpu_linalg.policy._facts import Card
 
 # `struct Problem` in cross.cu.
@@ -18,7 +18,6 @@ _PROBLEM = struct.Struct("5Q7q5i4x")
 _WIDEST = 1024
 # A block of fewer rows spends its time starting and storing.
 _FEWEST_ROWS = 256
-_THREADS = 256
 
 
 class Blocking(NamedTuple):
@@ -52,12 +51,12 @@ class _Cross(NamedTuple):
 
 
 class FusedKernels:
-    """One card's kernels, each compiled when first needed. Its context is current in every call."""
+    """One card's. Its context is current in every call."""
 
     def __init__(self, card: Card) -> None:
         self._card = card
         self._crosses: dict[tuple[object, ...], _Cross | str] = {}
-        self._plain: dict[str, Any] = {}
+        self.modules = Modules(card.capability)
         self._loading = threading.Lock()
 
     def cross(
@@ -73,7 +72,7 @@ class FusedKernels:
         """None if it ran. Otherwise why it could not, or "" where cuBLAS suits the shape better."""
         symmetric, y = y is None, y or x
         (n, p), q = x.shape, y.shape[1]
-        if max(p, q) > _WIDEST or (not symmetric and (weights is None or min(p, q) == 1)):
+        if x.dtype != FLOAT64 or max(p, q) > _WIDEST or (not symmetric and (weights is None or min(p, q) == 1)):
             return ""
         (x_by_rows, x_leading), (y_by_rows, y_leading) = x.as_column_major(), y.as_column_major()
         blocking = blocking_for(min(p, q))
@@ -95,38 +94,48 @@ class FusedKernels:
         addresses = (x.address, y.address, weights_address, scratch.address, out.address)
         steps = (x_leading, y_leading, weights_step, *out.strides)
         problem = _PROBLEM.pack(*addresses, *steps, n, rows_per_split, p, q, tiles, splits, add)
-        _launch(kernel.multiply, (tiles, splits), (blocking.threads, 1), kernel.shared_bytes, stream, problem)
+        launch(kernel.multiply, (tiles, splits), (blocking.threads, 1), kernel.shared_bytes, stream, problem)
         lanes = min(32, 1 << (splits // 8).bit_length())
-        _launch(kernel.add_up, (tiles * blocking.tile**2 // 32, 1), (32, lanes), 0, stream, problem)
+        launch(kernel.add_up, (tiles * blocking.tile**2 // 32, 1), (32, lanes), 0, stream, problem)
         return None
 
     def mirror(self, n: int, square: Matrix, stream: Any) -> bool:
         tiles = -(-n // 32)
-        return self._run("mirror", (tiles, tiles), (32, 8), stream, struct.pack("Qqq", *square[:2], n))
+        argument = struct.pack("Qqq", *square[:2], n)
+        return self._run("mirror", (tiles, tiles), (32, 8), stream, argument, ELEMENT=type_name(square.dtype))
 
     def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int, stream: Any) -> bool:
         steps = (a.leading, 1) if a.transposed else (1, a.leading)
         run = struct.pack("2Q7q", a.address, c.address, *steps, a.stride, c.leading, c.stride, n, count)
-        blocks = min(-(-count * n * n // _THREADS), 64 * self._card.multiprocessors)
-        return self._run("copy_lower", (blocks, 1), (_THREADS, 1), stream, run)
+        blocks = min(-(-count * n * n // THREADS), 64 * self._card.multiprocessors)
+        return self._run("copy_lower", (blocks, 1), (THREADS, 1), stream, run)
 
     def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray, stream: Any) -> bool:
         n, p = x.shape
         # Neighbouring threads read neighbouring entries, whichever way those run.
         lanes = 1 if x.strides[0] == 1 and n > 1 else min(32, 1 << (p // 4).bit_length())
         rows = struct.pack("3Q8q", x.address, y.address, out.address, *x.strides, *y.strides, *out.strides, n, p, lanes)
-        return self._run("row_dots", (-(-n * lanes // _THREADS), 1), (_THREADS, 1), stream, rows)
+        return self._run("row_dots", (-(-n * lanes // THREADS), 1), (THREADS, 1), stream, rows)
 
-    def _run(self, name: str, grid: tuple[int, int], block: tuple[int, int], stream: Any, argument: bytes) -> bool:
-        """Launch the one kernel of a file without macros. False if it cannot be compiled."""
-        if name not in self._plain:
-            try:
-                self._plain[name] = checked(cu.cuModuleGetFunction(self._load(f"{name}.cu", {}), name.encode()))
-            except CompilerUnavailable:
-                self._plain[name] = None
-        if (kernel := self._plain[name]) is not None:
-            _launch(kernel, grid, block, 0, stream, argument)
-        return kernel is not None
+    def convert(self, source: DeviceArray, target: DeviceArray, stream: Any) -> None:
+        types = {"SOURCE": type_name(source.dtype), "TARGET": type_name(target.dtype)}
+        for walk in walks_over((target, source)):
+            kernel = self.modules.required(__package__, "convert", **types, DIMENSIONS=walk.dimensions)
+            launch(kernel, (walk.blocks, 1), (THREADS, 1), 0, stream, b"".join((walk.extents, *walk.arrays)))
+
+    def problem(self) -> str:
+        """Why no kernel can be had, or nothing. NVRTC may load and yet not know the card, or outdate the driver."""
+        kernel = self.modules.function(__package__, "convert", SOURCE="float", TARGET="double", DIMENSIONS=1)
+        return kernel if isinstance(kernel, str) else ""
+
+    def _run(
+        self, name: str, grid: tuple[int, int], block: tuple[int, int], stream: Any, argument: bytes, **macros: str
+    ) -> bool:
+        """False if the kernel cannot be compiled."""
+        kernel = self.modules.function(__package__, name, **macros)
+        if compiled := not isinstance(kernel, str):
+            launch(kernel, grid, block, 0, stream, argument)
+        return compiled
 
     def _load_cross(self, form: tuple[Any, ...]) -> _Cross | str:
         with self._loading:
@@ -152,7 +161,7 @@ class FusedKernels:
         macros = {name.upper(): value for name, value in blocking._asdict().items() if name != "waves"}
         macros |= {"SYMMETRIC": symmetric, "WEIGHTED": weighted}
         macros |= {"X_BY_ROWS": x_by_rows, "X_WIDTH": x_width, "Y_BY_ROWS": y_by_rows, "Y_WIDTH": y_width}
-        module = self._load("cross.cu", macros)
+        module = self.modules.load(__package__, "cross.cu", macros)
         multiply, add_up = (checked(cu.cuModuleGetFunction(module, name)) for name in (b"multiply", b"add_up"))
         tile, rows = blocking.tile, blocking.rows
         panels = sum(rows * (tile + 4) if by_rows else tile * (rows + 4) for by_rows in (x_by_rows, y_by_rows))
@@ -162,21 +171,7 @@ class FusedKernels:
         blocks = checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(multiply, blocking.threads, shared_bytes))
         return _Cross(multiply, add_up, shared_bytes, blocks * self._card.multiprocessors)
 
-    def _load(self, file: str, macros: Mapping[str, int]) -> Any:
-        outcome = cu.cuModuleLoadData(machine_code(file, macros, self._card.capability))
-        if outcome[0] not in (cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY):
-            raise CompilerUnavailable(f"the driver refused NVRTC's code: {outcome[0].name}")
-        return checked(outcome)
-
 
 def _copy_width(address: int, leading: int) -> int:
     """Elements in one asynchronous copy: two need 16-byte alignment."""
     return 2 if address % 16 == 0 and leading % 2 == 0 else 1
-
-
-def _launch(
-    kernel: Any, grid: tuple[int, int], block: tuple[int, int], shared_bytes: int, stream: Any, argument: bytes
-) -> None:
-    """Each kernel takes one struct, which the driver has copied when this returns."""
-    arguments = ctypes.c_char_p(argument)
-    checked(cu.cuLaunchKernel(kernel, *grid, 1, *block, 1, shared_bytes, stream, ctypes.addressof(arguments), 0))

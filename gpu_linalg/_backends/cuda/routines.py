@@ -12,13 +12,19 @@ from gpu_linalg._backends.cuda.fused import FusedKernels
 from gpu_linalg._backends.cuda.solver import Solver
 from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device import SOLVER, Matrix
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
 from gpu_linalg._backends.errors import OutOfDeviceMemory
 
 _FACTORS = (ctypes.c_double * 3)(0.0, 1.0, -1.0)
 _ZERO = ctypes.addressof(_FACTORS)
 _ONE = _ZERO + ITEM_BYTES
 _MINUS_ONE = _ONE + ITEM_BYTES
+# Zero has the same bits in both types.
+_SINGLE_FACTOR = ctypes.c_float(1.0)
+_SINGLE_ONE = ctypes.addressof(_SINGLE_FACTOR)
+# `cudaDataType`, by NumPy's character for each type.
+DATA_TYPES = {"f": 0, "d": 1, "e": 2}
+_DEFAULT_ALGORITHM = -1
 # cuBLAS numbers these as their truth value: not transposed, lower, non-unit and left are all 0.
 _LOWER, _NO_TRANSPOSE = 0, 0
 # The batched solver is built for small matrices; a few large ones go faster one by one.
@@ -41,16 +47,21 @@ class CublasRoutines:
     solver_name = SOLVER
 
     def __init__(self, stream: Any, kernels: FusedKernels) -> None:
-        self._stream = stream
-        self._kernels = kernels
+        self.stream = stream
+        self.kernels = kernels
         self._solver: Solver | None = None
         try:
             self._handle = cublas.create()
         except cublas.cuBLASError as error:  # on a full card it says "not initialized"
             raise OutOfDeviceMemory(f"no cuBLAS handle could be created ({error})") from None
         self._call(cublas.set_stream, int(stream))
+        # Otherwise the parts of a long float16 sum may be added in float16.
+        self._call(cublas.set_math_mode, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
+        if a.dtype != FLOAT64:
+            self._narrow_gemm(m, n, k, a, b, c, add, count)
+            return
         sizes, beta = (a.transposed, b.transposed, m, n, k, _ONE), _ONE if add else _ZERO
         if count == 1:
             self._call(cublas.dgemm_64, *sizes, *a[:2], *b[:2], beta, *c[:2])
@@ -60,11 +71,16 @@ class CublasRoutines:
 
     def gemv(self, m: int, k: int, a: Matrix, x: int, x_step: int, y: int, y_step: int, add: bool) -> None:
         stored = (k, m) if a.transposed else (m, k)
-        self._call(cublas.dgemv_64, a.transposed, *stored, _ONE, *a[:2], x, x_step, _ONE if add else _ZERO, y, y_step)
+        routine, one = (cublas.dgemv_64, _ONE) if a.dtype == FLOAT64 else (cublas.sgemv_64, _SINGLE_ONE)
+        self._call(routine, a.transposed, *stored, one, *a[:2], x, x_step, one if add else _ZERO, y, y_step)
 
     def syrk(self, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool) -> None:
-        routine, right = (cublas.dsyrk_64, ()) if a == b else (cublas.dsyrkx_64, b[:2])
-        self._call(routine, _LOWER, a.transposed, n, k, _ONE, *a[:2], *right, _ONE if add else _ZERO, *c[:2])
+        if a.dtype == FLOAT64:
+            routine, one = cublas.dsyrk_64 if a == b else cublas.dsyrkx_64, _ONE
+        else:
+            routine, one = cublas.ssyrk_64 if a == b else cublas.ssyrkx_64, _SINGLE_ONE
+        right = () if a == b else b[:2]
+        self._call(routine, _LOWER, a.transposed, n, k, one, *a[:2], *right, one if add else _ZERO, *c[:2])
 
     def trsm(
         self, m: int, n: int, a: Matrix, b: Matrix, left: bool, lower: bool, unit: bool, count: int, table: int
@@ -75,11 +91,12 @@ class CublasRoutines:
             for factor, sides in addresses.T.tolist():
                 self._call(cublas.dtrsm_64, *form, factor, a.leading, sides, b.leading)
             return
-        upload_table(table, addresses, self._stream)
+        upload_table(table, addresses, self.stream)
         self._call(cublas.dtrsm_batched_64, *form, table, a.leading, table + addresses[0].nbytes, b.leading, count)
 
     def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:
-        self._call(cublas.ddgmm_64, not left, m, n, *a[:2], weights, step, *c[:2])
+        routine = cublas.ddgmm_64 if a.dtype == FLOAT64 else cublas.sdgmm_64
+        self._call(routine, not left, m, n, *a[:2], weights, step, *c[:2])
 
     def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
         self._call(cublas.dgeam_64, a.transposed, _NO_TRANSPOSE, m, n, _ONE, *a[:2], _ZERO, *c[:2], *c[:2])
@@ -98,18 +115,22 @@ class CublasRoutines:
         self._open_solver().potrf_batched(n, a, count, info, table)
 
     def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        return self._kernels.copy_lower(n, a, c, count, self._stream)
+        return self.kernels.copy_lower(n, a, c, count, self.stream)
 
     def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        return self._kernels.row_dots(x, y, out, self._stream)
+        return self.kernels.row_dots(x, y, out, self.stream)
+
+    def convert(self, source: DeviceArray, target: DeviceArray) -> None:
+        self.kernels.convert(source, target, self.stream)
 
     def mirror(self, n: int, c: Matrix) -> None:
-        if self._kernels.mirror(n, c, self._stream):
+        if self.kernels.mirror(n, c, self.stream):
             return
+        routine, size = cublas.dcopy_64 if c.dtype == FLOAT64 else cublas.scopy_64, c.dtype.itemsize
         for index in range(n - 1):
-            diagonal = c.address + index * (c.leading + 1) * ITEM_BYTES
-            below, beside = diagonal + ITEM_BYTES, diagonal + c.leading * ITEM_BYTES
-            self._call(cublas.dcopy_64, n - 1 - index, below, 1, beside, c.leading)
+            diagonal = c.address + index * (c.leading + 1) * size
+            below, beside = diagonal + size, diagonal + c.leading * size
+            self._call(routine, n - 1 - index, below, 1, beside, c.leading)
 
     def fused_cross(
         self,
@@ -120,10 +141,21 @@ class CublasRoutines:
         scratch: DeviceArray,
         add: bool,
     ) -> str | None:
-        return self._kernels.cross(x, y, weights, out, scratch, add, self._stream)
+        return self.kernels.cross(x, y, weights, out, scratch, add, self.stream)
+
+    def _narrow_gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
+        """COMPUTE_32F takes float16 to the tensor cores, and never rounds float32 to TF32."""
+        sizes, beta = (a.transposed, b.transposed, m, n, k, _SINGLE_ONE), _SINGLE_ONE if add else _ZERO
+        left, right, result = ((each.address, DATA_TYPES[each.dtype.char], each.leading) for each in (a, b, c))
+        method = cublas.ComputeType.COMPUTE_32F, _DEFAULT_ALGORITHM
+        if count == 1:
+            self._call(cublas.gemm_ex_64, *sizes, *left, *right, beta, *result, *method)
+        else:
+            operands = (*left, a.stride, *right, b.stride, beta, *result, c.stride)
+            self._call(cublas.gemm_strided_batched_ex_64, *sizes, *operands, count, *method)
 
     def _open_solver(self) -> Solver:
-        self._solver = self._solver or Solver(self._stream)
+        self._solver = self._solver or Solver(self.stream)
         return self._solver
 
     def _call(self, routine: Callable[..., None], *arguments: int) -> None:

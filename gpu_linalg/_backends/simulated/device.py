@@ -9,8 +9,7 @@ import numpy as np
 
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.device import Event, Link, Pinned, Stream
-from gpu_linalg._backends.device_array import ITEM_BYTES
-from gpu_linalg._backends.simulated.memory import Memory
+from gpu_linalg._backends.simulated.memory import Memory, unset
 from gpu_linalg._backends.simulated.queues import Command, Scheduler
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg.policy._facts import Card
@@ -29,7 +28,7 @@ class SimulatedEvent:
 class SimulatedStream:
     def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
         self._scheduler = scheduler
-        self._vector = memory.vector
+        self._memory = memory
         self._queue = scheduler.create_queue()
         self.address = id(self)
 
@@ -37,17 +36,16 @@ class SimulatedStream:
         self._scheduler.submit(self._queue, action)
 
     def upload(self, address: int, source: Pinned) -> None:
-        self.submit(lambda: np.copyto(self._vector(address, source.size), source))
+        self.submit(lambda: np.copyto(self._bytes(address, source.nbytes), source.view(np.uint8)))
 
     def download(self, target: Pinned, address: int) -> None:
-        self.submit(lambda: np.copyto(target, self._vector(address, target.size)))
+        self.submit(lambda: np.copyto(target.view(np.uint8), self._bytes(address, target.nbytes)))
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        size = nbytes // ITEM_BYTES
-        self.submit(lambda: np.copyto(self._vector(target, size), self._vector(source, size)))
+        self.submit(lambda: np.copyto(self._bytes(target, nbytes), self._bytes(source, nbytes)))
 
     def zero(self, address: int, nbytes: int) -> None:
-        self.submit(lambda: self._vector(address, nbytes // ITEM_BYTES).fill(0.0))
+        self.submit(lambda: self._bytes(address, nbytes).fill(0))
 
     def record(self, event: Event) -> None:
         cast(SimulatedEvent, event).mark = self._scheduler.mark(self._queue)
@@ -57,6 +55,9 @@ class SimulatedStream:
 
     def synchronize(self) -> None:
         self._scheduler.finish(self._scheduler.mark(self._queue))
+
+    def _bytes(self, address: int, nbytes: int) -> Pinned:
+        return self._memory.vector(address, nbytes, 1, np.dtype(np.uint8))
 
 
 class Simulator:
@@ -102,7 +103,7 @@ class Simulator:
         return self.memory.capacity - self.memory.used
 
     def allocate_pinned(self, nbytes: int) -> Pinned:
-        return np.full(nbytes // ITEM_BYTES, np.nan)
+        return unset(nbytes)
 
     def create_stream(self) -> SimulatedStream:
         return SimulatedStream(self.scheduler, self.memory)

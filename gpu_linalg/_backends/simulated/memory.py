@@ -1,10 +1,11 @@
 """A simulated device's address space."""
 
+from typing import Any
+
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device_array import ITEM_BYTES
+from gpu_linalg._backends.device_array import FLOAT64, DType
 from gpu_linalg._backends.errors import OutOfDeviceMemory
 
 _GAP_BYTES = 4096
@@ -17,14 +18,14 @@ class Memory:
         self.capacity = capacity
         self.used = 0
         self.peak = 0
-        self._blocks: dict[int, NDArray[np.float64]] = {}
+        self._blocks: dict[int, NDArray[np.uint8]] = {}
         self._next_address = _GAP_BYTES
 
     def allocate(self, nbytes: int) -> int:
         if self.used + nbytes > self.capacity:
             raise OutOfDeviceMemory(f"{nbytes} bytes were asked for and {self.capacity - self.used} are free")
         address = self._next_address
-        self._blocks[address] = np.full(nbytes // ITEM_BYTES, np.nan)
+        self._blocks[address] = unset(nbytes)
         self._next_address += (nbytes // _GAP_BYTES + 2) * _GAP_BYTES
         self.used += self._blocks[address].nbytes
         self.peak = max(self.peak, self.used)
@@ -33,13 +34,24 @@ class Memory:
     def free(self, address: int) -> None:
         self.used -= self._blocks.pop(address).nbytes
 
-    def view(self, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[np.float64]:
-        span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    def view(
+        self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType = FLOAT64
+    ) -> NDArray[Any]:
+        if address % dtype.itemsize:
+            raise RuntimeError(f"a command reads {dtype} at {address:#x}, which is not aligned")
+        steps = [stride * dtype.itemsize for stride in strides]
+        reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+        first = address + sum(min(reach, 0) for reach in reaches)
+        end = address + sum(max(reach, 0) for reach in reaches) + dtype.itemsize
         for start, block in list(self._blocks.items()):
-            if start <= address and address + span * ITEM_BYTES <= start + block.nbytes:
-                first = (address - start) // ITEM_BYTES
-                return as_strided(block[first:], shape, tuple(stride * ITEM_BYTES for stride in strides))
-        raise RuntimeError(f"a command touches {span} elements at {address:#x}, outside any live allocation")
+            if start <= first and end <= start + block.nbytes:
+                return np.ndarray(shape, dtype, block, address - start, steps)
+        raise RuntimeError(f"a command touches {end - first} bytes at {first:#x}, outside any live allocation")
 
-    def vector(self, address: int, size: int, step: int = 1) -> NDArray[np.float64]:
-        return self.view(address, (size,), (step,))
+    def vector(self, address: int, size: int, step: int = 1, dtype: DType = FLOAT64) -> NDArray[Any]:
+        return self.view(address, (size,), (step,), dtype)
+
+
+def unset(nbytes: int) -> NDArray[np.uint8]:
+    """Bytes that are NaN in every floating type."""
+    return np.full(nbytes, 0xFF, np.uint8)

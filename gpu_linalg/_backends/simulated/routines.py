@@ -1,15 +1,16 @@
 """Column-major BLAS on simulated memory, with cuBLAS's rules for its arguments."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device_array import FLOAT16, ITEM_BYTES, DeviceArray, sum_type
 from gpu_linalg._backends.simulated.memory import Memory
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 
 # For each row. Enough that a tight memory limit leaves too little.
 _WORKSPACE_ENTRIES = 32
@@ -19,32 +20,41 @@ class SimulatedRoutines:
     name = solver_name = "simulated"
 
     def __init__(self, memory: Memory, submit: Callable[[Callable[[], object]], None]) -> None:
-        self._memory = memory
+        self.memory = memory
         self._submit = submit
 
     def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
         def run() -> None:
-            _store(self._stack(c, m, n, count), self._stack(a, m, k, count) @ self._stack(b, k, n, count), add)
+            left, right = (self._stack(*side, count).astype(wide, copy=False) for side in ((a, m, k), (b, k, n)))
+            _store(self._stack(c, m, n, count), left @ right, add)
 
-        self._queue(run, c)
+        wide = sum_type(a.dtype)
+        if a.dtype != b.dtype or c.dtype not in (a.dtype, wide):
+            raise RuntimeError(f"there is no gemm of {a.dtype} and {b.dtype} into {c.dtype}")
+        self.queue(run, c)
 
     def gemv(self, m: int, k: int, a: Matrix, x: int, x_step: int, y: int, y_step: int, add: bool) -> None:
-        vector = self._memory.vector
-        self._queue(lambda: _store(vector(y, m, y_step), self._stack(a, m, k)[0] @ vector(x, k, x_step), add))
+        def run() -> None:
+            vector = self.memory.vector
+            _store(vector(y, m, y_step, a.dtype), self._stack(a, m, k)[0] @ vector(x, k, x_step, a.dtype), add)
+
+        _refuse_half(a)
+        self.queue(run)
 
     def syrk(self, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool) -> None:
         def run() -> None:
             target, whole = self._stack(c, n, n), self._stack(a, n, k) @ self._stack(b, n, k).mT
             np.copyto(target, target + whole if add else whole, where=np.tri(n, dtype=bool))
 
-        self._queue(run, c)
+        _refuse_half(a)
+        self.queue(run, c)
 
     def trsm(
         self, m: int, n: int, a: Matrix, b: Matrix, left: bool, lower: bool, unit: bool, count: int, table: int
     ) -> None:
         def run() -> None:
             size = m if left else n
-            self._memory.vector(table, 2 * count)[:] = np.nan
+            self.memory.vector(table, 2 * count)[:] = np.nan
             factors, sides = self._stack(a, size, size, count), self._stack(b, m, n, count)
             forward = lower != a.transposed
             if not left:
@@ -56,60 +66,65 @@ class SimulatedRoutines:
                 if not unit:
                     sides[:, row] /= factors[:, row, row, None]
 
-        self._queue(run, b)
+        self.queue(run, b)
 
     def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:
         def run() -> None:
-            diagonal = self._memory.vector(weights, m if left else n, step)
+            diagonal = self.memory.vector(weights, m if left else n, step, a.dtype)
             self._stack(c, m, n)[:] = self._stack(a, m, n) * (diagonal[:, None] if left else diagonal)
 
-        self._queue(run, a, c)
+        _refuse_half(a)
+        self.queue(run, a, c)
 
     def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
-        self._queue(lambda: np.copyto(self._stack(c, m, n), self._stack(a, m, n)), c)
+        self.queue(lambda: np.copyto(self._stack(c, m, n), self._stack(a, m, n)), c)
 
     def clear(self, m: int, n: int, c: Matrix) -> None:
-        self._queue(lambda: self._stack(c, m, n).fill(0.0), c)
+        self.queue(lambda: self._stack(c, m, n).fill(0.0), c)
 
     def subtract_square(self, n: int, k: int, a: Matrix, c: Matrix) -> None:
         def run() -> None:
             target, rows = self._stack(c, n, n), self._stack(a, n, k)
             np.copyto(target, target - rows @ rows.mT, where=np.tri(n, dtype=bool))
 
-        self._queue(run, a, c)
+        self.queue(run, a, c)
 
     def potrf(self, n: int, a: Matrix, info: int, workspace: int, workspace_bytes: int) -> bool:
         def run() -> None:
             self._factorise(n, a, 1, info)
-            self._memory.vector(workspace, n * _WORKSPACE_ENTRIES)[:] = np.nan
+            self.memory.vector(workspace, n * _WORKSPACE_ENTRIES)[:] = np.nan
 
         if fits := n * _WORKSPACE_ENTRIES * ITEM_BYTES <= workspace_bytes:
-            self._queue(run, a)
+            self.queue(run, a)
         return fits
 
     def potrf_batched(self, n: int, a: Matrix, count: int, info: int, table: int) -> None:
         def run() -> None:
             self._factorise(n, a, count, info)
-            self._memory.vector(table, count)[:] = np.nan
+            self.memory.vector(table, count)[:] = np.nan
             np.copyto(self._stack(a, n, n, count), np.nan, where=~np.tri(n, dtype=bool))
 
-        self._queue(run, a)
+        self.queue(run, a)
 
     def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        self._queue(lambda: np.copyto(self._stack(c, n, n, count), np.tril(self._stack(a, n, n, count))), c)
+        self.queue(lambda: np.copyto(self._stack(c, n, n, count), np.tril(self._stack(a, n, n, count))), c)
         return True
 
     def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        view = self._memory.view
-        self._queue(lambda: np.copyto(view(*out), (view(*x) * view(*y)).sum(axis=1)))
+        view = self.memory.view
+        self.queue(lambda: np.copyto(view(*out), (view(*x) * view(*y)).sum(axis=1)))
         return True
+
+    def convert(self, source: DeviceArray, target: DeviceArray) -> None:
+        view = self.memory.view
+        self.queue(lambda: np.copyto(view(*target), view(*source), casting="unsafe"))
 
     def mirror(self, n: int, c: Matrix) -> None:
         def run() -> None:
             square = self._stack(c, n, n)[0]
             np.copyto(square.T, square.copy(), where=np.tri(n, dtype=bool))
 
-        self._queue(run, c)
+        self.queue(run, c)
 
     def fused_cross(
         self,
@@ -131,9 +146,9 @@ class SimulatedRoutines:
             failures[(failures == 0) & (column[:, 0] <= 0)] = index + 1
             column /= np.sqrt(column[:, :1])
             column[failures > 0] = 1.0
-        self._memory.vector(info, -(-count // 2)).view(np.int32)[:count] = failures
+        self.memory.vector(info, -(-count // 2)).view(np.int32)[:count] = failures
 
-    def _queue(self, action: Callable[[], object], *flagless: Matrix) -> None:
+    def queue(self, action: Callable[[], object], *flagless: Matrix) -> None:
         if any(matrix.transposed for matrix in flagless):
             raise RuntimeError("this BLAS argument cannot be transposed")
         self._submit(np.errstate(all="ignore")(action))
@@ -142,8 +157,13 @@ class SimulatedRoutines:
         if matrix.leading < (columns if matrix.transposed else rows):
             raise RuntimeError(f"leading dimension {matrix.leading} is too small for {rows} by {columns}")
         strides = (matrix.leading, 1) if matrix.transposed else (1, matrix.leading)
-        return self._memory.view(matrix.address, (count, rows, columns), (matrix.stride, *strides))
+        return self.memory.view(matrix.address, (count, rows, columns), (matrix.stride, *strides), matrix.dtype)
 
 
 def _store(target: Array, values: Array, add: bool) -> None:
     target[...] = target + values if add else values
+
+
+def _refuse_half(matrix: Matrix) -> None:
+    if matrix.dtype == FLOAT16:
+        raise RuntimeError("this BLAS routine does not take float16")

@@ -16,7 +16,8 @@ from gpu_linalg.nn._host.patches import (
     is_channels_last,
     patches_of,
 )
-from gpu_linalg.nn._host.tiling import Tiles, Tiling, tiles_of
+from gpu_linalg.nn._host.tiling import Tiling, tiles_of
+from gpu_linalg.nn._tiles import Boxes, Tile
 from gpu_linalg.nn._window import Window
 
 
@@ -25,7 +26,7 @@ def forward(x: Array, w: Array, out: Array, window: Window, tiling: Tiling, fini
     filters = filter_matrices(w, window, channels_last, dtype)
 
     def task(number: int) -> None:
-        tile = tiles[number]
+        tile = Tile.of(tiles[number])
         index = tile.at(window.filters)
         target = out[index]
         with scratch.borrow() as (left, right):
@@ -46,19 +47,17 @@ def backward_data(dy: Array, w: Array, out: Array, window: Window, tiling: Tilin
     """Each task owns a part of `out`, and adds to it the patches of every output that read it."""
     dtype, channels_last = working_type(out), is_channels_last(out, window.channels)
     filters = filter_matrices(w, window, channels_last, dtype).mT
-    parts = Tiles((window.groups, window.batch, *window.sizes), tiling.inputs)
+    parts = Boxes((window.groups, window.batch, *window.sizes), tiling.inputs)
 
     def task(number: int) -> None:
-        part = parts[number]
-        readers, axes = zip(
-            *[a.readers(places) for a, places in zip(window.axes, part.places, strict=True)], strict=True
-        )
+        part = Tile.of(parts[number])
+        readers, axes = part.readers(window)
         own = window._replace(batch=part.shape[0], groups=part.group_count, axes=axes)
-        gradient, target = dy[part._replace(places=readers).at(window.filters)], out[part.at(window.channels)]
+        gradient, target = dy[readers.at(window.filters)], out[part.at(window.channels)]
         total = target if target.dtype.itemsize == dtype.itemsize else np.empty_like(target, dtype)
         total.fill(0)
         with scratch.borrow() as (left, right):
-            for tile in tiles_of(own, tiling) if filters.size else ():
+            for tile in map(Tile.of, tiles_of(own, tiling)) if filters.size else ():
                 matrices, patches = empty_patches(own, tile, channels_last, dtype, left)
                 gradients = _read_by_group(gradient[tile.at(window.filters)], window, dtype, right)
                 _multiply_groups(filters[part.groups][tile.groups], gradients, matrices)
@@ -90,7 +89,7 @@ def backward_filter(x: Array, dy: Array, out: Array, window: Window, tiling: Til
     def task(share: int) -> None:
         with scratch.borrow() as (left, right):
             for number in range(share, len(tiles), tiling.threads):
-                tile = tiles[number]
+                tile = Tile.of(tiles[number])
                 gradients = _read_by_group(dy[tile.at(window.filters)], window, dtype, right)
                 patches = patches_of(x, window, tile, channels_last, dtype, left)
                 for gradient, patch, total in zip(gradients, patches, sums[share, tile.groups], strict=True):

@@ -8,7 +8,8 @@ import numpy as np
 from gpu_linalg._backends.host import scratch
 from gpu_linalg._backends.host.layout import Array, DType, describe
 from gpu_linalg.nn._host import pairs
-from gpu_linalg.nn._host.tiling import SLAB_SHARE, Tile
+from gpu_linalg.nn._host.tiling import SLAB_SHARE
+from gpu_linalg.nn._tiles import Tile
 from gpu_linalg.nn._window import Axis, Window
 
 
@@ -54,7 +55,8 @@ def patches_of(
     x: Array, window: Window, tile: Tile, channels_last: bool, dtype: DType, buffer: scratch.Scratch
 ) -> Array:
     """(group, depth, output)."""
-    (part, axes), outputs = tile.inputs(x, window), math.prod(tile.shape)
+    (images, axes), outputs = tile.reads(window), math.prod(tile.shape)
+    part = x[images]
     padded = any(axis.is_padded for axis in axes)
     slab_entries = len(part) * window.channels * math.prod([axis.span for axis in axes])
     if (padded or x.dtype != dtype) and slab_entries <= window.depth * outputs * SLAB_SHARE:
@@ -74,7 +76,8 @@ def patches_of(
 
 def add_patches(patches: Array, x: Array, window: Window, tile: Tile) -> None:
     """Add each entry to the input that it stands for."""
-    part, axes = tile.inputs(x, window)
+    images, axes = tile.reads(window)
+    part = x[images]
     for inputs, source in pairs.matches(part, patches, axes, distinct=True):
         inputs += source
 

@@ -1,15 +1,14 @@
 """Cutting a convolution into tiles that fit its workspace."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_linalg._backends.host import row_blocks, team
-from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, ceil_div, working_type
-from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg.nn._window import Axis, Window
+from gpu_linalg._backends.host.layout import BLAS_PREFIXES, DType, ceil_div, working_type
+from gpu_linalg.nn._tiles import Boxes
+from gpu_linalg.nn._window import Result, Window
 
 # BLAS packs the filters for each tile. That pays off with four outputs for each filter, or with this many.
 LEAST_TILE_OUTPUTS = 384
@@ -17,8 +16,6 @@ LEAST_TILE_OUTPUTS = 384
 TILE_BYTES = 6 * 2**20
 # A tile's inputs are first copied with their padding, if that takes at most this share of its patches.
 SLAB_SHARE = 0.5
-
-Result = Literal["y", "dx", "dw"]
 
 
 class Tiling(NamedTuple):
@@ -28,56 +25,8 @@ class Tiling(NamedTuple):
     inputs: int  # positions in the part of dx that one task sums
 
 
-class Tile(NamedTuple):
-    groups: slice
-    batch: slice
-    places: tuple[slice, ...]
-
-    @property
-    def group_count(self) -> int:
-        return int(self.groups.stop - self.groups.start)
-
-    @property
-    def shape(self) -> Shape:
-        """Without the groups."""
-        return tuple([part.stop - part.start for part in (self.batch, *self.places)])
-
-    def at(self, width: int) -> tuple[Any, ...]:
-        """Its index in an array with `width` channels in each group."""
-        return self.batch, slice(self.groups.start * width, self.groups.stop * width), *self.places
-
-    def inputs(self, x: Array, window: Window) -> tuple[Array, list[Axis]]:
-        """The images and channels that this tile of the outputs reads, and how it reads them."""
-        axes = [axis.part(places) for axis, places in zip(window.axes, self.places, strict=True)]
-        return x[self.at(window.channels)[:2]], axes
-
-
-class Tiles:
-    """Boxes of at most `most` positions that cover (group, batch, *places). A list could outgrow the workspace."""
-
-    def __init__(self, shape: Shape, most: int) -> None:
-        self._shape, self._steps = shape, [1] * len(shape)
-        for axis, size in reversed(list(enumerate(shape))) if all(shape) else ():
-            self._steps[axis] = ceil_div(size, ceil_div(size, max(most, 1)))
-            most //= size
-        self._counts = [ceil_div(size, step) for size, step in zip(shape, self._steps, strict=True)]
-
-    def __len__(self) -> int:
-        return math.prod(self._counts)
-
-    def __getitem__(self, number: int) -> Tile:
-        parts: list[slice] = []
-        for size, step, count in zip(self._shape[::-1], self._steps[::-1], self._counts[::-1], strict=True):
-            number, position = divmod(number, count)
-            parts.insert(0, slice(position * step, min((position + 1) * step, size)))
-        return Tile(parts[0], parts[1], tuple(parts[2:]))
-
-    def __iter__(self) -> Iterator[Tile]:
-        return map(self.__getitem__, range(len(self)))
-
-
-def tiles_of(window: Window, tiling: Tiling) -> Tiles:
-    return Tiles((window.groups, window.batch, *window.outputs), tiling.outputs)
+def tiles_of(window: Window, tiling: Tiling) -> Boxes:
+    return Boxes((window.groups, window.batch, *window.outputs), tiling.outputs)
 
 
 def tiling_of(window: Window, result_type: DType, cap: int, result: Result) -> Tiling:

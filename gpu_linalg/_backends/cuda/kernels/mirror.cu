@@ -1,11 +1,11 @@
 // Copies the lower triangle of a column-major matrix onto its upper one. Blocks are 32 by 8 threads.
 struct Square {
-  double* values;
+  ELEMENT* values;
   long long leading, size;
 };
 
 extern "C" __global__ void mirror(const Square square) {
-  __shared__ double tile[32][33];
+  __shared__ ELEMENT tile[32][33];
   if (blockIdx.x < blockIdx.y) return;
   const long long first_row = 32LL * blockIdx.x, first_column = 32LL * blockIdx.y;
   for (int j = threadIdx.y; j < 32; j += 8) {

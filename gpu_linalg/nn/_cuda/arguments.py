@@ -1,0 +1,144 @@
+"""The launches of each kernel, with their structs. They depend on no values, so a loop packs them only once."""
+
+import functools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gpu_linalg._backends.cuda.walks import (
+    MOST_DIMENSIONS,
+    MOST_ENTRIES,
+    NO_ARRAY,
+    THREADS,
+    boxes_of,
+    packed_array,
+    packed_extents,
+    type_name,
+    walks_over,
+)
+from gpu_linalg._backends.device_array import DeviceArray, Ranges, dense, sum_type
+from gpu_linalg.nn._activations import ACTIVATIONS
+from gpu_linalg.nn._device.kernels import Ending
+from gpu_linalg.nn._device.views import split, swapped
+from gpu_linalg.nn._epilogue import Epilogue
+from gpu_linalg.nn._window import Axis, Window
+
+# In the order of `struct Epilogue`, each with the value that changes nothing. Adding +0 would lose the sign of -0.
+_NEUTRAL = {"scale": 1.0, "residual": -0.0, "residual_scale": 1.0, "bias": -0.0}
+_ACTIVATION_CODES = {name: code for code, name in enumerate([None, *ACTIVATIONS])}
+_UNIT_AXIS = Axis(size=1, taps=1, outputs=1, stride=1, dilation=1, before=0)
+# Enough to fill any card a few times over.
+_AMPLE_BLOCKS = 8192
+
+_remembered = functools.lru_cache(maxsize=512)
+
+
+class Launch(NamedTuple):
+    kernel: str
+    macros: dict[str, int | str]
+    grid: tuple[int, int]
+    argument: bytes
+
+
+@_remembered
+def finish(product: DeviceArray, out: DeviceArray, ending: Ending) -> list[Launch]:
+    types = {"SOURCE": type_name(product.dtype), "ELEMENT": type_name(out.dtype)}
+    return [
+        Launch(
+            "finish",
+            {**types, "DIMENSIONS": walk.dimensions},
+            (walk.blocks, 1),
+            b"".join([walk.extents, *walk.arrays[:2], _packed_epilogue(ending.epilogue, walk.arrays[2:])]),
+        )
+        for walk in walks_over((out, product, *ending.arrays))
+    ]
+
+
+def gather(data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: DeviceArray) -> list[Launch]:
+    """The three vectors have no gaps."""
+    (height, width), addresses = tile.shape, [array.address for array in (tile, data, rows, columns)]
+    argument = struct.pack("4Q3q", *addresses, height, width, tile.strides[0])
+    return [Launch("gather", {"ELEMENT": type_name(tile.dtype)}, _grid(width, height), argument)]
+
+
+@_remembered
+def patches(x: DeviceArray, axes: tuple[Axis, ...], tile: DeviceArray) -> list[Launch]:
+    rest = packed_array(_in_3d(x)) + _packed_axes(axes) + struct.pack("q", tile.strides[0])
+    rows = _in_3d(_first_taps(tile, axes, x.shape[0]))
+    return [
+        Launch("patches", {"ELEMENT": type_name(x.dtype)}, _grid(count, axes[-1].taps), head + rest)
+        for _, count, head in _boxes(rows)
+    ]
+
+
+@_remembered
+def convolve(x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> list[Launch]:
+    rest = packed_array(_in_3d(x)) + packed_array(_in_3d(w)) + _packed_window(window)
+    launches = []
+    for box, count, head in _boxes(_in_3d(out)):
+        epilogue = _packed_epilogue(ending.epilogue, [packed_array(_in_3d(term).cut(box)) for term in ending.arrays])
+        launches.append(Launch("convolve", {"ELEMENT": type_name(x.dtype)}, _grid(count), head + rest + epilogue))
+    return launches
+
+
+@_remembered
+def spread(dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> list[Launch]:
+    return _spreading(dy, w, dx, window, direct=True)
+
+
+@_remembered
+def add_patches(tile: DeviceArray | None, axes: tuple[Axis, ...], dx: DeviceArray) -> list[Launch]:
+    """A missing tile is never read, since some axis has no outputs."""
+    source = _first_taps(tile, axes, dx.shape[0]) if tile else dx._replace(dtype=sum_type(dx.dtype))
+    taps = dense(0, (1, 1, *[axis.taps for axis in axes]), False)
+    taps = taps._replace(strides=tuple([stride * (tile.strides[0] if tile else 0) for stride in taps.strides]))
+    return _spreading(source, taps, dx, Window(0, 0, 0, 0, axes), direct=False)
+
+
+def _spreading(source: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, direct: bool) -> list[Launch]:
+    macros: dict[str, int | str] = {"SOURCE": type_name(source.dtype), "ELEMENT": type_name(dx.dtype), "DIRECT": direct}
+    rest = packed_array(_in_3d(source)) + packed_array(_in_3d(w)) + _packed_window(window)
+    return [Launch("spread", macros, _grid(count), head + rest) for _, count, head in _boxes(_in_3d(dx))]
+
+
+def _first_taps(tile: DeviceArray, axes: Sequence[Axis], images: int) -> DeviceArray:
+    """The row of each channel's first tap, as (image, channel, *outputs)."""
+    taps, (rows, columns) = math.prod([axis.taps for axis in axes]), tile.shape
+    firsts = tile._replace(shape=(rows // taps, columns), strides=(tile.strides[0] * taps, 1))
+    return swapped(split(firsts, 1, (images, *[axis.outputs for axis in axes])))
+
+
+def _boxes(target: DeviceArray) -> Iterator[tuple[Ranges, int, bytes]]:
+    """Each launch's box, its number of entries, and the `Box` and the target that begin its struct."""
+    for box in boxes_of(target.shape, MOST_ENTRIES, MOST_DIMENSIONS):
+        part, origin = target.cut(box), struct.pack("5q", *[start for start, _ in reversed(box)])
+        yield box, part.size, packed_extents(part.shape) + origin + packed_array(part)
+
+
+def _grid(entries: int, shared: int = 1) -> tuple[int, int]:
+    """A thread for each entry, and several for a loop of `shared` turns if that leaves the card idle."""
+    blocks = -(-entries // THREADS)
+    return blocks, max(min(shared, _AMPLE_BLOCKS // blocks), 1)
+
+
+def _in_3d(array: DeviceArray) -> DeviceArray:
+    while array.ndim < MOST_DIMENSIONS:
+        array = array.with_axis(2)
+    return array
+
+
+def _packed_axes(axes: Sequence[Axis]) -> bytes:
+    return struct.pack("18q", *[number for axis in (*reversed(axes), _UNIT_AXIS, _UNIT_AXIS)[:3] for number in axis])
+
+
+def _packed_window(window: Window) -> bytes:
+    return _packed_axes(window.axes) + struct.pack("2q", window.channels, window.filters)
+
+
+def _packed_epilogue(epilogue: Epilogue, arrays: Sequence[bytes]) -> bytes:
+    given, constants = dict(zip(epilogue.terms, arrays, strict=True)), _NEUTRAL | dict(epilogue.constants)
+    terms = [given.get(name, NO_ARRAY) + struct.pack("d", constants[name]) for name in _NEUTRAL]
+    low, high = epilogue.clip or (None, None)
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    return b"".join([*terms, struct.pack("2dq", *bounds, _ACTIVATION_CODES[epilogue.activation])])

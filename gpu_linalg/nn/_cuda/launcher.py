@@ -1,0 +1,54 @@
+"""The `Kernels` protocol on one worker's stream."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from gpu_linalg._backends.cuda.modules import launch
+from gpu_linalg._backends.cuda.routines import CublasRoutines
+from gpu_linalg._backends.cuda.walks import THREADS
+from gpu_linalg._backends.device import Routines
+from gpu_linalg._backends.device_array import DeviceArray
+from gpu_linalg.nn._cuda import arguments
+from gpu_linalg.nn._cuda.cublas_lt import FusedProducts
+from gpu_linalg.nn._cuda.cudnn import Cudnn
+from gpu_linalg.nn._device.kernels import Ending
+from gpu_linalg.nn._device.space import Space
+from gpu_linalg.nn._window import Axis, Window
+
+
+class CudaKernels:
+    def __init__(self, routines: Routines) -> None:
+        cublas = cast(CublasRoutines, routines)
+        self._modules, self._stream = cublas.kernels.modules, cublas.stream
+        self._products = FusedProducts(int(self._stream))
+        self._cudnn = Cudnn(int(self._stream), self)
+
+    def finish(self, product: DeviceArray, out: DeviceArray, ending: Ending) -> None:
+        self._launch(arguments.finish(product, out, ending))
+
+    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
+        return self._products.multiply(a, b, out, ending, space)
+
+    def gather(self, data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: DeviceArray) -> None:
+        self._launch(arguments.gather(data, rows, columns, tile))
+
+    def patches(self, x: DeviceArray, axes: Sequence[Axis], tile: DeviceArray) -> None:
+        self._launch(arguments.patches(x, tuple(axes), tile))
+
+    def add_patches(self, tile: DeviceArray | None, axes: Sequence[Axis], dx: DeviceArray) -> None:
+        self._launch(arguments.add_patches(tile, tuple(axes), dx))
+
+    def convolve(self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> None:
+        self._launch(arguments.convolve(x, w, out, window, ending))
+
+    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
+        self._launch(arguments.spread(dy, w, dx, window))
+
+    def convolve_in_cudnn(
+        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, space: Space
+    ) -> str:
+        return self._cudnn.convolve(x, w, out, window, ending, space)
+
+    def _launch(self, launches: list[arguments.Launch]) -> None:
+        for name, macros, grid, argument in launches:
+            launch(self._modules.required(__package__, name, **macros), grid, (THREADS, 1), 0, self._stream, argument)

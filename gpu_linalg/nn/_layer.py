@@ -1,0 +1,97 @@
+"""A linear layer that keeps its weights."""
+
+from typing import Any, Self, overload
+
+import numpy as np
+
+from gpu_linalg._dispatch.call import Array, Call
+from gpu_linalg._dispatch.path import Operation
+from gpu_linalg._dispatch.replicas import ReplicatedStore
+from gpu_linalg._operations.operands import Matrixlike
+from gpu_linalg._operations.residency import placed
+from gpu_linalg._operations.resident import Resident
+from gpu_linalg.nn._activations import activation_name
+from gpu_linalg.nn._binding import as_dense
+from gpu_linalg.nn._epilogue import is_constant
+from gpu_linalg.nn._linear import LINEAR, linear
+
+
+class Linear:
+    """`linear` with a snapshot of its weights, packed once and whole on each device. It is called as a function."""
+
+    def __init__(self, weight: Matrixlike, bias: Matrixlike | None = None, activation: str | None = None) -> None:
+        self._activation = activation_name(activation)
+        matrix = _snapshot(weight, "weight")
+        if matrix.ndim != 2:
+            raise ValueError(f"Linear: weight must be a matrix, but has shape {matrix.shape}")
+        row = None if bias is None or is_constant(bias, "bias") else _snapshot(bias, "bias")
+        if row is not None and row.shape not in ((), (1,), matrix.shape[1:], (1, matrix.shape[1])):
+            raise ValueError(
+                f"Linear: bias of shape {row.shape} must have one entry for each column of weight, {matrix.shape}"
+            )
+        self._weight = placed(ReplicatedStore(matrix, owned=True))
+        self._bias = bias if row is None else placed(ReplicatedStore(row, owned=True))
+
+    @property
+    def in_features(self) -> int:
+        return self._weight.shape[0]
+
+    @property
+    def out_features(self) -> int:
+        return self._weight.shape[1]
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """Where the weights are; empty while they are on the host alone."""
+        return self._weight.devices
+
+    @overload
+    def __call__(self, x: Matrixlike, *, out: Array | None = None) -> Array: ...
+    @overload
+    def __call__(self, x: Matrixlike, *, out: Resident) -> Resident: ...
+    def __call__(self, x: Matrixlike, *, out: Any = None) -> Any:
+        return linear(x, self._weight, self._bias, self._activation, out=out)
+
+    def close(self) -> None:
+        self._weight.close()
+        if isinstance(self._bias, Resident):
+            self._bias.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._weight, self._bias, self._activation)
+
+    def __repr__(self) -> str:
+        return f"Linear({self.in_features} -> {self.out_features}, activation={self._activation!r})"
+
+    @property
+    def _operation(self) -> Operation:
+        """For `explain` and `try_gpu`."""
+
+        def bind(x: Any, *, out: Any = None) -> Call:
+            return LINEAR.bind(x, self._weight, self._bias, self._activation, out=out)
+
+        return Operation(LINEAR.op, bind, 1)
+
+
+def _restore(weight: Resident, bias: Any, activation: str | None) -> Linear:
+    """Like a resident array, a copy starts no CUDA: it goes to the devices with its first call there."""
+
+    def replicated(handle: Resident) -> Resident:
+        return Resident(ReplicatedStore(_snapshot(handle, ""), owned=True))
+
+    layer = Linear.__new__(Linear)
+    layer._weight, layer._activation = replicated(weight), activation
+    layer._bias = replicated(bias) if isinstance(bias, Resident) else bias
+    return layer
+
+
+def _snapshot(value: Matrixlike, name: str) -> Array:
+    array = value._current_values() if isinstance(value, Resident) else as_dense(value, name).array
+    # The tensor cores read fastest along the inner dimension.
+    return np.array(array, array.dtype.newbyteorder("="), order="F")
