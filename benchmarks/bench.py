@@ -96,7 +96,7 @@ class Bench:
         """Time `function` to its end, with its operands and its result on the device."""
         with gl.policy_context(mode="gpu"), contextlib.ExitStack() as stack:
             operands = [stack.enter_context(gl.resident(array)) for array in arrays]
-            out = stack.enter_context(gl.empty(result_shape))
+            out = stack.enter_context(gl.empty(result_shape, arrays[0].dtype))
 
             def call() -> gl.Resident:
                 function(*operands, out=out)
@@ -132,7 +132,7 @@ class Bench:
             return
         with recording_errors(row, name):
             timing, result = measure(prepare(), warm_up=warm_up)
-            check(result if isinstance(result, np.ndarray) else result.get())
+            check(peers.on_host(result))
             row.timings[name] = timing
 
 

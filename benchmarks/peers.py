@@ -91,6 +91,11 @@ def synchronised(form: Form, *operands: Any) -> Callable[[], Any]:
     return call
 
 
+def on_host(result: Any) -> Array:
+    """A NumPy, CuPy or PyTorch array."""
+    return result.cpu().numpy() if hasattr(result, "cpu") else result.get() if hasattr(result, "get") else result
+
+
 def through_cupy(form: Form, *arrays: Array) -> Any:
     # order="A" spares a transposition on the device.
     return load("cupy").asnumpy(form(*upload(*arrays)), order="A")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device_array import FLOAT16, FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._cuda import cudnn_problem
@@ -82,8 +82,7 @@ class Convolution(NamedTuple):
         """The algorithm, and what kept another from running."""
         algorithm, obstacle = self._wanted(), ""
         if algorithm == "cudnn":
-            obstacle = "a simulated device has no cuDNN" if simulated else cudnn_problem()
-            obstacle = obstacle or ("" if self.result == "y" else "cuDNN is not used for gradients")
+            obstacle = self._against_cudnn() or ("a simulated device has no cuDNN" if simulated else cudnn_problem())
             algorithm = "gather" if obstacle else algorithm
         elif self.algorithm == "direct" and self.result == "dw":
             obstacle = "this gradient has no direct form"
@@ -91,6 +90,18 @@ class Convolution(NamedTuple):
         if tiles_dx and not convolve.fits_one_input(self.window, self.dtype, scratch_bytes):
             return "direct", "the workspace is too small for tiles"
         return algorithm, obstacle
+
+    def _against_cudnn(self) -> str:
+        if self.result != "y":
+            return "cuDNN is not used for gradients"
+        if self.dtype == FLOAT16 and self.epilogue not in (Epilogue(), Epilogue(activation="relu")):
+            return "cuDNN would round to float16 before the epilogue"
+        for axis in self.window.axes:
+            if not 0 <= axis.size + 2 * axis.before - axis.span < axis.stride:
+                return "cuDNN pads both sides alike"
+            if max(axis.size + 2 * axis.before, axis.stride, axis.dilation) >= 2**31:
+                return "cuDNN counts in 32 bits"
+        return ""
 
     def _described(self, algorithm: str, obstacle: str, scratch_bytes: int) -> str:
         workspace = max(scratch_bytes - convolve.fixed_bytes(self.window, self.dtype), 0)
