@@ -2,8 +2,7 @@
 
 MEANINGS = {
     "empty": "an operand is empty, so there is nothing for a GPU to do",
-    "unsupported_type": "the GPU route does not handle these operand types",
-    "no_gpu_route": "this operation has no GPU route",
+    "unsupported_type": "the GPU route does not handle these operand types in this operation",
     "mode_cpu": "the policy's mode is cpu",
     "mode_gpu": "the policy's mode is gpu",
     "below_threshold": "the call is too small, or moves too much data, for a GPU to pay",

@@ -5,33 +5,10 @@ from gpu_linalg.policy._facts import Decision, Machine, Work
 from gpu_linalg.policy._profile_file import default_rates
 from gpu_linalg.policy._settings import Policy
 
-REASONS: dict[str, str] = {
-    "empty": "An operand has no elements, so there is nothing for a GPU to do.",
-    "unsupported_type": "The GPU route does not handle these types.",
-    "no_gpu_route": "The operation has no GPU route.",
-    "mode_cpu": "The mode is cpu.",
-    "mode_gpu": "The mode is gpu.",
-    "below_threshold": "The call is below a numeric threshold or, with none set, the CPU is predicted no slower.",
-    "above_threshold": "The call is at or above every numeric threshold that applies.",
-    "predicted_faster": "The GPU is predicted to be faster, transfers included.",
-    "startup_cost": "The GPU would be faster, but the savings so far do not pay for starting CUDA.",
-    "no_device": "The call was meant for a GPU, but none is usable.",
-    "forked": "The call was meant for a GPU, but this process was forked after CUDA had started.",
-    "device_failed": "A device failed, during this call or an earlier one.",
-    "does_not_fit": "The call was meant for a GPU, but even its smallest stripe exceeds the memory allowed.",
-    "out_of_memory": "A device ran out of memory during the call.",
-    "verification_failed": "A GPU result disagreed with its spot check on the CPU.",
-    "ill_conditioned": "The normal equations could not give the digits, so wls used QR, which has no GPU route.",
-    "converted": "A resident array was read as a NumPy array.",
-    "invalid_input": "The operands were refused before a route was chosen.",
-}
-
 
 def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decision:
     """Where `work` is to run, and why. The same arguments always give the same answer."""
-    if (limits := policy._limits.get(work.op)) is None:
-        return Decision("cpu", "no_gpu_route", (), None, None)
-    thresholds, numeric, min_flops, min_rows = limits
+    thresholds, numeric, min_flops, min_rows = policy._limits[work.op]
     if work.empty or not work.supported:
         return Decision("cpu", "empty" if work.empty else "unsupported_type", thresholds, None, None)
     cpu, gpu = predict(work, rates, machine)

@@ -11,7 +11,6 @@ from gpu_linalg.diagnostics import Record
 from gpu_linalg.diagnostics._log_entries import EVENT_KINDS
 from gpu_linalg.diagnostics._reasons import MEANINGS
 from gpu_linalg.diagnostics._report import Report
-from gpu_linalg.policy._decision import REASONS
 from gpu_linalg.policy._facts import Machine, Work
 from tests.diagnostics.samples import line
 
@@ -34,7 +33,7 @@ def names(text):
         ("Record fields", RECORD_FIELDS),
         ("Fields of `work`", Work._fields),
         ("Fields of `machine`", Machine._fields),
-        ("Reason codes", REASONS),
+        ("Reason codes", MEANINGS),
         ("Fields of every line", json.loads(line()).keys() - RECORD_FIELDS),
         ("Events", EVENT_KINDS),
     ],
@@ -42,10 +41,6 @@ def names(text):
 def test_a_table_lists_exactly_what_exists(heading, expected):
     first_column = re.findall(r"^\|([^|]*)\|", section(heading), re.MULTILINE)
     assert names("".join(first_column)) == set(expected)
-
-
-def test_every_reason_has_a_meaning():
-    assert MEANINGS.keys() == REASONS.keys()
 
 
 def test_every_kind_of_event_that_is_sent_is_known():

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_linalg.diagnostics._reasons import MEANINGS
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import predict
-from gpu_linalg.policy._decision import REASONS, decide
+from gpu_linalg.policy._decision import decide
 from gpu_linalg.policy._profile_file import default_rates
 from tests.policy.examples import LARGE, NOT_STARTED, READY, TINY, product
 
@@ -13,7 +14,7 @@ RATES = default_rates()
 
 def outcome(work, machine=READY, profile=RATES, **fields):
     decision = decide(work, Policy(**fields), machine, profile)
-    assert decision.reason in REASONS
+    assert decision.reason in MEANINGS
     predicted = (None, None) if work.empty or not work.supported else predict(work, profile, machine)
     assert fields.get("deterministic") or (decision.cpu_seconds, decision.gpu_seconds) == predicted
     return decision.route, decision.reason
@@ -53,6 +54,7 @@ def test_numbers_are_final():
     ("op", "follows"),
     [
         *((op, True) for op in ("batched_gemm", "xtwx", "xtwy", "quadratic_diag")),
+        *((op, True) for op in ("linear", "gather_gemm", "conv", "conv_backward_data", "conv_backward_filter")),
         *((op, False) for op in ("gemv", "trsm", "potrf", "potrs")),
     ],
 )
