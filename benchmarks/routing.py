@@ -3,8 +3,8 @@
 import argparse
 import json
 import sys
+import tempfile
 import time
-import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,23 +20,23 @@ from gpu_linalg._cli import calibrate_machine
 from gpu_linalg._cli.calibrate_machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
 from gpu_linalg._cli.calibrate_timing import Timing, Trial, sweep
 from gpu_linalg.diagnostics._text import duration, number, shapes, table
-from gpu_linalg.policy._cost import CpuCosts, GpuCosts, OpCosts, Rates
+from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card, Machine, Work
-from gpu_linalg.policy._profile_file import profile_text
+from gpu_linalg.policy._profile_file import profile_text, read_profile
 from gpu_linalg.policy._profiles import describe_machine, rates_for, write_profile
 
 VERSION = 1
-SECONDS = 48.0
+SECONDS = 70.0
 _SHOWN_MISSES = 8
 # The operands are positive, so the routes differ by rounding alone: far less than this share of the largest entry.
-_TOLERANCE = 1e-9
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "float16": 4e-3}
 
 Run = dict[str, Any]  # the JSON document
 
 
 def _paired(on_gpu: Timing, on_cpu: Timing) -> dict[str, Any]:
     record, trial = on_gpu.record, on_gpu.trial
-    label = f"{record.op} {shapes(record.shape)} {trial.probe.order}{' resident' if trial.resident else ''}"
+    label = f"{record.op} {shapes(record.shape)} {record.dtype} {trial.probe.order}{' resident' * trial.resident}"
     error = np.abs(on_gpu.excerpt - on_cpu.excerpt).max() / np.abs(on_cpu.excerpt).max()
     return {
         "label": label,
@@ -46,7 +46,7 @@ def _paired(on_gpu: Timing, on_cpu: Timing) -> dict[str, Any]:
         "gpu": on_gpu.seconds,
         "kernels": {"cpu": on_cpu.record.kernel, "gpu": record.kernel},
         "stripes": record.stripes,
-        "agree": bool(error <= _TOLERANCE),
+        "agree": bool(error <= _TOLERANCES[record.dtype]),
     }
 
 
@@ -97,10 +97,9 @@ def calibration_of(run: Run) -> Rates | None:
         return fit(bench_of(run), [(Work(**each["work"]), each["route"], each["seconds"]) for each in run["samples"]])
     if run["cached_profile"] is None:
         return None
-    rates = tomllib.loads(run["cached_profile"])["rates"]
-    ops = {op: rates.pop(op) for op in list(rates) if isinstance(rates[op], dict)}
-    costs = [OpCosts(op, CpuCosts(**routes["cpu"]), GpuCosts(**routes["gpu"])) for op, routes in ops.items()]
-    return Rates(**rates, costs=tuple(costs))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "cached.toml")).write_text(run["cached_profile"], encoding="utf-8")
+        return read_profile(path).rates
 
 
 def report(run: Run, calibration: Rates | None) -> list[str]:

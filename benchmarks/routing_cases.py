@@ -1,7 +1,8 @@
 """The routing benchmark's calls. None has a shape that the calibration times."""
 
 import gpu_linalg as gl
-from gpu_linalg._cli.calibrate_probes import Probe, rows, side
+from gpu_linalg import nn
+from gpu_linalg._cli.calibrate_probes import Probe, convolution, gathered, layer, rows, side
 
 SIZES = (3_000, 60_000, 700_000, 5_000_000, 45_000_000)
 
@@ -54,4 +55,17 @@ CASES = (
     Probe("5 sides", gl.cho_solve, lambda e: ((_odd(e / 3),) * 2, (_odd(e / 3), 5)), "F", dominant_diagonal=True),
     Probe("40 columns", gl.quadratic_diag, lambda e: ((rows(e, 40), 40), (40, 40)), "F"),
     Probe("300 columns", gl.quadratic_diag, lambda e: ((rows(e, 300), 300), (300, 300))),
+    Probe("square", gl.matmul, lambda e: ((_odd(e / 4),) * 2,) * 2, dtype="float32"),
+    Probe("60 columns", gl.gram, lambda e: _tall(e, 60, None), dtype="float32"),
+    Probe("tall by 200 x 200", gl.matmul, lambda e: ((rows(e, 400), 200), (200, 200)), dtype="float16"),
+    Probe("200 columns", gl.matmul, lambda e: ((rows(e, 200), 200), (200,)), dtype="float16"),
+    layer("50 to 10", 50, 10, "sigmoid"),
+    layer("400 to 600", 400, 600, "relu", "float32"),
+    layer("200 to 100", 200, 100, "relu", "float16"),
+    gathered("20 by 100 lags", 20, 100),
+    convolution("3 x 3, 32 to 48", nn.conv, (48, 32, 3, 3)),
+    convolution("3 x 3, 96 to 96", nn.conv, (96, 96, 3, 3), dtype="float32"),
+    convolution("depthwise 3 x 3", nn.conv, (40, 1, 3, 3), groups=40),
+    convolution("3 x 3, 24 to 24", nn.conv_backward_data, (24, 24, 3, 3)),
+    convolution("9 taps, 16 to 32", nn.conv_backward_filter, (32, 16, 9)),
 )

@@ -11,22 +11,22 @@ import numpy as np
 
 from gpu_linalg import get_policy, matmul, policy_context
 from gpu_linalg._backends.host import cpu_threads
-from gpu_linalg._cli.calibrate_probes import PROBES
-from gpu_linalg._cli.calibrate_timing import sweep
+from gpu_linalg._cli.calibrate_probes import CORE_PROBES, FURTHER_PROBES, Probe
+from gpu_linalg._cli.calibrate_timing import Timing, sweep
 from gpu_linalg._cli.explain_stand_ins import CARD_KEYS
 from gpu_linalg._dispatch.fleet import current_fleet
 from gpu_linalg.policy import Policy
-from gpu_linalg.policy._cost import Rates, fit_rates
-from gpu_linalg.policy._facts import Card, Work
+from gpu_linalg.policy._cost import Rates
+from gpu_linalg.policy._facts import Card
+from gpu_linalg.policy._fitting import Sample, fit_rates
 from gpu_linalg.policy._profiles import describe_machine, rates_for
 
 # The rest of half a minute is for Python's start, a kernel that is still compiling, and the fit.
-SECONDS = 24.0
+SECONDS = 26.0
+_CORE_SHARE = 0.8  # of that time; the lower precisions and the layers get the rest, and whatever the core leaves
 SIZES = (1_000, 16_000, 100_000, 500_000, 2_000_000, 8_000_000, 32_000_000)
 _LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_HOST_BYTES = 4 << 30
-
-Sample = tuple[Work, str, float]
 
 
 class Bench(NamedTuple):
@@ -77,7 +77,18 @@ def take_samples(
     bench: Bench, sizes: Sequence[int], deadline: float, progress: Callable[[float], None] = lambda share: None
 ) -> list[Sample]:
     """The raw timings, as `fit_rates` takes them. Called inside `started_gpu`."""
-    timings = sweep(PROBES, sizes, deadline=deadline, most_bytes=bench.most_bytes, progress=progress)
+    began = time.monotonic()
+
+    def timed(probes: Sequence[Probe], start: float, stop: float) -> Iterator[Timing]:
+        return sweep(
+            probes,
+            sizes,
+            deadline=began + stop * (deadline - began),
+            most_bytes=bench.most_bytes,
+            progress=lambda share: progress(start + share * (stop - start)),
+        )
+
+    timings = [*timed(CORE_PROBES, 0, _CORE_SHARE), *timed(FURTHER_PROBES, _CORE_SHARE, 1)]
     return [(each.record.work, each.trial.route, each.seconds) for each in timings if each.record.work]
 
 

@@ -87,30 +87,31 @@ def _settle() -> None:
 
 
 def _time(trial: Trial, arrays: list[Array]) -> Timing:
-    function, arguments = trial.probe.call, list[Any](arrays)
+    arguments = list[Any](arrays)
     with ExitStack() as stack:
         if trial.resident:
             largest = max(range(len(arrays)), key=lambda index: arrays[index].size)
             with policy_context(mode="gpu"):
                 arguments[largest] = stack.enter_context(resident(arrays[largest]))
         stack.enter_context(policy_context(mode=trial.route))
+        call = trial.probe.on(arguments, trial.entries)
         # The first run compiles kernels and fills pools.
         with capture() as records:
-            excerpt = _excerpt(function(arguments))
+            excerpt = _excerpt(call())
         record = records[-1]
         if record.route != trial.route:
             raise RuntimeError(f"the GPU did not finish a {record.op}, so it cannot be timed. {record.detail}")
         times = [record.elapsed] if trial.route == "cpu" and record.elapsed > _WARM_ENOUGH_SECONDS else []
         while len(times) < _MOST_REPEATS and sum(times) < (_REPEAT_SECONDS if len(times) > 2 else _FEW_RUNS_SECONDS):
-            times.append(_once(function, arguments))
+            times.append(_once(call))
         # Disturbances only add time, and one can outlast most of so few runs.
         seconds = min(times) if len(times) > 1 else min(times[0], record.elapsed)
     return Timing(trial, record, seconds, excerpt)
 
 
-def _once(function: Callable[..., Any], arguments: list[Any]) -> float:
+def _once(call: Callable[[], Any]) -> float:
     began = time.perf_counter()
-    result = function(arguments)
+    result = call()
     seconds = time.perf_counter() - began
     del result  # freeing it is no part of the call
     return seconds
@@ -118,4 +119,4 @@ def _once(function: Callable[..., Any], arguments: list[Any]) -> float:
 
 def _excerpt(result: Array) -> Array:
     places = np.linspace(0, result.size - 1, min(result.size, _SAMPLED_ENTRIES)).astype(np.intp)
-    return result[np.unravel_index(places, result.shape)]
+    return result[np.unravel_index(places, result.shape)].astype(np.float64)

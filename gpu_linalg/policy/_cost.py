@@ -1,15 +1,13 @@
-"""The cost model: how long a call takes on each route, and how its coefficients are fitted to timings.
+"""The cost model: how long a call takes on each route.
 
 A time is a sum of quantities (flops, bytes, matrices), each times a cost in seconds, so that fitting is linear.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import mul
 from typing import NamedTuple, Self
-
-import numpy as np
 
 from gpu_linalg.policy._facts import Machine, Work
 
@@ -19,9 +17,9 @@ _CACHED_BYTES = 1e8  # about this many bytes of a repeated call come from the ca
 _SMALL_RESULT_BYTES = 1e5
 _STAGING_THREADS = 12  # more do not speed up the link
 _BYTES_PER_CARD = 8_000_000  # a smaller part does not keep another card busy
-_OVERLAP = 0.7  # how much of the shorter of bulk transfer and arithmetic hides behind the longer
-_PULL_TO_PRIOR = 0.05  # doubling a cost weighs as much in a fit as half this relative error in one timing
-_FIT_ROUNDS = 12
+OVERLAP = 0.7  # how much of the shorter of bulk transfer and arithmetic hides behind the longer
+
+LOWER_PRECISIONS = ("float32", "float16")
 
 
 class CpuCosts(NamedTuple):
@@ -54,7 +52,17 @@ class GpuCosts(NamedTuple):
     matrix: float
 
 
+class TypeCosts(NamedTuple):
+    """How a lower precision differs from float64, in every operation. Its fewer bytes are counted as they are."""
+
+    cpu_flop_factor: float  # multiplies every cost of a flop
+    gpu_flop_factor: float
+    converted_byte: float  # seconds on one thread; added, since the fitted costs of a byte may be 0
+
+
 class OpCosts(NamedTuple):
+    """In float64."""
+
     op: str
     cpu: CpuCosts
     gpu: GpuCosts
@@ -68,6 +76,7 @@ class Rates:
     cpu_threads: int  # how many were at work when the costs were measured
     startup_seconds: float
     costs: tuple[OpCosts, ...] = field(repr=False, hash=False)  # not hashed, as rates are keys on the hot path
+    types: Mapping[str, TypeCosts] = field(default_factory=dict, repr=False, hash=False)
     _by_op: dict[str, OpCosts] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -79,7 +88,7 @@ class Rates:
 
     @property
     def device_flops(self) -> float:
-        """Flops per second of one card, on a product of square matrices of order 4096."""
+        """Flops per second of one card in float64, on a product of square matrices of order 4096."""
         gpu = self.of("gemm").gpu
         return 1 / max(gpu.flop + gpu.narrow_flop / math.sqrt(4096), 1e-18)
 
@@ -105,7 +114,7 @@ def _slowdowns(measured: int, threads: int) -> tuple[float, float, float]:
     return measured / threads, math.sqrt(measured / threads), link
 
 
-def _cpu_quantities(work: Work, compute: float = 1.0, memory: float = 1.0) -> tuple[float, ...]:
+def cpu_quantities(work: Work, compute: float = 1.0, memory: float = 1.0) -> tuple[float, ...]:
     """In the order of `CpuCosts`."""
     flops, operands, result = work.flops, work.operand_bytes, work.result_bytes
     touched = operands + result
@@ -131,7 +140,7 @@ def _serial_part(transfer: float) -> float:
     return transfer * _SERIAL_TRANSFER / (_SERIAL_TRANSFER + transfer)
 
 
-def _gpu_quantities(work: Work, cards: int, link: float = 1.0) -> tuple[float, ...]:
+def gpu_quantities(work: Work, cards: int, link: float = 1.0) -> tuple[float, ...]:
     """In the order of `GpuCosts`."""
     touched = work.operand_bytes + work.result_bytes
     upload, download = work.upload_bytes, work.download_bytes
@@ -154,91 +163,44 @@ def _gpu_quantities(work: Work, cards: int, link: float = 1.0) -> tuple[float, .
     )
 
 
-def _gpu_phases(quantities: Sequence[float], costs: Sequence[float]) -> tuple[float, float, float]:
+def gpu_phases(quantities: Sequence[float], costs: Sequence[float]) -> tuple[float, float, float]:
     """Seconds that nothing overlaps, of bulk transfer, and of arithmetic."""
     call, serial_up, serial_down, up, down, flops, narrow, memory, matrices = map(mul, quantities, costs)
     return call + serial_up + serial_down, up + down, flops + narrow + memory + matrices
 
 
-def _fetch_seconds(size: int, gpu: GpuCosts, link: float = 1.0) -> float:
+def fetch_seconds(size: int, gpu: GpuCosts, link: float = 1.0) -> float:
     if not size:
         return 0.0
     serial = _serial_part(size)
     return gpu.call + serial * gpu.serial_download_byte + (size - serial) * link * gpu.download_byte
 
 
+def _in_type(cpu: CpuCosts, gpu: GpuCosts, costs: TypeCosts, sharing: float) -> tuple[CpuCosts, GpuCosts]:
+    """In a large call, converting a byte costs `sharing` times less than on one thread."""
+    factor, on_gpu, converted = costs
+    cpu = cpu._replace(
+        serial_flop=cpu.serial_flop * factor,
+        flop=cpu.flop * factor,
+        narrow_flop=cpu.narrow_flop * factor,
+        summed_flop=cpu.summed_flop * factor,
+        serial_byte=cpu.serial_byte + converted,
+        operand_byte=cpu.operand_byte + converted / sharing,
+        result_byte=cpu.result_byte + converted / sharing,
+    )
+    return cpu, gpu._replace(flop=gpu.flop * on_gpu, narrow_flop=gpu.narrow_flop * on_gpu)
+
+
 def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     """Seconds on the CPU and on the GPU route, the latter without start-up and with one card if none is known."""
     _, cpu, gpu = rates.of(work.op)
     compute, memory, link = _slowdowns(rates.cpu_threads, machine.cpu_threads)
-    cpu_seconds = sum(map(mul, _cpu_quantities(work, compute, memory), cpu))
-    serial, transfer, arithmetic = _gpu_phases(_gpu_quantities(work, machine.cards or 1, link), gpu)
+    if work.dtype != "float64" and (costs := rates.types.get(work.dtype)):
+        # Converting is arithmetic, so it gains from every thread, unlike the bytes that `memory` scales.
+        cpu, gpu = _in_type(cpu, gpu, costs, memory * max(machine.cpu_threads, 1))
+    cpu_seconds = sum(map(mul, cpu_quantities(work, compute, memory), cpu))
+    serial, transfer, arithmetic = gpu_phases(gpu_quantities(work, machine.cards or 1, link), gpu)
     return (
-        cpu_seconds + _fetch_seconds(work.fetch_bytes, gpu, link),
-        serial + transfer + arithmetic - _OVERLAP * min(transfer, arithmetic),
+        cpu_seconds + fetch_seconds(work.fetch_bytes, gpu, link),
+        serial + transfer + arithmetic - OVERLAP * min(transfer, arithmetic),
     )
-
-
-def fit_rates(
-    samples: Iterable[tuple[Work, str, float]],
-    prior: Rates,
-    *,
-    name: str,
-    cpu_threads: int,
-    startup_seconds: float | None = None,
-    cards: int = 1,
-) -> Rates:
-    """The rates that best explain `(work, "cpu" or "gpu", seconds)` timings, in relative error.
-
-    A cost that the timings say little about stays near that of `prior`.
-    """
-    timings: dict[str, dict[str, list[tuple[Work, float]]]] = {
-        costs.op: {"cpu": [], "gpu": []} for costs in prior.costs
-    }
-    for work, route, seconds in samples:
-        if route not in ("cpu", "gpu") or not 0 < seconds < math.inf:
-            raise ValueError(f"a sample needs the route cpu or gpu and a time above 0, not {route!r} and {seconds!r}")
-        timings.setdefault(work.op, {"cpu": [], "gpu": []})[route].append((work, seconds))
-    prior = prior.on_threads(cpu_threads)
-    costs = []
-    for op, by_route in timings.items():
-        gpu = _fit_gpu(by_route["gpu"], prior.of(op).gpu, cards)
-        costs.append(OpCosts(op, _fit_cpu(by_route["cpu"], prior.of(op).cpu, gpu), gpu))
-    startup_seconds = prior.startup_seconds if startup_seconds is None else startup_seconds
-    return Rates(name=name, cpu_threads=cpu_threads, startup_seconds=startup_seconds, costs=tuple(costs))
-
-
-def _fit_cpu(timings: list[tuple[Work, float]], prior: CpuCosts, gpu: GpuCosts) -> CpuCosts:
-    rows = [[quantity / seconds for quantity in _cpu_quantities(work)] for work, seconds in timings]
-    targets = [1 - _fetch_seconds(work.fetch_bytes, gpu) / seconds for work, seconds in timings]
-    return CpuCosts(*_solve(lambda _: rows, targets, prior))
-
-
-def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, cards: int) -> GpuCosts:
-    def row(work: Work, seconds: float, costs: Sequence[float]) -> list[float]:
-        # Once it is known which phase hides behind the other, the time is linear in the costs.
-        quantities = _gpu_quantities(work, cards)
-        _, transfer, arithmetic = _gpu_phases(quantities, costs)
-        link, device = (1 - _OVERLAP, 1.0) if transfer < arithmetic else (1.0, 1 - _OVERLAP)
-        exposed = GpuCosts(1, 1, 1, link, link, device, device, device, device)
-        return [part / seconds for part in map(mul, quantities, exposed)]
-
-    return GpuCosts(*_solve(lambda costs: [row(*timing, costs) for timing in timings], [1.0] * len(timings), prior))
-
-
-def _solve(
-    rows_at: Callable[[Sequence[float]], list[list[float]]], targets: list[float], prior: Sequence[float]
-) -> list[float]:
-    """Non-negative least squares, pulled weakly to the prior and repeated, as rows and scales depend on the answer."""
-    from scipy.optimize import nnls  # slow to import, and only a calibration needs it
-
-    costs = start = np.array(prior, dtype=float)
-    for _ in range(_FIT_ROUNDS if targets else 0):
-        rows = np.array(rows_at(costs.tolist()))
-        # Each cost is measured against its own size, so the pull levels off for one that is far from the prior.
-        scale = np.maximum(start, costs)
-        reach = rows.max(axis=0)
-        scale = np.where(scale > 0, scale, 1 / np.where(reach > 0, reach, 1))
-        matrix = np.vstack([rows * scale, _PULL_TO_PRIOR * np.eye(len(start))])
-        costs = scale * nnls(matrix, np.concatenate([targets, _PULL_TO_PRIOR * start / scale]), maxiter=1000)[0]
-    return [float(cost) for cost in costs]

@@ -8,6 +8,7 @@ class Routing(NamedTuple):
 
     follows: str | None = None  # the field that stands in while its own is "auto"
     min_rows: str | None = None  # a field that its number of rows must also reach
+    extends_gemm: bool = False  # whether it is a product and more, so that a profile's gemm says much of its costs
 
 
 OPS: dict[str, Routing] = {
@@ -20,9 +21,9 @@ OPS: dict[str, Routing] = {
     "potrf": Routing(),
     "potrs": Routing(),
     "quadratic_diag": Routing(follows="gemm_min_flops"),
-    "linear": Routing(follows="gemm_min_flops"),
-    "gather_gemm": Routing(follows="gemm_min_flops"),
-    "conv": Routing(follows="gemm_min_flops"),
-    "conv_backward_data": Routing(follows="gemm_min_flops"),
-    "conv_backward_filter": Routing(follows="gemm_min_flops"),
+    "linear": Routing(follows="gemm_min_flops", extends_gemm=True),
+    "gather_gemm": Routing(follows="gemm_min_flops", extends_gemm=True),
+    "conv": Routing(follows="gemm_min_flops", extends_gemm=True),
+    "conv_backward_data": Routing(follows="gemm_min_flops", extends_gemm=True),
+    "conv_backward_filter": Routing(follows="gemm_min_flops", extends_gemm=True),
 }

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_linalg.policy._cost import CpuCosts, GpuCosts, OpCosts, Rates
+from gpu_linalg.policy._cost import LOWER_PRECISIONS, CpuCosts, GpuCosts, OpCosts, Rates, TypeCosts
 from gpu_linalg.policy._errors import PolicyError, nearest
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._values import SETTINGS, absolute_path, is_unset, parse
@@ -89,7 +89,7 @@ def _profile(path: Path, document: dict[str, Any], fallback: Rates | None) -> Pr
     machine = _table(document.get("machine", {}), "machine")
     if misplaced := sorted(machine.keys() & SETTINGS.keys()):
         raise PolicyError(f"the setting {misplaced[0]} must stand above the first [table].")
-    rates = _rates(document["rates"], path.stem, fallback) if "rates" in document else None
+    rates = _rates(document["rates"], path.stem, machine, fallback) if "rates" in document else None
     return Profile(path, settings, machine, rates)
 
 
@@ -106,37 +106,59 @@ def _table(value: object, where: str, known: Collection[str] | None = None) -> d
     return value
 
 
-def _seconds(value: object, where: str) -> float:
+def _amount(value: object, where: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= sys.float_info.max:
-        raise PolicyError(f"{where}={value!r} is not allowed. Use a finite number of seconds, 0 or more.")
+        unit = "" if where.endswith("_factor") else " of seconds"
+        raise PolicyError(f"{where}={value!r} is not allowed. Use a finite number{unit}, 0 or more.")
     return float(value)
 
 
 def _costs(value: object, where: str, names: tuple[str, ...], fallback: tuple[float, ...] | None) -> list[float]:
     given = (dict(zip(names, fallback, strict=True)) if fallback else {}) | _table(value, where, names)
-    return [_seconds(given.get(name), f"{where}.{name}") for name in names]
+    return [_amount(given.get(name), f"{where}.{name}") for name in names]
 
 
-def _rates(value: object, stem: str, fallback: Rates | None) -> Rates:
-    table = _table(value, "rates", ("name", "cpu_threads", "startup_seconds", *OPS))
+def _shifted(costs: OpCosts, gemm: OpCosts, own_gemm: OpCosts) -> OpCosts:
+    """The costs of an operation that is a product and more, with another product in the place of `gemm`."""
+
+    def shift(*routes: tuple[float, ...]) -> list[float]:
+        return [max(cost + (own - product), 0.0) for cost, product, own in zip(*routes, strict=True)]
+
+    cpu, gpu = shift(costs.cpu, gemm.cpu, own_gemm.cpu), shift(costs.gpu, gemm.gpu, own_gemm.gpu)
+    return OpCosts(costs.op, CpuCosts(*cpu), GpuCosts(*gpu))
+
+
+def _type_costs(table: dict[str, Any], dtype: str, machine: dict[str, Any], fallback: Rates | None) -> TypeCosts:
+    base, ratio = fallback.types[dtype] if fallback else None, machine.get("float32_to_float64_ratio")
+    # The default factors are for a card with fast float64, and would pass a slow one's handicap on to every type.
+    if base and isinstance(ratio, int | float) and 2 < ratio < 2**20:
+        base = base._replace(gpu_flop_factor=min(base.gpu_flop_factor, 1 / ratio))
+    return TypeCosts(*_costs(table.get(dtype, {}), f"rates.{dtype}", TypeCosts._fields, base))
+
+
+def _rates(value: object, stem: str, machine: dict[str, Any], fallback: Rates | None) -> Rates:
+    table = _table(value, "rates", ("name", "cpu_threads", "startup_seconds", *OPS, *LOWER_PRECISIONS))
     name = table.get("name", stem)
     if not isinstance(name, str) or not name.isprintable():
         raise PolicyError(f"rates.name={name!r} is not allowed. Use printable text.")
     threads = table.get("cpu_threads", fallback and fallback.cpu_threads)
     if type(threads) is not int or not 1 <= threads <= 2**20:
         raise PolicyError(f"rates.cpu_threads={threads!r} is not allowed. Use a number of threads, 1 or more.")
-    startup = _seconds(table.get("startup_seconds", fallback and fallback.startup_seconds), "rates.startup_seconds")
+    startup = _amount(table.get("startup_seconds", fallback and fallback.startup_seconds), "rates.startup_seconds")
     fallback = fallback and fallback.on_threads(threads)
     measured = {costs.op for costs in fallback.costs} if fallback else {"gemm"}
-    costs = []
+    costs: dict[str, OpCosts] = {}
     for op in OPS:
         if op in table or op in measured:
             routes = _table(table.get(op, {}), f"rates.{op}", ("cpu", "gpu"))
             base = fallback.of(op) if fallback else None
+            if base and fallback and OPS[op].extends_gemm:
+                base = _shifted(base, fallback.of("gemm"), costs["gemm"])
             cpu = _costs(routes.get("cpu", {}), f"rates.{op}.cpu", CpuCosts._fields, base.cpu if base else None)
             gpu = _costs(routes.get("gpu", {}), f"rates.{op}.gpu", GpuCosts._fields, base.gpu if base else None)
-            costs.append(OpCosts(op, CpuCosts(*cpu), GpuCosts(*gpu)))
-    return Rates(name=name, cpu_threads=threads, startup_seconds=startup, costs=tuple(costs))
+            costs[op] = OpCosts(op, CpuCosts(*cpu), GpuCosts(*gpu))
+    types = {dtype: _type_costs(table, dtype, machine, fallback) for dtype in LOWER_PRECISIONS}
+    return Rates(name=name, cpu_threads=threads, startup_seconds=startup, costs=tuple(costs.values()), types=types)
 
 
 def profile_text(rates: Rates, machine: Mapping[str, str | float]) -> str:
@@ -145,6 +167,7 @@ def profile_text(rates: Rates, machine: Mapping[str, str | float]) -> str:
         "machine": machine,
         "rates": {"name": rates.name, "cpu_threads": rates.cpu_threads, "startup_seconds": rates.startup_seconds},
     }
+    tables |= {f"rates.{dtype}": costs._asdict() for dtype, costs in rates.types.items()}
     for op, cpu, gpu in rates.costs:
         tables |= {f"rates.{op}.cpu": cpu._asdict(), f"rates.{op}.gpu": gpu._asdict()}
     lines = [f"version = {VERSION}"]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpu_linalg._caller import caller
 from gpu_linalg.policy import _profile_file
+from gpu_linalg.policy._cards import arithmetic_of, float32_flops
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._errors import PolicyError
 from gpu_linalg.policy._facts import Card
@@ -20,7 +21,6 @@ from gpu_linalg.policy._profile_file import default_rates, profile_text, read_pr
 from gpu_linalg.policy._settings import Policy
 
 _ATTAINED = 0.75  # the share of a card's nominal rates that an estimate counts on
-_FLOAT64_TENSOR_CORES = {(8, 0), (9, 0)}  # capabilities on which they double the rate
 
 _damaged: set[Path] = set()
 
@@ -71,9 +71,8 @@ def _shipped() -> dict[str, Rates]:
 def _estimated(card: Card) -> Rates:
     """The default rates, with the device's arithmetic and memory scaled to this card."""
     default = default_rates()
-    lanes = 64 if card.capability[0] == 7 or card.capability in ((6, 0), (8, 0)) else 128
-    flops = 2 * lanes * card.multiprocessors * card.clock_hz / max(card.float32_to_float64_ratio, 1)
-    flops *= _ATTAINED * (2 if card.capability in _FLOAT64_TENSOR_CORES else 1)
+    speeds = {dtype: each.speed for dtype, each in arithmetic_of(card).items()}
+    flops = _ATTAINED * float32_flops(card) * speeds["float64"]
     bandwidth = _ATTAINED * card.memory_bytes_per_second
     # A driver reports 0 for an attribute that it does not know.
     compute = default.device_flops / flops if flops > 0 else 1.0
@@ -88,7 +87,11 @@ def _estimated(card: Card) -> Rates:
         )
         for each in default.costs
     )
-    return replace(default, name=f"estimate for {card.name}", costs=costs)
+    types = {
+        dtype: each._replace(gpu_flop_factor=speeds["float64"] / speeds[dtype]) if flops > 0 else each
+        for dtype, each in default.types.items()
+    }
+    return replace(default, name=f"estimate for {card.name}", costs=costs, types=types)
 
 
 def describe_machine(card: Card, cpu_threads: int) -> dict[str, str | int]:

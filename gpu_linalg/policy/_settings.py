@@ -99,7 +99,7 @@ class Policy:
 
 
 def _limits_of(policy: Policy, op: str) -> Limits:
-    follows, min_rows = OPS[op]
+    follows, min_rows = OPS[op].follows, OPS[op].min_rows
     min_flops = f"{op}_min_flops"
     if follows and getattr(policy, min_flops) == "auto" and getattr(policy, follows) != "auto":
         min_flops = follows

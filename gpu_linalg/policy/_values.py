@@ -126,6 +126,14 @@ def _memory_limit(value: object) -> float | int:
     return share
 
 
+def byte_count(text: str) -> int:
+    """A size, where a number without a unit is bytes. Raises `ValueError`."""
+    number, unit = _quantity(_word(text))
+    if (unit or "b") not in _SIZE_UNITS or (not unit and number != int(number)):
+        raise ValueError
+    return int(number * _SIZE_UNITS[unit or "b"])
+
+
 def _switch(value: object) -> bool:
     if (word := _word(value)) not in _ON | _OFF:
         raise ValueError

@@ -12,11 +12,11 @@ from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._cli import calibrate_machine, calibrate_timing, main
 from gpu_linalg._cli.calibrate_crossovers import crossover
-from gpu_linalg._cli.calibrate_probes import PROBES, probe_of_each_op
+from gpu_linalg._cli.calibrate_probes import CORE_PROBES, PROBES, probe_of_each_op
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates, read_profile
 from gpu_linalg.policy._profiles import forget_rates
-from tests.diagnostics.samples import READY, gram_work
+from tests.diagnostics.samples import READY, gram_work, record
 
 FULL_SIZES = calibrate_machine.SIZES
 
@@ -62,6 +62,8 @@ def test_output_leaves_the_cache_and_the_log_alone(devices, tmp_path):
     assert (profile.machine["card"], profile.machine["memory"]) == ("simulated", 64 * 2**20)
     # A simulated call takes far longer than a real card's, which the fit has to notice.
     assert profile.rates.of("trsm").gpu != default_rates().of("trsm").gpu
+    assert profile.rates.of("conv").gpu != default_rates().of("conv").gpu
+    assert profile.rates.types["float16"].converted_byte != default_rates().types["float16"].converted_byte
     assert profile_in_use() == "estimate for simulated"
     assert not log.exists()
     assert main(["calibrate", "--output", str(output)]) == 0
@@ -128,6 +130,30 @@ def test_a_call_that_would_pass_the_deadline_is_left_out(devices, monkeypatch):
     assert sizes_timed(100) == {1_000, 2_000, 20_000}
     assert sizes_timed(1) == {1_000, 2_000}
     assert sizes_timed(0) == set()
+
+
+def test_the_core_comes_first_and_leaves_time_for_the_rest(devices, monkeypatch):
+    clock, timed = [0.0], []
+
+    def ticking(trial, arrays):
+        clock[0] += 0.01
+        timed.append(trial.probe in CORE_PROBES)
+        return calibrate_timing.Timing(trial, record(), 0.0, None)
+
+    monkeypatch.setattr(calibrate_timing, "_time", ticking)
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    with calibrate_machine.started_gpu() as bench:
+        calibrate_machine.take_samples(bench, (1_000, 2_000, 3_000), deadline=1.995)
+    assert timed == [True] * 160 + [False] * 40
+
+
+def test_without_nvrtc_float16_and_the_layers_keep_their_rates(devices, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: "absent" * (library == "NVRTC"))
+    with calibrate_machine.started_gpu() as bench:
+        rates = calibrate_machine.fit(bench, calibrate_machine.take_samples(bench, (1_000,), math.inf))
+    before = calibrate_machine.uncalibrated_rates(bench).on_threads(bench.cpu_threads)
+    assert (rates.of("conv"), rates.types["float16"]) == (before.of("conv"), before.types["float16"])
+    assert rates.types["float32"] != before.types["float32"]
 
 
 def test_a_matrix_vector_product_crosses_over_only_when_resident():

@@ -8,8 +8,9 @@ DATA_CENTRE_CARD = Card("NVIDIA Example 100", 2**36, (9, 0), 132, 1.98e9, 3.3e12
 CONSUMER_CARD = Card("NVIDIA Example 60", 2**33, (8, 9), 24, 2.4e9, 2.7e11, 64, "13.0")
 
 
-def product(m, k, n, *, batch=1, resident=False, op="gemm"):
-    a, b, result = 8 * batch * m * k, 8 * batch * k * n, 8 * batch * m * n
+def product(m, k, n, *, batch=1, resident=False, op="gemm", dtype="float64"):
+    item = int(dtype.removeprefix("float")) // 8
+    a, b, result = item * batch * m * k, item * batch * k * n, item * batch * m * n
     return Work(
         op=op,
         flops=2 * batch * m * k * n,
@@ -22,9 +23,10 @@ def product(m, k, n, *, batch=1, resident=False, op="gemm"):
         shared_bytes=b if batch == 1 else 0,
         download_bytes=result,
         fetch_bytes=0,
-        least_bytes=8 * (k * n + k + n),
+        least_bytes=item * (k * n + k + n),
         supported=True,
         empty=False,
+        dtype=dtype,
     )
 
 

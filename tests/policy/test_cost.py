@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_linalg.policy._cost import fit_rates, predict
+from gpu_linalg.policy._cost import predict
+from gpu_linalg.policy._fitting import fit_rates
 from gpu_linalg.policy._profile_file import default_rates
 from tests.policy.examples import LARGE, NOT_STARTED, READY, TINY, product
 

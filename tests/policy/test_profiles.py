@@ -1,6 +1,7 @@
 """Profile files, and the choice among them."""
 
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -34,6 +35,8 @@ def test_a_hand_written_file(profile, encoding):
         ("rates = 3", "Use a table"),
         ("[rates.gemm.cpu]\nflops = 1", r"in \[rates.gemm.cpu\] is unknown. Did you mean flop"),
         ("[rates.gemm.cpu]\nflop = -1", r"rates.gemm.cpu.flop=-1"),
+        ("[rates.float16]\ngpu_flop_factor = -1", r"rates.float16.gpu_flop_factor=-1.*a finite number, 0"),
+        ("[rates.float61]", "Did you mean float16"),
         ("[rates]\nstartup_seconds = nan", "startup_seconds=nan"),
         ("[rates]\ncpu_threads = 0", "cpu_threads=0"),
         ('[rates]\nname = "\\u001b[2J"', "printable"),
@@ -57,6 +60,22 @@ def test_rates_left_out_are_the_default_ones(profile):
     assert rates.name == "profile"
     assert rates.of("gemm").gpu == default_rates().of("gemm").gpu._replace(call=1.0)
     assert rates.of("trsm") == default_rates().of("trsm")
+
+
+def test_layers_left_out_cost_what_the_profiles_product_does_and_their_own_extra(profile):
+    rates = Policy.from_file(
+        profile("[rates.gemm.gpu]\nflop = 5e-12\nupload_byte = 0\n[rates.conv.gpu]\ncall = 1")
+    ).rates
+    default = default_rates()
+    assert rates.of("linear").gpu == pytest.approx(default.of("linear").gpu._replace(flop=5e-12, upload_byte=0), abs=0)
+    assert (rates.of("conv").gpu.call, rates.of("conv").cpu) == (1, default.of("conv").cpu)
+
+
+def test_a_copy_of_a_default_file_without_types_and_layers_does_not_pin_its_rates(profile):
+    tables = DEFAULT_PATH.read_text(encoding="utf-8").split("\n\n")
+    kept = [table for table in tables if not re.search(r"\[rates\.(float|linear|gather|conv)", table)]
+    assert len(tables) - len(kept) == 12
+    assert Policy.from_file(profile("\n\n".join(kept))) == Policy()
 
 
 def test_an_edited_copy_of_the_default_file_does_not_pin_its_rates(profile):
