@@ -71,6 +71,7 @@ def tables(result: Result) -> list[Table]:
     predictions = [
         (
             row["op"],
+            row["dtype"],
             row["route"],
             f"{row['calls']:,}",
             duration(row["predicted"]),
@@ -85,15 +86,15 @@ def tables(result: Result) -> list[Table]:
     overlap = ("The savings are estimates, and may overlap.",) if len(advice) > 1 else ()
     every = [
         Table("Advice", ("saves", "share", "change"), range(2), advice, overlap),
-        _times(result, "By operation", "by_op", "op"),
+        _times(result, "By operation", "by_dtype", "op", "dtype"),
         _times(result, "By route", "by_route", "route"),
         _times(result, "By reason", "by_reason", "reason")._replace(notes=meanings),
         _times(result, "By call site", "by_site", "site", "op", "route"),
         _times(result, "By worker", "by_worker", "worker"),
         Table(
             "Predicted against actual",
-            ("op", "route", "calls", "predicted", "actual", "actual / predicted"),
-            range(2, 6),
+            ("op", "dtype", "route", "calls", "predicted", "actual", "actual / predicted"),
+            range(3, 7),
             predictions,
         ),
         Table("Failovers", ("calls", "site", "reason", "fault"), range(1), failovers),

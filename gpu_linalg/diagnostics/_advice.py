@@ -15,6 +15,7 @@ _LEAST_SHARE = 0.01  # of the logged time; a smaller saving is not worth the rea
 _LEAST_UPLOAD = 2**16
 _MOST_TRACKED = 20_000
 _MOST_SEEN_ONCE = 200_000
+_ITEM_BYTES = {"float32": 4, "float16": 2}
 _DECLINED = ("below_threshold", "startup_cost")
 
 _TUNE = "`gpu-linalg tune` finds thresholds that suit these calls"
@@ -77,14 +78,14 @@ class Adviser:
         self._repeats: dict[int, _Sum] = {}
         self._uploads: dict[tuple[str, int, str, int, int, tuple[int, ...]], _Sum] = {}
         self._missed: dict[tuple[str, int, str, float], _Sum] = {}
-        self._on_gpu: dict[tuple[str, int, str], _Sum] = {}
+        self._on_gpu: dict[tuple[str, int, str, str], _Sum] = {}
 
     def add_call(self, call: Call) -> None:
         work, route = call.work, call.route
         cpu, gpu = call.predicted.get("cpu", math.inf), call.predicted.get("gpu", math.inf)
         if route == "gpu":
             if 0 <= cpu < math.inf and call.timed_cleanly():
-                lost = _sum_for(self._on_gpu, (call.file, call.line, call.op))
+                lost = _sum_for(self._on_gpu, (call.file, call.line, call.op, call.dtype))
                 lost.count += 1
                 lost.seconds += call.elapsed - cpu
         elif route != "none" and 0 <= gpu < cpu and gpu < call.elapsed and call.reason in _REMEDIES:
@@ -97,7 +98,8 @@ class Adviser:
 
     def _count_repeat(self, call: Call) -> None:
         # Most shapes of a varied log never come again, so a first sighting keeps only a hash and a time.
-        key = hash((call.run, call.pid, call.file, call.line, call.op, call.shape, call.resident, call.route))
+        site = call.run, call.pid, call.file, call.line
+        key = hash((site, call.op, call.dtype, call.shape, call.resident, call.route))
         seconds = call.elapsed if call.timed_cleanly() else None
         if key in self._repeats:
             times = [seconds]
@@ -152,8 +154,8 @@ class Adviser:
         for (_, _, reason, startup), missed in self._missed.items():
             words = f"{{calls}} took longer than a GPU should, because {_REMEDIES[reason]}"
             yield _Finding(reason, "", 0, words), missed.count, missed.seconds - startup
-        for (file, line, op), lost in self._on_gpu.items():
-            words = f"ran {{calls}} of {op} on the GPU more slowly than the CPU is predicted to: {_TUNE}"
+        for (file, line, op, dtype), lost in self._on_gpu.items():
+            words = f"ran {{calls}} of {dtype} {op} on the GPU more slowly than the CPU is predicted to: {_TUNE}"
             yield _Finding("slower_on_gpu", file, line, words), lost.count, lost.seconds
 
 
@@ -170,7 +172,7 @@ def _if_resident(call: Call, repeat: _Sum) -> tuple[_Finding, float] | None:
     if not on_host or call.work is None or call.machine is None or repeat.untimed == repeat.count:
         return None
     shape, work, machine = max(on_host, key=math.prod), call.work.facts(), call.machine.facts()
-    matrix = math.prod(shape) * (4 if call.dtype == "float32" else 8)
+    matrix = math.prod(shape) * _ITEM_BYTES.get(work.dtype, 8)
     if not _LEAST_UPLOAD <= matrix <= work.upload_bytes or (machine.state == "ready" and matrix > machine.room):
         return None
     # The log does not hold its machine's rates, so the default ones say only what share of the time is the upload.

@@ -41,6 +41,11 @@ def _timed_alike(size: Size, route: str) -> object:
     return work, size.cpu_threads
 
 
+def _kind(size: Size) -> tuple[str, str, bool]:
+    """Predictions err alike only for calls of one type that are equally resident."""
+    return size.work.op, size.work.dtype, 2 * size.work.upload_bytes < size.work.operand_bytes
+
+
 class Replay:
     """`rates` replace the logged predictions; with `other_gpu` they stand for a card that the log did not have."""
 
@@ -99,15 +104,14 @@ class Replay:
         counts = np.bincount(members, minlength=len(groups))[group_of]
         means = np.bincount(members, seconds[timed], len(groups))[group_of] / np.maximum(counts, 1)
         measured = counts > 0
-        # Sizes are similar only if they are equally resident, since transfers err differently from arithmetic.
-        keys = [(s.work.op, 2 * s.work.upload_bytes < s.work.operand_bytes, s.work.flops + 1) for s in sizes]
+        keys = [(_kind(size), size.work.flops + 1) for size in sizes]
         known = sorted((keys[index], index) for index in np.flatnonzero(measured & (predicted > 0)).tolist())
         estimates = np.where(measured, means, predicted)
         for index in np.flatnonzero(~measured).tolist():
             key = keys[index]
             place = bisect.bisect(known, (key, 0))
             beside = known[max(place - 1, 0) : place + 1]
-            near = [(abs(math.log(other[2] / key[2])), at) for other, at in beside if other[:2] == key[:2]]
+            near = [(abs(math.log(other[1] / key[1])), at) for other, at in beside if other[0] == key[0]]
             if near and min(near)[0] <= math.log(_NEAR):
                 nearest = min(near)[1]
                 estimates[index] *= means[nearest] / predicted[nearest]

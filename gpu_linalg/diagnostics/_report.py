@@ -22,6 +22,7 @@ class _Group(NamedTuple):
     reason: str
     file: str
     line: int
+    dtype: str
 
 
 @dataclass(slots=True)
@@ -49,8 +50,8 @@ class Report:
     """Takes a log's entries one by one; `result` is what `gpu-linalg report --json` prints."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[str, str, str, str, int], _Totals] = {}
-        self._accuracy: defaultdict[tuple[str, str], _Accuracy] = defaultdict(_Accuracy)
+        self._groups: dict[tuple[str, str, str, str, int, str], _Totals] = {}
+        self._accuracy: defaultdict[tuple[str, str, str], _Accuracy] = defaultdict(_Accuracy)
         self._resident = _Totals()
         self._workers: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._failovers: Counter[tuple[str, str, int, str]] = Counter()
@@ -60,11 +61,11 @@ class Report:
 
     def add_call(self, call: Call) -> None:
         route = call.route
-        key = (call.op, route, call.reason, call.file, call.line)
+        key = (call.op, route, call.reason, call.file, call.line, call.dtype)
         totals = self._groups.get(key)
         if totals is None:
             if len(self._groups) >= _MOST_GROUPS:
-                key = (call.op, route, call.reason, _OTHER, 0)
+                key = (call.op, route, call.reason, _OTHER, 0, call.dtype)
             totals = self._groups.setdefault(key, _Totals())
         totals.calls += 1
         totals.elapsed += call.elapsed
@@ -82,7 +83,7 @@ class Report:
             self._errors += 1
             return
         if 0 < (predicted := call.predicted.get(route, 0.0)) < math.inf and call.timed_cleanly():
-            accuracy = self._accuracy[call.op, route]
+            accuracy = self._accuracy[call.op, call.dtype, route]
             accuracy.calls += 1
             accuracy.predicted += predicted
             accuracy.elapsed += call.elapsed
@@ -118,6 +119,7 @@ class Report:
             "resident": {key: value for key, value in asdict(self._resident).items() if key != "calls"},
             "advice": [advice._asdict() for advice in self._adviser.advice(whole.elapsed, name)],
             "by_op": self._by("op"),
+            "by_dtype": self._by("op", "dtype"),
             "by_route": self._by("route"),
             "by_reason": [row | {"meaning": meaning(row["reason"])} for row in self._by("reason")],
             "by_site": [
@@ -125,8 +127,8 @@ class Report:
             ],
             **({"by_worker": workers} if workers else {}),
             "predictions": [
-                {"op": op, "route": route, **asdict(accuracy)}
-                for (op, route), accuracy in sorted(self._accuracy.items(), key=lambda item: -item[1].elapsed)
+                {"op": op, "dtype": dtype, "route": route, **asdict(accuracy)}
+                for (op, dtype, route), accuracy in sorted(self._accuracy.items(), key=lambda item: -item[1].elapsed)
             ],
             "failovers": [
                 {"site": name(file, line), "reason": reason, "fault": fault, "calls": count}

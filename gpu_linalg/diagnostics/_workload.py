@@ -103,7 +103,8 @@ class Workload:
         index = self._size_index.get(key)
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
             moved = work.upload_bytes + work.download_bytes
-            key = (work.op, int(2 * math.log2(work.flops + 1)), work.rows.bit_length() // 2, moved.bit_length())
+            magnitudes = int(2 * math.log2(work.flops + 1)), work.rows.bit_length() // 2, moved.bit_length()
+            key = (work.op, work.dtype, magnitudes)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)

@@ -61,6 +61,14 @@ def test_predictions_leave_out_the_start_of_cuda_and_errors(report):
     assert result["errors"] == 1
 
 
+def test_types_are_kept_apart(report):
+    result = report(*[line(big(route="gpu"), 0.4), line(big(route="gpu", precision="float16"), 0.1)] * 3)
+    assert column(result["by_op"], "op", "calls") == [("xtwx", 6)]
+    for key in ("by_dtype", "predictions"):
+        assert column(result[key], "op", "dtype", "calls") == [("xtwx", "float64", 3), ("xtwx", "float16", 3)]
+    assert [advice["text"].split()[3] for advice in result["advice"]] == ["4.1", "1.02"]
+
+
 def test_failovers_and_events_are_listed(report):
     failed = line(record(route="mixed", reason="device_failed", faults=("device 1 was lost",)))
     result = report(failed, failed, event_line("library", "cuBLAS did not load", {"version": None}, "fit.py", 1))

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpu_linalg as gl
+from gpu_linalg import nn
 from gpu_linalg._cli import main
 from gpu_linalg.diagnostics import _workload
 from gpu_linalg.diagnostics._log_reader import LogReader
@@ -128,6 +129,24 @@ def test_a_cpu_timing_also_stands_for_the_same_call_on_a_resident_array(tune):
     assert exports["xtwx_min_flops"] == "inf"
 
 
+@pytest.mark.parametrize("most_sizes", [0, 2000])
+def test_a_timing_says_nothing_of_another_type(tune, monkeypatch, most_sizes):
+    monkeypatch.setattr(_workload, "_MOST_EXACT_SIZES", most_sizes)
+    fields = {"is_resident": True, "mode": "cpu", "predicted": {"cpu": 1, "gpu": 0.1}}
+    slow_on_gpu = line(record(*LARGE, route="gpu", **fields | {"mode": "gpu"}), 0.9)
+    # This shape has about the same flops, rows and transfers.
+    output, _ = tune(slow_on_gpu + line(record(4 * 10**6, 362, precision="float32", **fields), 1) * 10)
+    assert "Predicted: 1.9 s" in output
+
+
+def test_a_log_without_the_works_type_is_of_float64(tune):
+    log = program([SMALL, LARGE] * 30, Policy(mode="cpu"))[0]
+    older = log.replace(b', "dtype": "float64"}', b"}")
+    assert older.count(b'"dtype"') == log.count(b'"dtype"') // 2
+    assert tune(older) == tune(log)
+    assert tune(older)[1]["mode"] == "auto"
+
+
 def test_the_threshold_falls_between_the_calls_that_lose_and_win(tune):
     shapes = [MEDIUM] * 400 + [LARGE] * 20
     slow_medium = program(shapes[:400], Policy(gemm_min_flops=0), slowdown={"gpu": 10})[0]
@@ -190,6 +209,7 @@ def test_advice_from_a_real_log_moves_tiny_calls_off_the_gpu(tune, tmp_path):
             for _ in range(100):
                 gl.gram(np.ones((20, 3)))
                 gl.matmul(np.ones((3, 3)), np.ones((3, 3)))
+                nn.linear(np.ones((3, 3), np.float32), np.ones((3, 3), np.float32), 1, "relu")
         return {each.route for each in records}
 
     assert routes(gemm_min_flops=0, log=tmp_path / "real") == {"gpu"}

@@ -10,8 +10,9 @@ READY = Machine("ready", cards=1, room=64 * 10**9, cpu_threads=16, forgone=0.0)
 NOT_STARTED = Machine("not_started", cards=0, room=0, cpu_threads=16, forgone=0.0)
 
 
-def gram_work(rows, columns, resident=False):
-    matrix, weights, result = 8 * rows * columns, 8 * rows, 8 * columns**2
+def gram_work(rows, columns, resident=False, dtype="float64"):
+    item = int(dtype.removeprefix("float")) // 8
+    matrix, weights, result = item * rows * columns, item * rows, item * columns**2
     return Work(
         op="xtwx",
         flops=2 * rows * columns**2,
@@ -27,17 +28,18 @@ def gram_work(rows, columns, resident=False):
         least_bytes=2 * result,
         supported=True,
         empty=False,
+        dtype=dtype,
     )
 
 
-def record(rows=1000, columns=20, *, is_resident=False, **fields):
+def record(rows=1000, columns=20, *, is_resident=False, precision="float64", **fields):
     """The record of a weighted Gram matrix."""
-    work = gram_work(rows, columns, is_resident)
+    work = gram_work(rows, columns, is_resident, precision)
     on_gpu = fields.get("route") in ("gpu", "mixed")
     defaults = {
         "op": "xtwx",
         "shape": ((rows, columns), (rows,)),
-        "dtype": "float64",
+        "dtype": precision,
         "route": "cpu",
         "reason": "predicted_faster" if on_gpu else "below_threshold",
         "flops": work.flops,
