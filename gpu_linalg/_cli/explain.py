@@ -3,10 +3,11 @@
 import argparse
 import dataclasses
 import inspect
-from collections.abc import Callable
 from typing import Any
 
-from gpu_linalg._cli.calibrate_probes import arguments_of, probe_of_each_op
+from gpu_linalg._cli.arguments import GRADIENTS, Function, bind_call
+from gpu_linalg._cli.calibrate_probes import probe_of_each_op
+from gpu_linalg._cli.explain_options import add_options, keywords_of
 from gpu_linalg._cli.explain_shapes import parse_shapes
 from gpu_linalg._cli.explain_stand_ins import card_of, fleet_like, fleet_of, place_residents, with_resident
 from gpu_linalg._cli.profiles import find_profile
@@ -14,7 +15,7 @@ from gpu_linalg._dispatch.call import Call
 from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, current_fleet
 from gpu_linalg._dispatch.path import foresee
 from gpu_linalg._dispatch.router import decide_for
-from gpu_linalg._operations.inquiry import OPERATIONS, bind_shapes
+from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.diagnostics._text import counted, duration, printable, size
 from gpu_linalg.policy import Policy, policy_context
@@ -30,9 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--resident", action="store_true", help="the largest operand is resident")
     parser.add_argument("--profile", metavar="PROFILE", help="answer for the GPU of this file or shipped profile")
+    add_options(parser)
 
 
-def _function_named(name: str) -> Callable[..., Any]:
+def _function_named(name: str) -> Function:
     functions = {function.__name__: function for function in OPERATIONS}
     by_op = {op: probe.function for op, probe in probe_of_each_op().items()}
     if function := (by_op | functions).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
@@ -40,15 +42,19 @@ def _function_named(name: str) -> Callable[..., Any]:
     raise ValueError(f"there is no function {name!r}; use one of {', '.join(functions)}")
 
 
-def _bind(name: str, words: list[str]) -> Call:
-    function, shapes = _function_named(name), parse_shapes(words)
-    operands = list(inspect.signature(function).parameters.values())[: OPERATIONS[function].operands]
+def _bind(arguments: argparse.Namespace) -> Call:
+    function, shapes = _function_named(arguments.function), parse_shapes(arguments.shapes)
+    count = OPERATIONS[function].operands + (function in GRADIENTS)
+    operands = list(inspect.signature(function).parameters.values())[:count]
     needed = [operand.name for operand in operands if operand.default is operand.empty]
     if not len(needed) <= len(shapes) <= len(operands):
         optional = "".join(f", and optionally {operand.name}" for operand in operands[len(needed) :])
         given = counted(len(shapes), "shape")
         raise ValueError(f"{function.__name__} takes a shape for {' and '.join(needed)}{optional}, but got {given}")
-    return bind_shapes(function, *arguments_of(function, shapes))
+    try:
+        return bind_call(function, shapes, arguments.dtype, keywords_of(function, arguments))
+    except TypeError as error:  # of an option's value, which the user typed
+        raise ValueError(str(error)) from None
 
 
 def _policy_under(profile: Profile | None) -> Policy:
@@ -97,7 +103,7 @@ def _remarks(call: Call, record: Record, policy: Policy, fleet: Fleet) -> list[s
 
 
 def run(arguments: argparse.Namespace) -> int:
-    call = _bind(arguments.function, arguments.shapes)
+    call = _bind(arguments)
     call = with_resident(call) if arguments.resident else call
     profile = None if arguments.profile is None else find_profile(arguments.profile)
     policy, remarks = dataclasses.replace(_policy_under(profile), log="off"), []

@@ -1,3 +1,4 @@
+import re
 import shlex
 import sys
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg import nn
 from gpu_linalg._cli import main
 from gpu_linalg._cli.explain_shapes import parse_shapes
 from gpu_linalg._dispatch import fleet
@@ -64,12 +66,68 @@ def test_several_operands(line):
         ("solve_triangular 3x3 3 3", "but got 3 shapes"),
         ("matmul 10x3 4x10", "(10, 3) and (4, 10)"),
         ("grams 10x3", "use one of matmul"),
+        ("conv_backward_data 1x2x8 2x1x3", "dy and w and x_shape, but got 2 shapes"),
+        ("conv 1x1x8 2x1x3 --stride 0", "error: stride must be at least 1"),
+        ("conv 1x1x8 2x1x3 --stride 1.5", "error: stride must be an integer"),
+        ("conv 1x1x8 2x1x3 --dilation 1x2", "one for each of 1 spatial"),
+        ("conv 1x1x8 2x1x3 --padding some", "'valid', 'same' or 'full'"),
+        ("conv 1x1x8 2x1x3 --algorithm best", "algorithm must be one of"),
+        ("conv 1x1x8 2x1x3 --workspace 1", "needs at least"),
+        ("linear 8x4 4x2 --stride 2", "--stride is for conv and its gradients"),
         ("gram 10x3 --profile absent.toml", "neither a file nor a shipped profile"),
     ],
 )
 def test_bad_input_gets_one_line(explain, line, cause):
     (message,) = explain(line, status=1).splitlines()
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    "option", ["--dtype bfloat16", "--workspace 50%", "--stride 2x", "--padding '(1,'", "--groups a"]
+)
+def test_an_unreadable_option_is_named(explain, option):
+    (message,) = explain(f"conv 1x1x8 2x1x3 {option}", status=2).splitlines()
+    assert f"argument {option.split()[0]}:" in message
+
+
+@pytest.mark.parametrize(
+    ("line", "headline", "moved"),
+    [
+        ("matmul 10kx10k 10kx10k --dtype float32", "float32 -> gpu", "800 MB up, 400 MB down"),
+        ("matmul 10kx10k 10kx10k --dtype FP16", "float16 -> gpu", "400 MB up, 200 MB down"),
+        ("nn.linear 10kx10k 10kx10k 10k --dtype half", "float16 -> gpu", "400 MB up, 200 MB down"),
+        ("gather_gemm 1kx10k 1M 10k 100k --dtype np.float32", "float32 -> gpu", "400 MB down"),
+        ("cholesky 10kx10k --dtype single", "float32 -> cpu (unsupported_type)", ""),
+    ],
+)
+def test_a_type(explain, profile, line, headline, moved):
+    text = explain(line, "--profile", profile)
+    assert headline in text.splitlines()[0]
+    assert moved in text
+
+
+@pytest.mark.parametrize("mode", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    ("options", "keywords"),
+    [
+        ("--stride 2 --padding same", {"stride": 2, "padding": "same"}),
+        ("--stride 2x1 --dilation '(1, 3)' --padding 1,2", {"stride": (2, 1), "dilation": (1, 3), "padding": (1, 2)}),
+        ("--padding '[(0, 1), FULL]' --stride '3 2'", {"padding": [(0, 1), "full"], "stride": (3, 2)}),
+        ("--algorithm gather --workspace '64 KiB'", {"algorithm": "gather", "workspace": 65_536}),
+    ],
+)
+def test_a_convolution_and_its_gradients(explain, options, keywords, mode):
+    x, w, keywords = (2, 6, 40, 30), (4, 3, 3, 3), keywords | {"groups": 2}
+    y = nn.conv(np.ones(x), np.ones(w), **keywords).shape
+    for function, shapes in [
+        (nn.conv, (x, w)),
+        (nn.conv_backward_data, (y, w, x)),
+        (nn.conv_backward_filter, (x, y, w)),
+    ]:
+        with gl.testing.simulated_devices(), gl.policy_context(mode=mode):
+            text = explain(f"{function.__name__} --groups 2 {options}", *shapes)
+            assert text == f"{gl.explain(function, *shapes, **keywords)}\n"
+        assert re.search("kernel +gather.*workspace", text)
 
 
 @pytest.mark.parametrize("name", ["gram", "xtwx", "gl.gram", "GRAM"])
