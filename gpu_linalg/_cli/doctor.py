@@ -14,9 +14,13 @@ from gpu_linalg._cli.doctor_self_test import self_test
 from gpu_linalg._dispatch.fleet import NOT_STARTED, Selection, current_fleet
 from gpu_linalg.diagnostics._text import counted, printable, size
 from gpu_linalg.policy import Policy, policy_context
+from gpu_linalg.policy._cards import arithmetic_of, float32_flops
+from gpu_linalg.policy._facts import Card
 from gpu_linalg.policy._host import blas_name, cpu_name
 from gpu_linalg.policy._profiles import calibration_path, rates_for
 from gpu_linalg.policy._sources import Setting
+
+_LEAST_FAST_SPEED = 0.25  # of float32's; cards run float64 at 1/3 or more, or else at 1/24 or less
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,15 +38,27 @@ def _host() -> list[Finding]:
     ]
 
 
+def _types(card: Card) -> list[Finding]:
+    findings = []
+    for dtype, (speed, tensor_cores) in arithmetic_of(card).items():
+        facts = ["fast" if speed >= _LEAST_FAST_SPEED else "slow"]
+        if flops := speed * float32_flops(card):
+            facts.append(f"nominally {flops / 1e12:,.{0 if flops >= 1e13 else 2}f} Tflop/s")
+        if speed != 1:
+            facts.append(f"{speed:g} times float32" if speed > 1 else f"1/{1 / speed:g} of float32")
+        findings.append(Finding(f"  {dtype}", ", ".join(facts + ["on tensor cores"] * tensor_cores)))
+    return findings
+
+
 def _cards(policy: Policy, selection: Selection) -> list[Finding]:
     gpus, findings = current_fleet().gpus, []
     for gpu in gpus:
         card, used = gpu.device.card, any(worker.gpu is gpu for worker in selection.workers)
         text = (
-            f"{card.name}, {size(card.memory)}, compute capability {card.capability[0]}.{card.capability[1]}, "
-            f"float64 at 1/{card.float32_to_float64_ratio} of float32{'' if used else '; not used'}"
+            f"{card.name}, {size(card.memory)}, compute capability {card.capability[0]}.{card.capability[1]}"
+            f"{'' if used else '; not used'}"
         )
-        findings.append(Finding(f"GPU {gpu.device.ordinal}", text))
+        findings += [Finding(f"GPU {gpu.device.ordinal}", text), *_types(card)]
     if gpus and policy.devices != "all" and max(policy.devices) >= len(gpus):
         text = f"the policy names GPU {max(policy.devices)}, but the last one is {len(gpus) - 1}"
         findings.append(

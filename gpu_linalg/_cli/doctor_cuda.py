@@ -41,6 +41,12 @@ def nvrtc_version() -> str:
     return "{}.{}".format(*nvrtc.nvrtcVersion()[1:])
 
 
+def cudnn_version() -> str:
+    from gpu_linalg.nn._cuda import cudnn
+
+    return cudnn.cudnn_version()
+
+
 def _attempt(load: Callable[[], str]) -> tuple[str, Exception | None]:
     try:
         return load(), None
@@ -50,6 +56,10 @@ def _attempt(load: Callable[[], str]) -> tuple[str, Exception | None]:
 
 def _install(*requirements: str) -> str:
     return "python -m pip install " + " ".join(f'"{requirement}"' for requirement in requirements)
+
+
+def _fix(extra: str, *requirements: str) -> str:
+    return f"{_install(*requirements)} (or, in a checkout: {_install(f'.[{extra}]')})"
 
 
 def _package(name: str, has_gpu: bool) -> Finding:
@@ -82,12 +92,13 @@ def cuda_findings() -> list[Finding]:
     has_gpu = error is None or (isinstance(error, ImportError) and shutil.which("nvidia-smi") is not None)
     findings = [*(_package(name, has_gpu) for name in _PACKAGES), _driver(version, error)]
     major = _OLDEST_CUDA if version and int(version.partition(".")[0]) <= _OLDEST_CUDA else _NEWEST_CUDA
-    fix = _install(f"cuda-bindings=={major}.*", f"cuda-toolkit[cublas,cusolver,nvrtc]=={major}.*")
-    fix += f" (or, in a checkout: {_install(f'.[cu{major}]')})"
-    for name, load, effect in (
-        ("cuBLAS", cublas_version, "no GPU can be used"),
-        ("cuSOLVER", cusolver_version, "Cholesky factors are computed on the CPU"),
-        ("NVRTC", nvrtc_version, "cuBLAS stands in for the fused kernels, more slowly"),
+    toolkit = _fix(f"cu{major}", f"cuda-bindings=={major}.*", f"cuda-toolkit[cublas,cusolver,nvrtc]=={major}.*")
+    cudnn = _fix(f"cudnn-cu{major}", f"nvidia-cudnn-cu{major}==9.*")
+    for name, load, effect, fix in (
+        ("cuBLAS", cublas_version, "no GPU can be used", toolkit),
+        ("cuSOLVER", cusolver_version, "Cholesky factors are computed on the CPU", toolkit),
+        ("NVRTC", nvrtc_version, "float16 and gpu_linalg.nn run on the CPU, and weighted products are slower", toolkit),
+        ("cuDNN", cudnn_version, "convolutions do without this optional library, and some are slower", cudnn),
     ):
         version, error = _attempt(load)
         if error is None:

@@ -6,6 +6,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg._backends.errors import DeviceLost
 from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._backends.simulated import device as simulated
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._cli import doctor_cuda, main
@@ -14,6 +15,7 @@ from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates
 from gpu_linalg.policy._profiles import calibration_path, forget_rates, write_profile
 from gpu_linalg.policy._values import SETTINGS
+from tests.policy.examples import CONSUMER_CARD
 
 ABSENT = OSError("no such library")
 needs_cuda_platform = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no CUDA to check")
@@ -32,8 +34,9 @@ def loader(outcome):
 def doctor(capsys, monkeypatch):
     """Runs it on a described machine, and gives its lines with single spaces."""
 
-    def run(status, *, gpus=0, driver=ABSENT, cublas=ABSENT, cusolver=ABSENT, nvrtc=ABSENT, **variables):
-        for name, outcome in (("driver", driver), ("cublas", cublas), ("cusolver", cusolver), ("nvrtc", nvrtc)):
+    def run(status, *, gpus=0, driver=ABSENT, cublas=ABSENT, cusolver=ABSENT, nvrtc=ABSENT, cudnn=ABSENT, **variables):
+        loaded = {"driver": driver, "cublas": cublas, "cusolver": cusolver, "nvrtc": nvrtc, "cudnn": cudnn}
+        for name, outcome in loaded.items():
             monkeypatch.setattr(doctor_cuda, f"{name}_version", loader(outcome))
         monkeypatch.setattr(doctor_cuda.metadata, "version", lambda name: "1.0")
         for name, value in variables.items():
@@ -115,6 +118,34 @@ def test_a_gpu_without_cusolver_is_no_problem(doctor, monkeypatch):
     assert "cuSOLVER did not load, so Cholesky factors are computed on the CPU" in text
     assert "potrf on GPU 0 not run" in text
     assert "potrs on GPU 0 passed" in text
+
+
+@needs_cuda_platform
+def test_without_nvrtc_float16_and_the_layers_are_left_out(doctor, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: "absent" * (library == "NVRTC"))
+    text = doctor(0, gpus=1, driver="13.0", cublas="13.1.0")
+    assert "note NVRTC did not load, so float16 and gpu_linalg.nn run on the CPU" in text
+    assert re.search(r" gemm on GPU 0 passed in float64, float32 \(.*; not run in float16, for want of NVRTC", text)
+    assert "conv on GPU 0 not run, for want of NVRTC" in text
+
+
+@needs_cuda_platform
+@pytest.mark.parametrize("major", [12, 13])
+def test_cudnn_is_optional(doctor, major):
+    text = doctor(0, driver=f"{major}.0", cublas="13.1.0")
+    assert re.search(rf'note cuDNN did not load.*\n fix: .*"\.\[cudnn-cu{major}\]"', text)
+    assert "\n cuDNN 9.1.0\n" in doctor(0, driver=f"{major}.0", cublas="13.1.0", cudnn="9.1.0")
+
+
+def test_it_shows_which_types_a_card_runs_fast(doctor, monkeypatch):
+    text = doctor(0, gpus=1)
+    assert "float64 fast, nominally 49 Tflop/s, on tensor cores\n float32 fast, nominally 49 Tflop/s\n" in text
+    assert "conv on GPU 0 passed in float64, float32, float16 (" in text
+    assert "trsm on GPU 0 passed in float64 (" in text
+    monkeypatch.setattr(simulated, "Card", lambda **attributes: CONSUMER_CARD._replace(memory=attributes["memory"]))
+    text = doctor(0, gpus=1)
+    assert "float64 slow, nominally 0.23 Tflop/s, 1/64 of float32\n" in text
+    assert "float16 fast, nominally 29 Tflop/s, 2 times float32, on tensor cores\n" in text
 
 
 def test_settings_that_shut_out_the_gpu_are_problems(doctor):
