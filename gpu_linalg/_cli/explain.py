@@ -12,7 +12,7 @@ from gpu_linalg._cli.explain_shapes import parse_shapes
 from gpu_linalg._cli.explain_stand_ins import card_of, fleet_like, fleet_of, place_residents, with_resident
 from gpu_linalg._cli.profiles import find_profile
 from gpu_linalg._dispatch.call import Call
-from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, current_fleet
+from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, Selection, current_fleet
 from gpu_linalg._dispatch.path import foresee
 from gpu_linalg._dispatch.router import decide_for
 from gpu_linalg._operations.inquiry import OPERATIONS
@@ -77,6 +77,8 @@ def _own_fleet(policy: Policy) -> Fleet:
 
 def _foresee(call: Call, policy: Policy, fleet: Fleet, *, started: bool = True) -> Record:
     selection = fleet.select(policy) if started and policy.mode != "cpu" else NOT_STARTED
+    if call.library and selection.workers and (note := selection.workers[0].gpu.device.lacks(call.library)):
+        selection = Selection("no_device", note=note)
     if selection.workers:
         place_residents(call, selection.workers, policy)
     return foresee(call, policy, decide_for(call, policy, selection, fleet, started))
@@ -84,7 +86,7 @@ def _foresee(call: Call, policy: Policy, fleet: Fleet, *, started: bool = True) 
 
 def _remarks(call: Call, record: Record, policy: Policy, fleet: Fleet) -> list[str]:
     if record.machine is not None and record.machine.state == "no_device":
-        return ["No GPU is usable here: `gpu-linalg doctor` says why, and --profile answers for another machine's."]
+        return ["No GPU can run it here: `gpu-linalg doctor` says why, and --profile answers for another machine's."]
     if record.route == "gpu":
         first = _foresee(call, policy, fleet, started=False)
         if first.reason == "startup_cost":
@@ -109,17 +111,17 @@ def run(arguments: argparse.Namespace) -> int:
     policy, remarks = dataclasses.replace(_policy_under(profile), log="off"), []
     with policy_context(log="off"):
         if profile is not None and profile.rates is not None:
-            card, simulated = card_of(profile), False
+            card = card_of(profile)
             fleet = fleet_of(card, policy)
             remarks.append(
                 f"For {card.name} with {size(card.memory)}{'' if 'memory' in profile.machine else ' (assumed)'}, "
                 "beside the profile's CPU scaled to this machine's threads."
             )
         else:
-            fleet, simulated = _own_fleet(policy), current_fleet().simulated
+            fleet = _own_fleet(policy)
         record = _foresee(call, policy, fleet)
         remarks += _remarks(call, record, policy, fleet)
-    print(dataclasses.replace(record, simulated=simulated))
+    print(record)
     for remark in remarks:
         print(printable(remark))
     return 0

@@ -1,7 +1,7 @@
 """Resident arrays and GPUs that can be planned for, and that hold no memory."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.device import Link
@@ -23,9 +23,12 @@ _MOST_CARDS = 64
 class _StandIn(Simulator):
     """An idle card. The dispatcher keeps its own account of what it allocates."""
 
-    def __init__(self, ordinal: int, card: Card, link: Link) -> None:
+    def __init__(self, ordinal: int, card: Card, link: Link, lacks: Callable[[str], str] = lambda library: "") -> None:
         super().__init__(ordinal, capacity=1, seed=0)
-        self.card, self.link = card, link
+        self.card, self.link, self._lacks = card, link, lacks
+
+    def lacks(self, library: str) -> str:
+        return self._lacks(library)
 
     def allocate(self, nbytes: int) -> int:
         return 0
@@ -37,8 +40,16 @@ class _StandIn(Simulator):
         return self.card.memory
 
 
+def _fleet(devices: Sequence[_StandIn], *, simulated: bool) -> Fleet:
+    """`simulated` is said of the cards stood in for, since the planned kernel depends on it."""
+    fleet = Fleet(devices)
+    fleet.simulated = simulated
+    return fleet
+
+
 def fleet_like(fleet: Fleet) -> Fleet:
-    return Fleet([_StandIn(gpu.device.ordinal, gpu.device.card, gpu.device.link) for gpu in fleet.gpus])
+    devices = [_StandIn(gpu.device.ordinal, gpu.device.card, gpu.device.link, gpu.device.lacks) for gpu in fleet.gpus]
+    return _fleet(devices, simulated=fleet.simulated)
 
 
 def card_of(profile: Profile) -> Card:
@@ -66,7 +77,7 @@ def card_of(profile: Profile) -> Card:
 def fleet_of(card: Card, policy: Policy) -> Fleet:
     """One such card, or as many as the policy's devices call for."""
     count = 1 if policy.devices == "all" else min(max(policy.devices) + 1, _MOST_CARDS)
-    return Fleet([_StandIn(ordinal, card, link_for(count)) for ordinal in range(count)])
+    return _fleet([_StandIn(ordinal, card, link_for(count)) for ordinal in range(count)], simulated=False)
 
 
 def with_resident(call: Call) -> Call:

@@ -7,9 +7,11 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg import nn
+from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._cli import main
 from gpu_linalg._cli.explain_shapes import parse_shapes
 from gpu_linalg._dispatch import fleet
+from gpu_linalg.nn._device import algorithms
 from gpu_linalg.policy import _profile_file
 from gpu_linalg.policy._current import forget_policy
 from gpu_linalg.policy._profile_file import default_rates
@@ -127,7 +129,7 @@ def test_a_convolution_and_its_gradients(explain, options, keywords, mode):
         with gl.testing.simulated_devices(), gl.policy_context(mode=mode):
             text = explain(f"{function.__name__} --groups 2 {options}", *shapes)
             assert text == f"{gl.explain(function, *shapes, **keywords)}\n"
-        assert re.search("kernel +gather.*workspace", text)
+        assert re.search("kernel +(gather|direct): .*workspace", text)
 
 
 @pytest.mark.parametrize("name", ["gram", "xtwx", "gl.gram", "GRAM"])
@@ -192,6 +194,18 @@ def test_variables_override_the_profile(explain, profile, monkeypatch):
 def test_a_shipped_profile_by_name(explain, profile, monkeypatch, name):
     monkeypatch.setattr(_profile_file, "DATA_FOLDER", profile.parent)
     assert "NVIDIA Small 1GB" in explain("gram 10x3 --profile", name)
+
+
+def test_a_real_card_is_planned_with_cudnn(explain, profile, monkeypatch):
+    monkeypatch.setattr(algorithms, "cudnn_problem", lambda: "")
+    assert "cudnn: implicit gemm" in explain("conv 64x64x56x56 64x64x3x3 --algorithm cudnn --profile", profile)
+
+
+def test_a_missing_library_keeps_the_call_on_the_cpu(explain, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: f"{library} did not load")
+    with gl.testing.simulated_devices(), gl.policy_context(gemm_min_flops=0):
+        assert "NVRTC did not load" in explain("matmul 99x99 99x99 --dtype float16")
+        assert "-> gpu" in explain("matmul 99x99 99x99 --dtype float32")
 
 
 def test_a_bad_card_is_named(explain, profile):
