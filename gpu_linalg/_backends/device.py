@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.tape import Recorder
 from gpu_linalg.policy._facts import Card
 
 Pinned = NDArray[Any]
@@ -63,6 +64,7 @@ class Routines(Protocol):
 
     name: str
     solver_name: str
+    recorder: Recorder
 
     def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
         """C = AB for each of `count` matrices."""

@@ -20,7 +20,7 @@ from gpu_linalg._dispatch.pipeline import Pipeline, Progress
 from gpu_linalg._dispatch.plan import Share, Span, axis_of, budget_of, demand_of, share_out
 from gpu_linalg._dispatch.shard import Shard
 from gpu_linalg._dispatch.shortage import Shortages
-from gpu_linalg._dispatch.tally import Tally
+from gpu_linalg._dispatch.tally import Tally, Tape
 from gpu_linalg.policy import Policy
 
 # Its own generator, so that verifying leaves the user's random numbers alone.
@@ -135,7 +135,12 @@ class DeviceRun:
                 if tiling is None:
                     raise NoRoom(f"not even the smallest stripe fits in the {budget} bytes available")
                 arena = worker.reserve_arena(tiling.nbytes, budget, policy)
-                Pipeline(call, share, tiling, queues, arena, target, progress).run(cancelled)
+                pipeline = Pipeline(call, share, tiling, queues, arena, target, progress)
+                if all(share.shards):
+                    commands = queues.routines.recorder.taped(pipeline.run, cancelled)
+                    progress.tally.tapes = (Tape(commands, cast(list[Shard], [*share.shards]), worker.arena),)
+                else:
+                    pipeline.run(cancelled)
         except DeviceFault as fault:
             # Its traceback would tie the operands into a reference cycle.
             return _Outcome(target, progress, fault.with_traceback(None), max(tiling.nbytes, 1) if tiling else 0)
@@ -152,6 +157,7 @@ class DeviceRun:
         tally.bytes_in += done.bytes_in
         tally.bytes_out += done.bytes_out
         tally.stripes += done.stripes
+        tally.tapes += done.tapes
         reached = stop if outcome.fault is None else outcome.progress.delivered
         if reached > start and self._verifying and not self._agrees(share.axis, start, reached, outcome.target):
             tally.note_fault(worker.gpu, DeviceLost("a result failed verification on the CPU"), "verification_failed")

@@ -41,11 +41,6 @@ class _Stripe:
     home: DeviceArray | None = None  # the resident rows that a result of a wider type is rounded into
 
 
-def scratch_of(tiling: Tiling, arena: int) -> DeviceArray:
-    ring = tiling.rings[-1]
-    return DeviceArray(arena + ring.offset, (ring.slot_bytes // ITEM_BYTES,), (1,))
-
-
 class Pipeline:
     """At most `depth` stripes are in flight, so a ring of that many slots is never overwritten too early."""
 
@@ -62,7 +57,8 @@ class Pipeline:
         self._uploading: deque[_Stripe] = deque()
         self._computing: deque[_Stripe] = deque()
         self._downloading: deque[_Stripe] = deque()
-        self._scratch = scratch_of(tiling, arena)
+        spare = tiling.rings[-1]
+        self._scratch = DeviceArray(arena + spare.offset, (spare.slot_bytes // ITEM_BYTES,), (1,))
         # About two stripes are with the staging threads at any time.
         self._together = sum([ring.slot_bytes * min(ring.slots, 2) for ring in tiling.rings[:-1]])
 

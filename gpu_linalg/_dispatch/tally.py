@@ -1,9 +1,20 @@
 """What really happened during a call, gathered for its record."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpu_linalg._backends.errors import DeviceFault, DeviceLost
-from gpu_linalg._dispatch.gpu import Gpu
+from gpu_linalg._backends.tape import Command
+from gpu_linalg._dispatch.gpu import Buffer, Gpu
+from gpu_linalg._dispatch.shard import Shard
+
+
+class Tape(NamedTuple):
+    """The commands of a share whose operands and result all stayed on its worker."""
+
+    commands: list[Command]
+    shards: list[Shard]  # the operands', then the result's
+    arena: Buffer | None
 
 
 @dataclass(slots=True)
@@ -15,6 +26,7 @@ class Tally:
     kernels: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     failover: str | None = None  # the reason, if work had to leave the device that it was given to
+    tapes: tuple[Tape, ...] = ()
 
     def note_kernel(self, name: str) -> None:
         if name not in self.kernels:

@@ -71,7 +71,7 @@ def test_try_gpu_gives_the_result_only_from_a_gpu(route, form):
     ("x", "reason"), [(np.ones((4, 3), np.complex64), "unsupported_type"), (np.ones((0, 3)), "empty")]
 )
 def test_a_declined_try_gpu_does_no_work(route, x, reason):
-    out = np.full((3, 3), 7.0)
+    out = np.full((3, 3), 7.0, x.dtype)
     result, record = recorded(gl.try_gpu, gl.gram, x, out=out)
     assert result is None
     assert (record.route, record.reason, record.error, record.bytes_in) == ("none", reason, None, 0)

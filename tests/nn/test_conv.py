@@ -10,7 +10,7 @@ from tests.nn import reference
 from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact
 from tests.support.checks import check_refused
-from tests.support.routes import recorded
+from tests.support.routes import over_routes, recorded
 
 X, W = exact(2, 4, 6, 7), exact(6, 4, 3, 3, seed=1)
 DY = exact(2, 6, 4, 5, seed=2)
@@ -65,6 +65,7 @@ def test_a_special_input_reaches_only_the_outputs_that_read_it(run, special):
     np.testing.assert_array_equal(run(nn.conv, x, W[:, :2], **options), expected)
 
 
+@over_routes(lambda route: len(route.ordinals) < 2 and not route.tight)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
@@ -72,6 +73,7 @@ def test_a_special_input_reaches_only_the_outputs_that_read_it(run, special):
         ((4, 3, 32, 32), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
         ((4, 16, 16, 16), (32, 16, 3, 3), {"padding": 1}),
         ((4, 32, 16, 16), (32, 8, 3, 3), {"padding": 1, "groups": 4, "stride": 2}),
+        ((4, 32, 16, 16), (32, 1, 3, 3), {"padding": 1, "groups": 32}),
         ((2, 32, 16, 16), (8, 32, 1, 1), {}),
         ((2, 8, 200), (8, 8, 5), {"padding": 4, "dilation": 2}),
         ((1, 8, 8, 8, 8), (8, 8, 3, 3, 3), {"padding": 1}),
@@ -83,8 +85,14 @@ def test_special_values_in_layers_of_a_usual_size(run, x_shape, w_shape, options
     x[0, 0, *[5] * (x.ndim - 2)], x[-1, -1, *[0] * (x.ndim - 2)], w.flat[-1] = np.nan, np.inf, np.inf
     with np.errstate(invalid="ignore"):
         expected = reference.conv(x, w, **options)
-    with gl.policy_context(memory_limit=0.85):
-        np.testing.assert_array_equal(run(nn.conv, x, w, **options), expected.astype(dtype))
+    np.testing.assert_array_equal(run(nn.conv, x, w, **options), expected.astype(dtype))
+    dy = exact(*expected.shape, seed=2, dtype=dtype)
+    dy[0, -1, *[3] * (x.ndim - 2)], dy[-1, 0, *[0] * (x.ndim - 2)] = np.nan, np.inf
+    for function, args in ((nn.conv_backward_data, (dy, w, x_shape)), (nn.conv_backward_filter, (x, dy, w_shape))):
+        with gl.policy_context(mode="cpu"):
+            expected = function(*args, **options)
+        assert np.isfinite(expected).any()
+        np.testing.assert_array_equal(run(function, *args, **options), expected)
 
 
 def test_float16_is_finished_before_it_is_rounded(run):

@@ -12,6 +12,7 @@ import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._dispatch.fleet import current_fleet
+from gpu_linalg.nn._cuda import cudnn_problem
 from gpu_linalg.nn._device.simulated import SimulatedKernels
 from tests.nn import reference
 from tests.nn.reference import exact
@@ -208,6 +209,21 @@ def test_the_record_and_explain_name_the_algorithm_and_a_workspace_within_the_ca
         assert re.fullmatch(pattern, record.kernel)
         assert gl.explain(nn.conv, x.shape, w.shape, **options).kernel == record.kernel
         np.testing.assert_array_equal(result, reference.conv(x, w))
+
+
+@over_routes(lambda route: route.name == "gpu-1")
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_nvidias_libraries_take_what_they_do_best(route, dtype):
+    x, weight = exact(512, 256, dtype=dtype), exact(256, 128, seed=1, dtype=dtype)
+    assert recorded(nn.linear, x, weight, weight[0], "relu")[1].kernel.startswith("cuBLASLt")
+    if problem := cudnn_problem():
+        pytest.skip(problem)
+    images, w = exact(8, 64, 28, 28, dtype=dtype), exact(64, 64, 3, 3, seed=1, dtype=dtype)
+    for function, args in ((nn.conv, (images, w)), (nn.conv_backward_data, (images, w, images.shape))):
+        result, record = recorded(function, *args, padding=1, flip=True)
+        assert record.kernel.startswith("cudnn")
+        assert gl.explain(function, *args, padding=1).kernel == record.kernel
+        np.testing.assert_array_equal(result, function(*args, padding=1, flip=True, algorithm="gather"))
 
 
 def test_the_workspace_cap_binds_on_a_device():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda.compiler import CompilerUnavailable
 from gpu_linalg._backends.cuda.driver import checked, cu
-from gpu_linalg._backends.cuda.modules import Modules, launch
+from gpu_linalg._backends.cuda.modules import Launcher, Modules
 from gpu_linalg._backends.cuda.walks import THREADS, type_name, walks_over
 from gpu_linalg._backends.device import Matrix
 from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
@@ -67,7 +67,7 @@ class FusedKernels:
         out: DeviceArray,
         scratch: DeviceArray,
         add: bool,
-        stream: Any,
+        launch: Launcher,
     ) -> str | None:
         """None if it ran. Otherwise why it could not, or "" where cuBLAS suits the shape better."""
         symmetric, y = y is None, y or x
@@ -94,34 +94,34 @@ class FusedKernels:
         addresses = (x.address, y.address, weights_address, scratch.address, out.address)
         steps = (x_leading, y_leading, weights_step, *out.strides)
         problem = _PROBLEM.pack(*addresses, *steps, n, rows_per_split, p, q, tiles, splits, add)
-        launch(kernel.multiply, (tiles, splits), (blocking.threads, 1), kernel.shared_bytes, stream, problem)
+        launch(kernel.multiply, (tiles, splits), (blocking.threads, 1), kernel.shared_bytes, problem)
         lanes = min(32, 1 << (splits // 8).bit_length())
-        launch(kernel.add_up, (tiles * blocking.tile**2 // 32, 1), (32, lanes), 0, stream, problem)
+        launch(kernel.add_up, (tiles * blocking.tile**2 // 32, 1), (32, lanes), 0, problem)
         return None
 
-    def mirror(self, n: int, square: Matrix, stream: Any) -> bool:
+    def mirror(self, n: int, square: Matrix, launch: Launcher) -> bool:
         tiles = -(-n // 32)
         argument = struct.pack("Qqq", *square[:2], n)
-        return self._run("mirror", (tiles, tiles), (32, 8), stream, argument, ELEMENT=type_name(square.dtype))
+        return self._run("mirror", (tiles, tiles), (32, 8), launch, argument, ELEMENT=type_name(square.dtype))
 
-    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int, stream: Any) -> bool:
+    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int, launch: Launcher) -> bool:
         steps = (a.leading, 1) if a.transposed else (1, a.leading)
         run = struct.pack("2Q7q", a.address, c.address, *steps, a.stride, c.leading, c.stride, n, count)
         blocks = min(-(-count * n * n // THREADS), 64 * self._card.multiprocessors)
-        return self._run("copy_lower", (blocks, 1), (THREADS, 1), stream, run)
+        return self._run("copy_lower", (blocks, 1), (THREADS, 1), launch, run)
 
-    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray, stream: Any) -> bool:
+    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray, launch: Launcher) -> bool:
         n, p = x.shape
         # Neighbouring threads read neighbouring entries, whichever way those run.
         lanes = 1 if x.strides[0] == 1 and n > 1 else min(32, 1 << (p // 4).bit_length())
         rows = struct.pack("3Q8q", x.address, y.address, out.address, *x.strides, *y.strides, *out.strides, n, p, lanes)
-        return self._run("row_dots", (-(-n * lanes // THREADS), 1), (THREADS, 1), stream, rows)
+        return self._run("row_dots", (-(-n * lanes // THREADS), 1), (THREADS, 1), launch, rows)
 
-    def convert(self, source: DeviceArray, target: DeviceArray, stream: Any) -> None:
+    def convert(self, source: DeviceArray, target: DeviceArray, launch: Launcher) -> None:
         types = {"SOURCE": type_name(source.dtype), "TARGET": type_name(target.dtype)}
         for walk in walks_over((target, source)):
             kernel = self.modules.required(__package__, "convert", **types, DIMENSIONS=walk.dimensions)
-            launch(kernel, (walk.blocks, 1), (THREADS, 1), 0, stream, b"".join((walk.extents, *walk.arrays)))
+            launch(kernel, (walk.blocks, 1), (THREADS, 1), 0, b"".join((walk.extents, *walk.arrays)))
 
     def problem(self) -> str:
         """Why no kernel can be had, or nothing. NVRTC may load and yet not know the card, or outdate the driver."""
@@ -129,12 +129,12 @@ class FusedKernels:
         return kernel if isinstance(kernel, str) else ""
 
     def _run(
-        self, name: str, grid: tuple[int, int], block: tuple[int, int], stream: Any, argument: bytes, **macros: str
+        self, name: str, grid: tuple[int, int], block: tuple[int, int], launch: Launcher, argument: bytes, **macros: str
     ) -> bool:
         """False if the kernel cannot be compiled."""
         kernel = self.modules.function(__package__, name, **macros)
         if compiled := not isinstance(kernel, str):
-            launch(kernel, grid, block, 0, stream, argument)
+            launch(kernel, grid, block, 0, argument)
         return compiled
 
     def _load_cross(self, form: tuple[Any, ...]) -> _Cross | str:

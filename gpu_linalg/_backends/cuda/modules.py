@@ -3,11 +3,12 @@
 import ctypes
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda.compiler import CompilerUnavailable, machine_code
 from gpu_linalg._backends.cuda.driver import checked, cu
 from gpu_linalg._backends.errors import DeviceLost
+from gpu_linalg._backends.tape import Recorder
 
 
 class Modules:
@@ -45,9 +46,18 @@ class Modules:
         return checked(outcome)
 
 
-def launch(
-    kernel: Any, grid: tuple[int, int], block: tuple[int, int], shared_bytes: int, stream: Any, argument: bytes
-) -> None:
-    """Each kernel takes one struct, which the driver has copied when this returns."""
-    arguments = ctypes.c_char_p(argument)
-    checked(cu.cuLaunchKernel(kernel, *grid, 1, *block, 1, shared_bytes, stream, ctypes.addressof(arguments), 0))
+class Launcher(NamedTuple):
+    """Of kernels on one stream."""
+
+    stream: Any
+    recorder: Recorder
+
+    def __call__(
+        self, kernel: Any, grid: tuple[int, int], block: tuple[int, int], shared_bytes: int, argument: bytes
+    ) -> None:
+        """Each kernel takes one struct, which the driver has copied when this returns."""
+        self.recorder.run(_launch, (kernel, *grid, 1, *block, 1, shared_bytes, self.stream), ctypes.c_char_p(argument))
+
+
+def _launch(settings: tuple[Any, ...], argument: ctypes.c_char_p) -> None:
+    checked(cu.cuLaunchKernel(*settings, ctypes.addressof(argument), 0))

@@ -9,11 +9,13 @@ from nvmath.bindings import cublas
 
 from gpu_linalg._backends.cuda.driver import library_fault
 from gpu_linalg._backends.cuda.fused import FusedKernels
+from gpu_linalg._backends.cuda.modules import Launcher
 from gpu_linalg._backends.cuda.solver import Solver
 from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device import SOLVER, Matrix
 from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
 from gpu_linalg._backends.errors import OutOfDeviceMemory
+from gpu_linalg._backends.tape import Recorder
 
 _FACTORS = (ctypes.c_double * 3)(0.0, 1.0, -1.0)
 _ZERO = ctypes.addressof(_FACTORS)
@@ -49,6 +51,8 @@ class CublasRoutines:
     def __init__(self, stream: Any, kernels: FusedKernels) -> None:
         self.stream = stream
         self.kernels = kernels
+        self.recorder = Recorder()
+        self.launch = Launcher(stream, self.recorder)
         self._solver: Solver | None = None
         try:
             self._handle = cublas.create()
@@ -115,16 +119,16 @@ class CublasRoutines:
         self._open_solver().potrf_batched(n, a, count, info, table)
 
     def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        return self.kernels.copy_lower(n, a, c, count, self.stream)
+        return self.kernels.copy_lower(n, a, c, count, self.launch)
 
     def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        return self.kernels.row_dots(x, y, out, self.stream)
+        return self.kernels.row_dots(x, y, out, self.launch)
 
     def convert(self, source: DeviceArray, target: DeviceArray) -> None:
-        self.kernels.convert(source, target, self.stream)
+        self.kernels.convert(source, target, self.launch)
 
     def mirror(self, n: int, c: Matrix) -> None:
-        if self.kernels.mirror(n, c, self.stream):
+        if self.kernels.mirror(n, c, self.launch):
             return
         routine, size = cublas.dcopy_64 if c.dtype == FLOAT64 else cublas.scopy_64, c.dtype.itemsize
         for index in range(n - 1):
@@ -141,7 +145,7 @@ class CublasRoutines:
         scratch: DeviceArray,
         add: bool,
     ) -> str | None:
-        return self.kernels.cross(x, y, weights, out, scratch, add, self.stream)
+        return self.kernels.cross(x, y, weights, out, scratch, add, self.launch)
 
     def _narrow_gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
         """COMPUTE_32F takes float16 to the tensor cores, and never rounds float32 to TF32."""
@@ -159,6 +163,9 @@ class CublasRoutines:
         return self._solver
 
     def _call(self, routine: Callable[..., None], *arguments: int) -> None:
+        self.recorder.run(self._checked, routine, arguments)
+
+    def _checked(self, routine: Callable[..., None], arguments: tuple[int, ...]) -> None:
         try:
             routine(self._handle, *arguments)
         except cublas.cuBLASError as error:

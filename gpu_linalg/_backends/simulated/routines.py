@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpu_linalg._backends.device import Matrix
 from gpu_linalg._backends.device_array import FLOAT16, ITEM_BYTES, DeviceArray, sum_type
 from gpu_linalg._backends.simulated.memory import Memory
+from gpu_linalg._backends.tape import Recorder
 
 Array = NDArray[Any]
 
@@ -21,6 +22,7 @@ class SimulatedRoutines:
 
     def __init__(self, memory: Memory, submit: Callable[[Callable[[], object]], None]) -> None:
         self.memory = memory
+        self.recorder = Recorder()
         self._submit = submit
 
     def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
@@ -151,7 +153,7 @@ class SimulatedRoutines:
     def queue(self, action: Callable[[], object], *flagless: Matrix) -> None:
         if any(matrix.transposed for matrix in flagless):
             raise RuntimeError("this BLAS argument cannot be transposed")
-        self._submit(np.errstate(all="ignore")(action))
+        self.recorder.run(self._submit, np.errstate(all="ignore")(action))
 
     def _stack(self, matrix: Matrix, rows: int, columns: int, count: int = 1) -> Array:
         if matrix.leading < (columns if matrix.transposed else rows):

@@ -30,6 +30,7 @@ _ACTIVATION_CODES = {name: code for code, name in enumerate([None, *ACTIVATIONS]
 _UNIT_AXIS = Axis(size=1, taps=1, outputs=1, stride=1, dilation=1, before=0)
 # Enough to fill any card a few times over.
 _AMPLE_BLOCKS = 8192
+_MOST_UNROLLED_TAPS = 49
 
 _remembered = functools.lru_cache(maxsize=512)
 
@@ -66,10 +67,9 @@ def gather(data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: Dev
 def patches(x: DeviceArray, axes: tuple[Axis, ...], tile: DeviceArray) -> list[Launch]:
     rest = packed_array(_in_3d(x)) + _packed_axes(axes) + struct.pack("q", tile.strides[0])
     rows = _in_3d(_first_taps(tile, axes, x.shape[0]))
-    return [
-        Launch("patches", {"ELEMENT": type_name(x.dtype)}, _grid(count, axes[-1].taps), head + rest)
-        for _, count, head in _boxes(rows)
-    ]
+    macros = _window_macros(axes, x)
+    shared = 1 if macros["TAPS_X"] else axes[-1].taps
+    return [Launch("patches", macros, _grid(count, shared), head + rest) for _, count, head in _boxes(rows)]
 
 
 @_remembered
@@ -78,13 +78,13 @@ def convolve(x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, e
     launches = []
     for box, count, head in _boxes(_in_3d(out)):
         epilogue = _packed_epilogue(ending.epilogue, [packed_array(_in_3d(term).cut(box)) for term in ending.arrays])
-        launches.append(Launch("convolve", {"ELEMENT": type_name(x.dtype)}, _grid(count), head + rest + epilogue))
+        launches.append(Launch("convolve", _window_macros(window.axes, x, w), _grid(count), head + rest + epilogue))
     return launches
 
 
 @_remembered
-def spread(dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> list[Launch]:
-    return _spreading(dy, w, dx, window, direct=True)
+def spread(dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool) -> list[Launch]:
+    return _spreading(dy, w, dx, window, DIRECT=True, ONLY_SPECIAL=only_special)
 
 
 @_remembered
@@ -93,13 +93,30 @@ def add_patches(tile: DeviceArray | None, axes: tuple[Axis, ...], dx: DeviceArra
     source = _first_taps(tile, axes, dx.shape[0]) if tile else dx._replace(dtype=sum_type(dx.dtype))
     taps = dense(0, (1, 1, *[axis.taps for axis in axes]), False)
     taps = taps._replace(strides=tuple([stride * (tile.strides[0] if tile else 0) for stride in taps.strides]))
-    return _spreading(source, taps, dx, Window(0, 0, 0, 0, axes), direct=False)
+    return _spreading(source, taps, dx, Window(0, 0, 1, 1, axes), DIRECT=False, ONLY_SPECIAL=False)
 
 
-def _spreading(source: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, direct: bool) -> list[Launch]:
-    macros: dict[str, int | str] = {"SOURCE": type_name(source.dtype), "ELEMENT": type_name(dx.dtype), "DIRECT": direct}
+def _spreading(source: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, **form: bool) -> list[Launch]:
+    macros = _window_macros(window.axes, dx, source, w)
+    macros.update(form, SOURCE=type_name(source.dtype))
+    macros["WIDEST_STRIDE"] = min(max([axis.stride for axis in window.axes]), 3)
     rest = packed_array(_in_3d(source)) + packed_array(_in_3d(w)) + _packed_window(window)
     return [Launch("spread", macros, _grid(count), head + rest) for _, count, head in _boxes(_in_3d(dx))]
+
+
+def _window_macros(axes: Sequence[Axis], *arrays: DeviceArray) -> dict[str, int | str]:
+    """The first array has the call's type."""
+    taps = [axis.taps for axis in (*reversed(axes), _UNIT_AXIS, _UNIT_AXIS)[:3]]
+    reach = sum([size * abs(step) for a in arrays for size, step in zip(a.shape[2:], a.strides[2:], strict=True)])
+    reach += sum([axis.span + axis.size + axis.before + axis.stride + axis.dilation for axis in axes])
+    macros: dict[str, int | str] = {
+        "ELEMENT": type_name(arrays[0].dtype),
+        "OFFSET": "int" if reach < 2**31 else "int64",
+    }
+    macros |= {
+        f"TAPS_{name}": n * (math.prod(taps) <= _MOST_UNROLLED_TAPS) for name, n in zip("XYZ", taps, strict=True)
+    }
+    return macros | {"WIDEST_STRIDE": 3}
 
 
 def _first_taps(tile: DeviceArray, axes: Sequence[Axis], images: int) -> DeviceArray:

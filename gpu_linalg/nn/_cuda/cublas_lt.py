@@ -15,6 +15,8 @@ from gpu_linalg._backends.cuda.routines import DATA_TYPES
 from gpu_linalg._backends.device import Matrix
 from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, sum_type
 from gpu_linalg._backends.device_blas import as_matrix
+from gpu_linalg._backends.errors import DeviceFault
+from gpu_linalg._backends.tape import Recorder
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space
 
@@ -72,7 +74,13 @@ class _Plan:
         left, right, result = zip((a.address, b.address, c.address), layouts, strict=True)
         # The algorithm is the first member of the heuristic's result.
         method = self._choice.ptr, workspace if workspace_bytes else 0, workspace_bytes
-        self.arguments = (handle, product, alpha, *left, *right, beta, *result, *result, *method)
+        self._arguments = (handle, product, alpha, *left, *right, beta, *result, *result, *method)
+
+    def queue(self, stream: int) -> None:
+        try:
+            cublasLt.matmul(*self._arguments, stream)
+        except cublasLt.cuBLASLtError as error:
+            raise _fault(error) from None
 
     def _layout(self, matrix: Matrix, rows: int, columns: int) -> int:
         stored = (columns, rows) if matrix.transposed else (rows, columns)
@@ -99,26 +107,29 @@ class _Plan:
 class FusedProducts:
     """One worker's."""
 
-    def __init__(self, stream: int) -> None:
-        self._stream, self._handle = stream, 0
+    def __init__(self, stream: int, recorder: Recorder) -> None:
+        self._stream, self._recorder, self._handle = stream, recorder, 0
         self._plan = functools.lru_cache(_MOST_PLANS)(self._new_plan)
 
     def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
         try:
-            if plan := self._plan(a, b, out, ending, space):
-                cublasLt.matmul(*plan.arguments, self._stream)
+            plan = self._plan(a, b, out, ending, space)
         except cublasLt.cuBLASLtError as error:
-            if error.status == cublas.Status.NOT_SUPPORTED:
-                return False
-            short = error.status in (cublas.Status.ALLOC_FAILED, cublas.Status.NOT_INITIALIZED)
-            raise library_fault(f"cuBLASLt: {error}", short) from None
+            raise _fault(error) from None
+        if plan:
+            self._recorder.run(plan.queue, self._stream)
         return plan is not None
 
     def _new_plan(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> _Plan | None:
         if (problem := _problem_of(a, b, out, ending)) is None:
             return None
         self._handle = self._handle or cublasLt.create()
-        plan = _Plan(self._handle, problem, space)
+        try:
+            plan = _Plan(self._handle, problem, space)
+        except cublasLt.cuBLASLtError as error:
+            if error.status == cublas.Status.NOT_SUPPORTED:
+                return None
+            raise
         return plan if plan.usable else None
 
 
@@ -138,6 +149,12 @@ def _problem_of(a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending
     matrices = as_matrix(a), as_matrix(b), as_matrix(out)
     m, n = out.shape
     return _Problem(m, n, a.shape[1], matrices, scale, bias.address if bias else 0, epilogue.activation == "relu")
+
+
+def _fault(error: Any) -> DeviceFault:
+    return library_fault(
+        f"cuBLASLt: {error}", error.status in (cublas.Status.ALLOC_FAILED, cublas.Status.NOT_INITIALIZED)
+    )
 
 
 def _set(setter: Callable[..., None], descriptor: int, attribute: int, value: Any) -> None:

@@ -1,141 +1,122 @@
-"""Convolutions in cuDNN 9, through its C interface. Its Python front end builds a graph for every shape."""
+"""Convolutions and their gradients in cuDNN, with only those of its engines that compute what gemm would."""
 
-import ctypes
 import functools
-import weakref
-from collections.abc import Sequence
-from ctypes import byref, c_int, c_size_t, c_void_p
-from typing import Any
+import math
+from ctypes import byref, c_void_p
+from typing import NamedTuple
 
-import numpy as np
-
-from gpu_linalg._backends.cuda.driver import library_fault
 from gpu_linalg._backends.cuda.routines import DATA_TYPES
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT64, DeviceArray, dense, sum_type
-from gpu_linalg.nn._device.kernels import Ending, Kernels
+from gpu_linalg._backends.device_array import FLOAT32, FLOAT64, DeviceArray, sum_type
+from gpu_linalg._backends.tape import Recorder
+from gpu_linalg.nn._cuda import cudnn_backend as backend
+from gpu_linalg.nn._cuda.cudnn_backend import DESCRIPTOR, INT64, Declined, Descriptor
 from gpu_linalg.nn._device.space import Space
-from gpu_linalg.nn._device.views import flipped, is_c_contiguous
-from gpu_linalg.nn._tiles import Boxes
-from gpu_linalg.nn._window import Axis, Window
+from gpu_linalg.nn._window import Axis, Result, Window
 
-_CONVOLUTION, _CROSS_CORRELATION, _NCHW = 0, 1, 0
-# The first allows the tensor cores, and the second keeps float32 from being rounded to TF32.
-_TENSOR_OP_MATH, _FMA_MATH = 1, 3
-# FFT and Winograd's algorithm would lose digits, and spread a NaN to outputs that never read it.
-_IMPLICIT_PRECOMP_GEMM = 1
-_ALLOCATION_FAILED = (1001, 4003, 4004)
-# Statuses below this say that nothing was queued.
-_FIRST_FAULT = 4000
-_LARGEST_TENSOR, _ALIGNMENT, _MOST_PLANS = 2**31 - 1, 256, 256
-
-
-class _Declined(Exception):
-    """cuDNN does not take this problem."""
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    library = ctypes.CDLL(load_nvidia_dynamic_lib("cudnn").abs_path)
-    library.cudnnGetVersion.restype, library.cudnnGetErrorString.restype = c_size_t, ctypes.c_char_p
-    return library
+# The numbers here are those of cudnn_graph.h. First the kinds of descriptor.
+_CONVOLUTION, _ENGINE, _CONFIGURATION, _HEURISTIC, _PLAN, _GRAPH, _POINTERS, _TENSOR = 1, 2, 3, 4, 5, 15, 16, 17
+# Each operation's kind, its first attribute (alpha; then beta, the convolution and w), and those of x and y.
+_OPERATIONS = {"y": (10, 700, 704, 705), "dx": (12, 706, 710, 711), "dw": (11, 712, 716, 717)}
+_CROSS_CORRELATION, _INSTANT = 1, 0
+# Inputs or sums in a narrower type, FFT, atomics, and Winograd's algorithm. For float32 the tensor cores mean TF32.
+_UNWANTED_NOTES, _TENSOR_CORES = frozenset({1, 2, 3, 4, 5, 6, 7, 8}), 0
+_COMPILED_AT_RUN_TIME = 0
+_MOST_ENGINES, _MOST_NOTES, _MOST_PLANS, _ALIGNMENT = 32, 16, 256, 256
 
 
 def cudnn_version() -> str:
     """Loads the library, and needs no context."""
-    number = _library().cudnnGetVersion()
+    number = backend.library().cudnnGetVersion()
     return f"{number // 10_000}.{number // 100 % 100}.{number % 100}"
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_library(), f"cudnn{name}")(*arguments):
-        text = _library().cudnnGetErrorString(status).decode()
-        if status < _FIRST_FAULT and status not in _ALLOCATION_FAILED:
-            raise _Declined(f"cuDNN answered {text}")
-        raise library_fault(f"cuDNN {name}: {text}", status in _ALLOCATION_FAILED)
-
-
-def _ints(values: Sequence[int]) -> Any:
-    return (c_int * len(values))(*values)
-
-
-class _Plan:
-    """The descriptors of one convolution of gapless arrays."""
-
-    def __init__(self, handle: c_void_p, window: Window, dtype: np.dtype[Any], flip: bool) -> None:
-        # cuDNN wants at least two spatial dimensions.
-        axes = [Axis(1, 1, 1, 1, 1, 0)] * (len(window.axes) == 1) + list(window.axes)
-        self._type, groups = DATA_TYPES[dtype.char], window.groups
-        self.x = self._tensor((window.batch, groups * window.channels, *[axis.size for axis in axes]))
-        self.y = self._tensor((window.batch, groups * window.filters, *[axis.outputs for axis in axes]))
-        self.w, self.convolution = self._descriptor("Filter"), self._descriptor("Convolution")
-        shape = (groups * window.filters, window.channels, *[axis.taps for axis in axes])
-        _call("SetFilterNdDescriptor", self.w, self._type, _NCHW, len(shape), _ints(shape))
-        steps = [_ints([getattr(axis, name) for axis in axes]) for name in ("before", "stride", "dilation")]
-        mode, wide = _CONVOLUTION if flip else _CROSS_CORRELATION, sum_type(dtype)
-        _call("SetConvolutionNdDescriptor", self.convolution, len(axes), *steps, mode, DATA_TYPES[wide.char])
-        _call("SetConvolutionGroupCount", self.convolution, groups)
-        _call("SetConvolutionMathType", self.convolution, _TENSOR_OP_MATH if dtype == FLOAT16 else _FMA_MATH)
-        self.workspace = c_size_t()
-        problem = (self.x, self.w, self.convolution, self.y, _IMPLICIT_PRECOMP_GEMM)
-        _call("GetConvolutionForwardWorkspaceSize", handle, *problem, byref(self.workspace))
-        number = ctypes.c_double if dtype == FLOAT64 else ctypes.c_float
-        self.one, self.zero = byref(number(1)), byref(number(0))
-
-    def _tensor(self, shape: tuple[int, ...]) -> c_void_p:
-        tensor, strides = self._descriptor("Tensor"), dense(0, shape, False).strides
-        _call("SetTensorNdDescriptor", tensor, self._type, len(shape), _ints(shape), _ints(strides))
-        return tensor
-
-    def _descriptor(self, kind: str) -> c_void_p:
-        descriptor = c_void_p()
-        _call(f"Create{kind}Descriptor", byref(descriptor))
-        weakref.finalize(self, getattr(_library(), f"cudnnDestroy{kind}Descriptor"), descriptor).atexit = False
-        return descriptor
+class _Problem(NamedTuple):
+    result: Result
+    window: Window
+    arrays: tuple[DeviceArray, ...]  # x, w and y, each with its alignment in place of its address
+    workspace: int
 
 
 class Cudnn:
     """One worker's handle, opened when first needed."""
 
-    def __init__(self, stream: int, kernels: Kernels) -> None:
-        self._stream, self._kernels, self._handle = stream, kernels, c_void_p()
-        self._plan = functools.lru_cache(_MOST_PLANS)(self._new_plan)
+    def __init__(self, stream: int, recorder: Recorder) -> None:
+        self._stream, self._recorder, self._handle = stream, recorder, c_void_p()
+        self._plan = functools.lru_cache(_MOST_PLANS)(self._plan_or_refusal)
 
     def convolve(
-        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, space: Space
+        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
     ) -> str:
-        """Nothing if it ran; otherwise why it could not."""
-        flip = not is_c_contiguous(w)
-        w = flipped(w) if flip else w
-        if not all(is_c_contiguous(array) and array.address % 16 == 0 for array in (x, w, out)):
-            return "cuDNN is given only aligned arrays in C order"
+        workspace = -(-space.address // _ALIGNMENT) * _ALIGNMENT
+        arrays = tuple([array._replace(address=math.gcd(array.address, 16)) for array in (x, w, y)])
+        plan = self._plan(_Problem(result, window, arrays, max(space.end - workspace, 0)))
+        if isinstance(plan, str):
+            return plan
+        places = {1000: (INT64, range(3)), 1001: (backend.POINTER, [x.address, w.address, y.address])}
         try:
-            self._convolve(x, w, out, window, flip, space)
-        except _Declined as refusal:
+            pointers = Descriptor(_POINTERS, places | {1003: (backend.POINTER, [workspace])})
+            self._recorder.run(backend.call, "cudnnBackendExecute", self._handle, plan, pointers)
+        except Declined as refusal:
             return str(refusal)
-        if not ending.epilogue.is_empty:
-            self._kernels.finish(out, out, ending)
         return ""
 
-    def _convolve(
-        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, flip: bool, space: Space
-    ) -> None:
-        address = -(-space.address // _ALIGNMENT) * _ALIGNMENT
-        images = min(window.batch, _LARGEST_TENSOR * window.batch // max(x.size, out.size))
-        while images and self._plan(window._replace(batch=images), x.dtype, flip).workspace.value > space.end - address:
-            images //= 2
-        if not images:
-            raise _Declined("the workspace is too small for cuDNN")
-        for (part,) in Boxes((window.batch,), images):
-            plan = self._plan(window._replace(batch=part.stop - part.start), x.dtype, flip)
-            source, target = (c_void_p(array.rows(part.start, part.stop).address) for array in (x, out))
-            method = (plan.convolution, _IMPLICIT_PRECOMP_GEMM, c_void_p(address), c_size_t(space.end - address))
-            operands = (plan.x, source, plan.w, c_void_p(w.address))
-            _call("ConvolutionForward", self._handle, plan.one, *operands, *method, plan.zero, plan.y, target)
+    def _plan_or_refusal(self, problem: _Problem) -> Descriptor | str:
+        try:
+            if not self._handle:
+                backend.call("cudnnCreate", byref(self._handle))
+                backend.call("cudnnSetStream", self._handle, c_void_p(self._stream))
+            graph = Descriptor(
+                _GRAPH, {800: (backend.HANDLE, [self._handle]), 801: (DESCRIPTOR, [_operation(problem)])}
+            )
+            heuristic = Descriptor(_HEURISTIC, {200: (backend.HEURISTIC_MODE, [_INSTANT]), 201: (DESCRIPTOR, [graph])})
+            configurations = heuristic.get(202, DESCRIPTOR, [Descriptor(_CONFIGURATION) for _ in range(_MOST_ENGINES)])
+        except Declined as refusal:
+            return str(refusal)
+        for configuration in configurations:
+            if plan := self._plan_of(configuration, problem):
+                return plan
+        return "cuDNN has no exact engine for this within the workspace"
 
-    def _new_plan(self, window: Window, dtype: np.dtype[Any], flip: bool) -> _Plan:
-        if not self._handle:
-            _call("Create", byref(self._handle))
-            _call("SetStream", self._handle, c_void_p(self._stream))
-        return _Plan(self._handle, window, dtype, flip)
+    def _plan_of(self, configuration: Descriptor, problem: _Problem) -> Descriptor | None:
+        unwanted = _UNWANTED_NOTES | ({_TENSOR_CORES} if problem.arrays[0].dtype == FLOAT32 else set())
+        try:
+            (engine,) = configuration.get(300, DESCRIPTOR, [Descriptor(_ENGINE)])
+            if unwanted.intersection(engine.get(1303, backend.NUMERICAL_NOTE, [0] * _MOST_NOTES)):
+                return None
+            if _COMPILED_AT_RUN_TIME in engine.get(1305, backend.BEHAVIOUR_NOTE, [0] * _MOST_NOTES):
+                return None
+            plan = Descriptor(_PLAN, {400: (backend.HANDLE, [self._handle]), 401: (DESCRIPTOR, [configuration])})
+            return plan if plan.get(402, INT64, [0])[0] <= problem.workspace else None
+        except Declined:
+            return None
+
+
+def _operation(problem: _Problem) -> Descriptor:
+    kind, first, x_name, y_name = _OPERATIONS[problem.result]
+    wide = sum_type(problem.arrays[0].dtype)
+    factor = backend.DOUBLE if wide == FLOAT64 else backend.FLOAT
+    x, w, y = (_tensor(number, array) for number, array in enumerate(problem.arrays))
+    # cuDNN wants at least two spatial dimensions.
+    axes = [Axis(1, 1, 1, 1, 1, 0)] * (len(problem.window.axes) == 1) + list(problem.window.axes)
+    convolution = {
+        100: (backend.DATA_TYPE, [DATA_TYPES[wide.char]]),
+        101: (backend.CONVOLUTION_MODE, [_CROSS_CORRELATION]),
+        106: (INT64, [len(axes)]),
+        102: (INT64, [axis.dilation for axis in axes]),
+        103: (INT64, [axis.stride for axis in axes]),
+        104: (INT64, [axis.before for axis in axes]),
+        105: (INT64, [axis.before for axis in axes]),
+    }
+    parts = {first + 2: Descriptor(_CONVOLUTION, dict(convolution)), first + 3: w, x_name: x, y_name: y}
+    described = {name: (DESCRIPTOR, [part]) for name, part in parts.items()}
+    return Descriptor(kind, {**described, first: (factor, [1]), first + 1: (factor, [0])})
+
+
+def _tensor(number: int, array: DeviceArray) -> Descriptor:
+    shape, strides = list(array.shape), list(array.strides)
+    if array.ndim == 3:
+        shape.insert(2, 1)
+        strides.insert(2, shape[3] * strides[2])
+    sizes = {900: [array.address], 902: shape, 903: strides, 906: [number]}
+    described = {name: (INT64, values) for name, values in sizes.items()}
+    return Descriptor(_TENSOR, {901: (backend.DATA_TYPE, [DATA_TYPES[array.dtype.char]]), **described})

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import cast
 
-from gpu_linalg._backends.cuda.modules import launch
 from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.cuda.walks import THREADS
 from gpu_linalg._backends.device import Routines
@@ -13,15 +12,15 @@ from gpu_linalg.nn._cuda.cublas_lt import FusedProducts
 from gpu_linalg.nn._cuda.cudnn import Cudnn
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space
-from gpu_linalg.nn._window import Axis, Window
+from gpu_linalg.nn._window import Axis, Result, Window
 
 
 class CudaKernels:
     def __init__(self, routines: Routines) -> None:
         cublas = cast(CublasRoutines, routines)
-        self._modules, self._stream = cublas.kernels.modules, cublas.stream
-        self._products = FusedProducts(int(self._stream))
-        self._cudnn = Cudnn(int(self._stream), self)
+        self._modules, self._launcher = cublas.kernels.modules, cublas.launch
+        self._products = FusedProducts(int(cublas.stream), cublas.recorder)
+        self._cudnn = Cudnn(int(cublas.stream), cublas.recorder)
 
     def finish(self, product: DeviceArray, out: DeviceArray, ending: Ending) -> None:
         self._launch(arguments.finish(product, out, ending))
@@ -41,14 +40,16 @@ class CudaKernels:
     def convolve(self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> None:
         self._launch(arguments.convolve(x, w, out, window, ending))
 
-    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
-        self._launch(arguments.spread(dy, w, dx, window))
+    def spread(
+        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
+    ) -> None:
+        self._launch(arguments.spread(dy, w, dx, window, only_special))
 
-    def convolve_in_cudnn(
-        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, space: Space
+    def cudnn(
+        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
     ) -> str:
-        return self._cudnn.convolve(x, w, out, window, ending, space)
+        return self._cudnn.convolve(result, x, w, y, window, space)
 
     def _launch(self, launches: list[arguments.Launch]) -> None:
         for name, macros, grid, argument in launches:
-            launch(self._modules.required(__package__, name, **macros), grid, (THREADS, 1), 0, self._stream, argument)
+            self._launcher(self._modules.required(__package__, name, **macros), grid, (THREADS, 1), 0, argument)

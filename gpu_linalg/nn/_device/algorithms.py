@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._cuda import cudnn_problem
-from gpu_linalg.nn._device import convolve
+from gpu_linalg.nn._device import convolve, library
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
-from gpu_linalg.nn._device.space import Space, pitch_of
+from gpu_linalg.nn._device.space import pitch_of
 from gpu_linalg.nn._device.views import flipped
 from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._window import Result, Window
@@ -47,27 +47,28 @@ class Convolution(NamedTuple):
         return self._described(*self._chosen(simulated, scratch_bytes), scratch_bytes)
 
     def run(self, blas: DeviceBlas, operands: Sequence[DeviceArray], out: DeviceArray) -> str:
-        first, second = operands[:2]
-        window, kernels = self.window.of_batch(first.shape[0]), kernels_of(blas.routines)
         algorithm, obstacle = self._chosen(blas.routines.name == "simulated", blas.scratch.nbytes)
-        if self.result == "dw":
-            convolve.backward_filter(blas, first, second, flipped(out) if self.flip else out, window)
-            return self._described(algorithm, obstacle, blas.scratch.nbytes)
-        w = flipped(second) if self.flip else second
-        if self.result == "dx":
-            if algorithm == "direct":
-                kernels.spread(first, w, out, window)
-            else:
-                convolve.backward_data(blas, first, w, out, window)
-            return self._described(algorithm, obstacle, blas.scratch.nbytes)
+        first, second = operands[:2]
+        x, w, y = {"y": (first, second, out), "dx": (out, second, first), "dw": (first, out, second)}[self.result]
+        w, window = flipped(w) if self.flip else w, self.window.of_batch(first.shape[0])
         ending = Ending.of(self.epilogue, operands, out.shape)
         if algorithm == "cudnn":
-            obstacle = kernels.convolve_in_cudnn(first, w, out, window, ending, Space.of(blas.scratch))
-            algorithm = "gather" if obstacle else algorithm
-        if algorithm == "direct":
-            kernels.convolve(first, w, out, window, ending)
-        elif algorithm == "gather":
-            convolve.forward(blas, first, w, out, window, ending)
+            if self.result == "dw":
+                obstacle = library.filter_gradient(blas, x, y, w, window, whole=window == self.window)
+            else:
+                obstacle = library.convolve(blas, self.result, x, w, y, window, ending)
+            algorithm = self._instead_of_cudnn(blas.scratch.nbytes) if obstacle else algorithm
+        match algorithm, self.result:
+            case "direct", "y":
+                kernels_of(blas.routines).convolve(x, w, y, window, ending)
+            case "direct", "dx":
+                kernels_of(blas.routines).spread(y, w, x, window)
+            case "gather", "y":
+                convolve.forward(blas, x, w, y, window, ending)
+            case "gather", "dx":
+                convolve.backward_data(blas, y, w, x, window)
+            case "gather", "dw":
+                convolve.backward_filter(blas, x, y, w, window)
         return self._described(algorithm, obstacle, blas.scratch.nbytes)
 
     def _wanted(self) -> str:
@@ -76,32 +77,24 @@ class Convolution(NamedTuple):
         window = self.window
         if self.result != "dw" and (window.filters if self.result == "y" else window.channels) <= _MOST_DIRECT_FILTERS:
             return "direct"
-        return "cudnn" if self.result == "y" and self.dtype != FLOAT64 else "gather"
+        return "cudnn" if self.dtype != FLOAT64 else "gather"
 
     def _chosen(self, simulated: bool, scratch_bytes: int) -> tuple[str, str]:
         """The algorithm, and what kept another from running."""
-        algorithm, obstacle = self._wanted(), ""
-        if algorithm == "cudnn":
-            obstacle = self._against_cudnn() or ("a simulated device has no cuDNN" if simulated else cudnn_problem())
-            algorithm = "gather" if obstacle else algorithm
-        elif self.algorithm == "direct" and self.result == "dw":
-            obstacle = "this gradient has no direct form"
-        tiles_dx = (algorithm, self.result) == ("gather", "dx")
-        if tiles_dx and not convolve.fits_one_input(self.window, self.dtype, scratch_bytes):
+        wanted = self._wanted()
+        if wanted == "cudnn":
+            obstacle = library.obstacle_to(self.window, self.dtype, self.epilogue)
+            obstacle = obstacle or ("a simulated device has no cuDNN" if simulated else cudnn_problem())
+            return self._instead_of_cudnn(scratch_bytes) if obstacle else wanted, obstacle
+        if wanted == "gather" and not self._has_room_for_tiles(scratch_bytes):
             return "direct", "the workspace is too small for tiles"
-        return algorithm, obstacle
+        return wanted, "" if self.algorithm in (wanted, "auto") else "this gradient has no direct form"
 
-    def _against_cudnn(self) -> str:
-        if self.result != "y":
-            return "cuDNN is not used for gradients"
-        if self.dtype == FLOAT16 and self.epilogue not in (Epilogue(), Epilogue(activation="relu")):
-            return "cuDNN would round to float16 before the epilogue"
-        for axis in self.window.axes:
-            if not 0 <= axis.size + 2 * axis.before - axis.span < axis.stride:
-                return "cuDNN pads both sides alike"
-            if max(axis.size + 2 * axis.before, axis.stride, axis.dilation) >= 2**31:
-                return "cuDNN counts in 32 bits"
-        return ""
+    def _instead_of_cudnn(self, scratch_bytes: int) -> str:
+        return "gather" if self._has_room_for_tiles(scratch_bytes) else "direct"
+
+    def _has_room_for_tiles(self, scratch_bytes: int) -> bool:
+        return self.result != "dx" or convolve.fits_one_input(self.window, self.dtype, scratch_bytes)
 
     def _described(self, algorithm: str, obstacle: str, scratch_bytes: int) -> str:
         workspace = max(scratch_bytes - convolve.fixed_bytes(self.window, self.dtype), 0)

@@ -8,7 +8,6 @@ from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.products import finished_product
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, longest_row, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas, swapped
-from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._tiles import Boxes, Tile
 from gpu_linalg.nn._window import Window
 
@@ -66,8 +65,7 @@ def backward_filter(blas: DeviceBlas, x: DeviceArray, dy: DeviceArray, out: Devi
         total = sliced(split(sums, 0, (window.groups, window.filters)), [tile.groups])
         later = any(part.start for part in (tile.batch, *tile.places))
         blas.adding(later).product(gradients, _by_group(patches, tile).mT, total)
-    earlier_stripes = Ending(Epilogue(terms=("residual",)), (out,)) if blas.add else Ending()
-    kernels.finish(split(sums, 1, out.shape[1:]), out, earlier_stripes)
+    kernels.finish(split(sums, 1, out.shape[1:]), out, Ending.adding_to(out) if blas.add else Ending())
 
 
 def fits_one_input(window: Window, dtype: DType, scratch_bytes: int) -> bool:

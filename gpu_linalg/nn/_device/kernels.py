@@ -11,7 +11,7 @@ from gpu_linalg._dispatch.geometry import Shape
 from gpu_linalg.nn._device.space import Space
 from gpu_linalg.nn._device.views import broadcast, sliced
 from gpu_linalg.nn._epilogue import Epilogue
-from gpu_linalg.nn._window import Axis, Window
+from gpu_linalg.nn._window import Axis, Result, Window
 
 
 class Ending(NamedTuple):
@@ -28,6 +28,10 @@ class Ending(NamedTuple):
                 array = array.with_axis(1)
             arrays.append(broadcast(array, shape))
         return cls(epilogue, tuple(arrays))
+
+    @classmethod
+    def adding_to(cls, out: DeviceArray) -> "Ending":
+        return cls(Epilogue(terms=("residual",)), (out,))
 
     @property
     def named(self) -> dict[str, DeviceArray]:
@@ -61,13 +65,15 @@ class Kernels(Protocol):
     def convolve(self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> None:
         """Each output summed on its own, with no working memory."""
 
-    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
-        """The adjoint of `convolve`."""
+    def spread(
+        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
+    ) -> None:
+        """The adjoint of `convolve`. With `only_special`, it may leave the finite entries of `dx` as they are."""
 
-    def convolve_in_cudnn(
-        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, space: Space
+    def cudnn(
+        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
     ) -> str:
-        """Nothing if it ran; otherwise why it could not."""
+        """Fills the `result` from the other two, all in C order. Returns nothing, or why it could not."""
 
 
 _made: weakref.WeakKeyDictionary[Routines, Kernels] = weakref.WeakKeyDictionary()

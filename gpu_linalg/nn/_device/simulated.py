@@ -10,7 +10,7 @@ from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._dispatch.call import Array
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space
-from gpu_linalg.nn._window import Axis, Window
+from gpu_linalg.nn._window import Axis, Result, Window
 
 
 class SimulatedKernels:
@@ -41,7 +41,9 @@ class SimulatedKernels:
 
         self._queue(run)
 
-    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
+    def spread(
+        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
+    ) -> None:
         def run() -> None:
             shape = (window.groups, window.filters, -1)
             patches = self._wide(w).reshape(shape).mT @ self._wide(dy).swapaxes(0, 1).reshape(shape)
@@ -49,8 +51,8 @@ class SimulatedKernels:
 
         self._queue(run)
 
-    def convolve_in_cudnn(
-        self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, space: Space
+    def cudnn(
+        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
     ) -> str:
         return "a simulated device has no cuDNN"
 
