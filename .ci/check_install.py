@@ -13,7 +13,7 @@ assert checkout not in Path(gl.__file__).parents, "the checkout was imported ins
 assert package.joinpath("py.typed").is_file()
 for profile in (checkout / "policy").glob("*.toml"):
     assert package.joinpath("policy", "data", profile.name).read_bytes() == profile.read_bytes(), profile
-for kernel in (checkout / "gpu_linalg").rglob("*.cu"):
+for kernel in (checkout / "gpu_linalg").rglob("*.cu*"):
     assert package.joinpath(*kernel.relative_to(checkout / "gpu_linalg").parts).is_file(), kernel
 
 x = np.arange(12.0).reshape(4, 3)

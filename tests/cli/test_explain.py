@@ -198,7 +198,7 @@ def test_a_shipped_profile_by_name(explain, profile, monkeypatch, name):
 
 def test_a_real_card_is_planned_with_cudnn(explain, profile, monkeypatch):
     monkeypatch.setattr(algorithms, "cudnn_problem", lambda: "")
-    assert "cudnn: implicit gemm" in explain("conv 64x64x56x56 64x64x3x3 --algorithm cudnn --profile", profile)
+    assert "cudnn: one of its" in explain("conv 64x64x56x56 64x64x3x3 --algorithm cudnn --profile", profile)
 
 
 def test_a_missing_library_keeps_the_call_on_the_cpu(explain, monkeypatch):

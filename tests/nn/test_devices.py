@@ -239,7 +239,7 @@ def test_an_algorithm_that_cannot_serve_gives_way_and_the_record_says_why():
     x, w = exact(1, 1, 300), exact(1, 1, 101, seed=1)
     with gl.testing.simulated_devices(), gl.policy_context(mode="gpu"):
         for function, args, options, pattern in (
-            (nn.conv, (x, w), {"algorithm": "cudnn"}, "gather: .*no cuDNN"),
+            (nn.conv, (x, w), {"algorithm": "cudnn"}, "direct: .*no cuDNN"),
             (nn.conv_backward_filter, (x, x, w.shape), {"algorithm": "direct"}, "gather: .*no direct form"),
             (nn.conv_backward_data, (x, w, x.shape), {"algorithm": "gather", "workspace": 9000}, "direct: .*too small"),
         ):

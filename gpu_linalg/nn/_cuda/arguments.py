@@ -73,13 +73,22 @@ def patches(x: DeviceArray, axes: tuple[Axis, ...], tile: DeviceArray) -> list[L
 
 
 @_remembered
-def convolve(x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> list[Launch]:
+def convolve(
+    x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, special: int = 0
+) -> list[Launch]:
+    """With the address of `special_filters`' result, `out` already holds the sums that are finite."""
     rest = packed_array(_in_3d(x)) + packed_array(_in_3d(w)) + _packed_window(window)
-    launches = []
+    rest += struct.pack("Qq", special, ending.epilogue.is_empty)
+    macros, launches = _window_macros(window.axes, x, w) | {"ONLY_SPECIAL": bool(special)}, []
     for box, count, head in _boxes(_in_3d(out)):
         epilogue = _packed_epilogue(ending.epilogue, [packed_array(_in_3d(term).cut(box)) for term in ending.arrays])
-        launches.append(Launch("convolve", _window_macros(window.axes, x, w), _grid(count), head + rest + epilogue))
+        launches.append(Launch("convolve", macros, _grid(count), head + rest + epilogue))
     return launches
+
+
+def special_filters(w: DeviceArray, special: int) -> list[Launch]:
+    argument = struct.pack("2Qq", w.address, special, w.size // w.shape[0])
+    return [Launch("special_filters", {"ELEMENT": type_name(w.dtype)}, (w.shape[0], 1), argument)]
 
 
 @_remembered

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from nvmath.bindings import cublas, cublasLt
 
-from gpu_linalg._backends.cuda.driver import library_fault
-from gpu_linalg._backends.cuda.routines import DATA_TYPES
+from gpu_linalg._backends.cuda.driver import checked, cu, library_fault
+from gpu_linalg._backends.cuda.routines import DATA_TYPES, CublasRoutines
 from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, sum_type
+from gpu_linalg._backends.device_array import FLOAT64, DeviceArray
 from gpu_linalg._backends.device_blas import as_matrix
 from gpu_linalg._backends.errors import DeviceFault
-from gpu_linalg._backends.tape import Recorder
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space
+from gpu_linalg.nn._epilogue import Epilogue
 
 _ALIGNMENT = 256
 _LARGEST_SIDE = 2**31 - 1
 _MOST_PLANS = 256
+_ALGORITHM_BYTES = 64
 
 _Attribute, _Preference = cublasLt.MatmulDescAttribute, cublasLt.MatmulPreferenceAttribute
 # By whether there is a bias, and whether there is a ReLU.
@@ -51,9 +52,8 @@ class _Plan:
 
     def __init__(self, handle: int, problem: _Problem, space: Space) -> None:
         a, b, c = problem.matrices
-        wide = sum_type(c.dtype)
-        compute = cublas.ComputeType.COMPUTE_64F if wide == FLOAT64 else cublas.ComputeType.COMPUTE_32F
-        product = self._own(cublasLt.matmul_desc_create(compute, DATA_TYPES[wide.char]), cublasLt.matmul_desc_destroy)
+        product = cublasLt.matmul_desc_create(cublas.ComputeType.COMPUTE_32F, DATA_TYPES["f"])
+        self._own(product, cublasLt.matmul_desc_destroy)
         describe = functools.partial(_set, cublasLt.matmul_desc_set_attribute, product)
         describe(_Attribute.TRANSA, ctypes.c_int32(a.transposed))
         describe(_Attribute.TRANSB, ctypes.c_int32(b.transposed))
@@ -68,8 +68,12 @@ class _Plan:
         cublasLt.matmul_algo_get_heuristic(
             handle, product, *layouts, layouts[2], preference, 1, self._choice.ptr, ctypes.addressof(found)
         )
-        self.usable = found.value > 0
-        self._factors = np.array([problem.scale, 0], wide)
+        self.usable, self.relu = found.value > 0, problem.relu
+        # All that could decide which code runs.
+        forms = [each._replace(address=each.address % _ALIGNMENT) for each in problem.matrices]
+        bias = problem.bias and 1 + problem.bias % _ALIGNMENT
+        self.kernel = (ctypes.string_at(self._choice.ptr, _ALGORITHM_BYTES), m, n, k, *forms, bias)
+        self._factors = np.array([problem.scale, 0], np.float32)
         alpha, beta = self._factors.ctypes.data, self._factors[1:].ctypes.data
         left, right, result = zip((a.address, b.address, c.address), layouts, strict=True)
         # The algorithm is the first member of the heuristic's result.
@@ -81,6 +85,16 @@ class _Plan:
             cublasLt.matmul(*self._arguments, stream)
         except cublasLt.cuBLASLtError as error:
             raise _fault(error) from None
+
+    def keeps_nan(self, stream: int, out: DeviceArray) -> bool:
+        """The ReLU of some kernels makes zero of NaN. Only a trial tells which, here with NaN as the scale."""
+        scale, self._factors[0] = self._factors[0], np.nan
+        self.queue(stream)
+        self._factors[0] = scale
+        entry = np.zeros(1, out.dtype)
+        checked(cu.cuMemcpyDtoHAsync(entry.ctypes.data, out.address, entry.nbytes, stream))
+        checked(cu.cuStreamSynchronize(stream))
+        return bool(np.isnan(entry[0]))
 
     def _layout(self, matrix: Matrix, rows: int, columns: int) -> int:
         stored = (columns, rows) if matrix.transposed else (rows, columns)
@@ -107,22 +121,38 @@ class _Plan:
 class FusedProducts:
     """One worker's."""
 
-    def __init__(self, stream: int, recorder: Recorder) -> None:
-        self._stream, self._recorder, self._handle = stream, recorder, 0
+    def __init__(self, routines: CublasRoutines, finish: Callable[[DeviceArray, DeviceArray, Ending], None]) -> None:
+        self._stream, self._recorder, self._finish, self._handle = int(routines.stream), routines.recorder, finish, 0
         self._plan = functools.lru_cache(_MOST_PLANS)(self._new_plan)
+        self._keeps_nan: dict[tuple[object, ...], bool] = {}
 
-    def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
+    def multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> str:
         try:
             plan = self._plan(a, b, out, ending, space)
         except cublasLt.cuBLASLtError as error:
             raise _fault(error) from None
-        if plan:
-            self._recorder.run(plan.queue, self._stream)
-        return plan is not None
+        if plan is None:
+            return ""
+        self._recorder.run(plan.queue, self._stream)
+        if ending.epilogue.activation and not plan.relu:  # rounding first does not change a ReLU
+            self._finish(out, out, Ending(Epilogue(activation="relu")))
+            return "cuBLASLt gemm, then the epilogue kernel"
+        return "cuBLASLt gemm with its epilogue"
 
     def _new_plan(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> _Plan | None:
         if (problem := _problem_of(a, b, out, ending)) is None:
             return None
+        plan = self._usable_plan(problem, space)
+        if plan and problem.relu:
+            if plan.kernel not in self._keeps_nan:
+                if len(self._keeps_nan) >= _MOST_PLANS:
+                    self._keeps_nan.clear()
+                self._keeps_nan[plan.kernel] = plan.keeps_nan(self._stream, out)
+            if not self._keeps_nan[plan.kernel]:
+                return self._usable_plan(problem._replace(relu=False), space)
+        return plan
+
+    def _usable_plan(self, problem: _Problem, space: Space) -> _Plan | None:
         self._handle = self._handle or cublasLt.create()
         try:
             plan = _Plan(self._handle, problem, space)
@@ -138,6 +168,8 @@ def _problem_of(a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending
     epilogue, constants = ending.epilogue, dict(ending.epilogue.constants)
     scale, bias = constants.pop("scale", 1).real, ending.named.get("bias")
     if constants or epilogue.clip or epilogue.activation not in (None, "relu") or set(epilogue.terms) - {"bias"}:
+        return None
+    if out.dtype == FLOAT64:  # on an H200 it then takes twice as long as gemm and the epilogue kernel
         return None
     # With a scale of zero it would skip the product, and its NaNs. A vector is quicker in gemv.
     if not 1e-30 < abs(scale) < 1e30 or min(out.shape) == 1 or max(*out.shape, a.shape[1]) > _LARGEST_SIDE:

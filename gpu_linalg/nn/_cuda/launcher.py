@@ -19,13 +19,13 @@ class CudaKernels:
     def __init__(self, routines: Routines) -> None:
         cublas = cast(CublasRoutines, routines)
         self._modules, self._launcher = cublas.kernels.modules, cublas.launch
-        self._products = FusedProducts(int(cublas.stream), cublas.recorder)
-        self._cudnn = Cudnn(int(cublas.stream), cublas.recorder)
+        self._products = FusedProducts(cublas, self.finish)
+        self._cudnn = Cudnn(cublas, self._launch)
 
     def finish(self, product: DeviceArray, out: DeviceArray, ending: Ending) -> None:
         self._launch(arguments.finish(product, out, ending))
 
-    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
+    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> str:
         return self._products.multiply(a, b, out, ending, space)
 
     def gather(self, data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: DeviceArray) -> None:
@@ -40,15 +40,20 @@ class CudaKernels:
     def convolve(self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> None:
         self._launch(arguments.convolve(x, w, out, window, ending))
 
-    def spread(
-        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
-    ) -> None:
-        self._launch(arguments.spread(dy, w, dx, window, only_special))
+    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
+        self._launch(arguments.spread(dy, w, dx, window, only_special=False))
 
     def cudnn(
-        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
+        self,
+        result: Result,
+        x: DeviceArray,
+        w: DeviceArray,
+        y: DeviceArray,
+        window: Window,
+        ending: Ending,
+        space: Space,
     ) -> str:
-        return self._cudnn.convolve(result, x, w, y, window, space)
+        return self._cudnn.convolve(result, x, w, y, window, ending, space)
 
     def _launch(self, launches: list[arguments.Launch]) -> None:
         for name, macros, grid, argument in launches:

@@ -4,22 +4,24 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._cuda import cudnn_problem
-from gpu_linalg.nn._device import convolve, library
+from gpu_linalg.nn._device import convolve
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
-from gpu_linalg.nn._device.space import pitch_of
+from gpu_linalg.nn._device.space import Space, pitch_of
 from gpu_linalg.nn._device.views import flipped
 from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._window import Result, Window
 
 ALGORITHMS = ("auto", "gather", "direct", "cudnn")
-# Up to this many filters, writing a patch and reading it back takes longer than multiplying it where it lies.
-_MOST_DIRECT_FILTERS = 4
-# Kernels number a tile's entries in 31 bits.
-_MOST_WORKSPACE = 1 << 31
+# Both are from timings on an H200. Writing an entry of a tile and reading it back takes as long as this many terms.
+_TERMS_PER_TILE_ENTRY = 5
+# With more filters, gemm has enough to do for each patch.
+_MOST_FLOAT32_FILTERS_FOR_CUDNN = 128
+# Kernels number a tile's entries in 31 bits, and cuDNN its positions.
+_LARGEST_COUNT = 2**31 - 1
 
 
 class Convolution(NamedTuple):
@@ -36,71 +38,93 @@ class Convolution(NamedTuple):
     @property
     def scratch(self) -> tuple[int, int]:
         window = self.window
-        if self._wanted() == "direct":
+        if self._own_algorithm() == "direct" and (not self._wants_cudnn() or self._against_cudnn()):
             return 0, 0
         fixed, each = convolve.fixed_bytes(window, self.dtype), convolve.bytes_per_output(window, self.dtype)
         whole = window.groups * pitch_of(window.batch * math.prod(window.outputs)) * each
-        return fixed + each, fixed + max(each, min(whole, self.cap, _MOST_WORKSPACE))
+        return fixed + each, fixed + max(each, min(whole, self.cap, _LARGEST_COUNT))
 
     def planned(self, simulated: bool, scratch_bytes: int) -> str:
         """What `run` is expected to say."""
         return self._described(*self._chosen(simulated, scratch_bytes), scratch_bytes)
 
     def run(self, blas: DeviceBlas, operands: Sequence[DeviceArray], out: DeviceArray) -> str:
-        algorithm, obstacle = self._chosen(blas.routines.name == "simulated", blas.scratch.nbytes)
-        first, second = operands[:2]
+        kernels, scratch_bytes, (first, second) = kernels_of(blas.routines), blas.scratch.nbytes, operands[:2]
+        algorithm, obstacle = self._chosen(blas.routines.name == "simulated", scratch_bytes)
         x, w, y = {"y": (first, second, out), "dx": (out, second, first), "dw": (first, out, second)}[self.result]
         w, window = flipped(w) if self.flip else w, self.window.of_batch(first.shape[0])
         ending = Ending.of(self.epilogue, operands, out.shape)
         if algorithm == "cudnn":
-            if self.result == "dw":
-                obstacle = library.filter_gradient(blas, x, y, w, window, whole=window == self.window)
-            else:
-                obstacle = library.convolve(blas, self.result, x, w, y, window, ending)
-            algorithm = self._instead_of_cudnn(blas.scratch.nbytes) if obstacle else algorithm
+            obstacle = kernels.cudnn(self.result, x, w, y, window, ending, Space.of(blas.scratch))
+            algorithm = self._without_cudnn(scratch_bytes)[0] if obstacle else algorithm
         match algorithm, self.result:
             case "direct", "y":
-                kernels_of(blas.routines).convolve(x, w, y, window, ending)
+                kernels.convolve(x, w, y, window, ending)
             case "direct", "dx":
-                kernels_of(blas.routines).spread(y, w, x, window)
+                kernels.spread(y, w, x, window)
             case "gather", "y":
                 convolve.forward(blas, x, w, y, window, ending)
             case "gather", "dx":
                 convolve.backward_data(blas, y, w, x, window)
             case "gather", "dw":
                 convolve.backward_filter(blas, x, y, w, window)
-        return self._described(algorithm, obstacle, blas.scratch.nbytes)
-
-    def _wanted(self) -> str:
-        if self.algorithm != "auto":
-            return "gather" if self.algorithm == "direct" and self.result == "dw" else self.algorithm
-        window = self.window
-        if self.result != "dw" and (window.filters if self.result == "y" else window.channels) <= _MOST_DIRECT_FILTERS:
-            return "direct"
-        return "cudnn" if self.dtype != FLOAT64 else "gather"
+        return self._described(algorithm, obstacle, scratch_bytes)
 
     def _chosen(self, simulated: bool, scratch_bytes: int) -> tuple[str, str]:
         """The algorithm, and what kept another from running."""
-        wanted = self._wanted()
-        if wanted == "cudnn":
-            obstacle = library.obstacle_to(self.window, self.dtype, self.epilogue)
-            obstacle = obstacle or ("a simulated device has no cuDNN" if simulated else cudnn_problem())
-            return self._instead_of_cudnn(scratch_bytes) if obstacle else wanted, obstacle
-        if wanted == "gather" and not self._has_room_for_tiles(scratch_bytes):
+        algorithm, obstacle = self._without_cudnn(scratch_bytes)
+        if self._wants_cudnn():
+            obstacle = self._against_cudnn() or ("a simulated device has no cuDNN" if simulated else cudnn_problem())
+            algorithm = algorithm if obstacle else "cudnn"
+        return algorithm, obstacle
+
+    def _without_cudnn(self, scratch_bytes: int) -> tuple[str, str]:
+        algorithm = self._own_algorithm()
+        if self.result == "dw":
+            return algorithm, "this gradient has no direct form" if self.algorithm == "direct" else ""
+        tiles_dx = (algorithm, self.result) == ("gather", "dx")
+        if tiles_dx and not convolve.fits_one_input(self.window, self.dtype, scratch_bytes):
             return "direct", "the workspace is too small for tiles"
-        return wanted, "" if self.algorithm in (wanted, "auto") else "this gradient has no direct form"
+        return algorithm, ""
 
-    def _instead_of_cudnn(self, scratch_bytes: int) -> str:
-        return "gather" if self._has_room_for_tiles(scratch_bytes) else "direct"
+    def _own_algorithm(self) -> str:
+        if self.result == "dw":
+            return "gather"
+        return self.algorithm if self.algorithm in ("gather", "direct") else "direct" if self._is_thin() else "gather"
 
-    def _has_room_for_tiles(self, scratch_bytes: int) -> bool:
-        return self.result != "dx" or convolve.fits_one_input(self.window, self.dtype, scratch_bytes)
+    def _is_thin(self) -> bool:
+        """Whether an output has few terms for the size of its patch. An entry of dx tries each tap, read or not."""
+        window = self.window
+        tries = math.prod([axis.stride for axis in window.axes]) if self.result == "dx" else 1
+        return window.depth * window.filters * tries <= _TERMS_PER_TILE_ENTRY * (window.depth + window.filters)
+
+    def _wants_cudnn(self) -> bool:
+        """It loses in float64, to plain gemm for one tap, and to the direct sum for a long filter."""
+        window = self.window
+        if self.algorithm != "auto" or math.prod(window.taps) == 1:
+            return self.algorithm == "cudnn"
+        if self.dtype == FLOAT16:
+            return len(window.axes) > 1 or not self._is_thin()
+        few = window.filters <= _MOST_FLOAT32_FILTERS_FOR_CUDNN
+        return self.dtype == FLOAT32 and self.result == "y" and few and not self._is_thin()
+
+    def _against_cudnn(self) -> str:
+        if self.result == "dw":
+            return "cuDNN's gradient by the filters drops NaNs"
+        if self.dtype == FLOAT16 and self.epilogue not in (Epilogue(), Epilogue(activation="relu")):
+            return "cuDNN would round to float16 before the epilogue"
+        for axis in self.window.axes:
+            if not 0 <= axis.size + 2 * axis.before - axis.span < axis.stride:
+                return "cuDNN pads both sides alike"
+            if max(axis.size + 2 * axis.before, axis.stride, axis.dilation) > _LARGEST_COUNT:
+                return "cuDNN counts in 32 bits"
+        return ""
 
     def _described(self, algorithm: str, obstacle: str, scratch_bytes: int) -> str:
         workspace = max(scratch_bytes - convolve.fixed_bytes(self.window, self.dtype), 0)
         text = {
             "gather": f"gather: tiles into gemm, with a workspace of {size(workspace)}",
-            "cudnn": f"cudnn: implicit gemm, with a workspace of {size(workspace)}",
+            "cudnn": f"cudnn: one of its exact engines, with a workspace of {size(workspace)}",
             "direct": "direct: one sum for each entry, with no workspace",
         }[algorithm]
         return f"{text} ({obstacle})" if obstacle and self.algorithm != "auto" else text

@@ -8,11 +8,14 @@ from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.products import finished_product
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, longest_row, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas, swapped
+from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._tiles import Boxes, Tile
 from gpu_linalg.nn._window import Window
 
 # Smaller images make poor matrices of their own.
 _LEAST_POINTWISE_IMAGE = 128
+# For each matrix of the batch. Only a product of its own has its sum spread over the card.
+_LONGEST_BATCHED_SUM = 1024
 
 
 def fixed_bytes(window: Window, dtype: DType) -> int:
@@ -64,8 +67,11 @@ def backward_filter(blas: DeviceBlas, x: DeviceArray, dy: DeviceArray, out: Devi
         kernels.patches(sliced(x, images), axes, patches)
         total = sliced(split(sums, 0, (window.groups, window.filters)), [tile.groups])
         later = any(part.start for part in (tile.batch, *tile.places))
-        blas.adding(later).product(gradients, _by_group(patches, tile).mT, total)
-    kernels.finish(split(sums, 1, out.shape[1:]), out, Ending.adding_to(out) if blas.add else Ending())
+        long = window.filters > 1 and patches.shape[1] > _LONGEST_BATCHED_SUM * tile.group_count
+        for groups in Boxes((tile.group_count,), 1 if long else tile.group_count):
+            blas.adding(later).product(*[sliced(a, groups) for a in (gradients, _by_group(patches, tile).mT, total)])
+    earlier_stripes = Ending(Epilogue(terms=("residual",)), (out,)) if blas.add else Ending()
+    kernels.finish(split(sums, 1, out.shape[1:]), out, earlier_stripes)
 
 
 def fits_one_input(window: Window, dtype: DType, scratch_bytes: int) -> bool:

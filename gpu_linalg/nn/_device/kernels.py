@@ -29,10 +29,6 @@ class Ending(NamedTuple):
             arrays.append(broadcast(array, shape))
         return cls(epilogue, tuple(arrays))
 
-    @classmethod
-    def adding_to(cls, out: DeviceArray) -> "Ending":
-        return cls(Epilogue(terms=("residual",)), (out,))
-
     @property
     def named(self) -> dict[str, DeviceArray]:
         return dict(zip(self.epilogue.terms, self.arrays, strict=True))
@@ -50,8 +46,8 @@ class Kernels(Protocol):
     def finish(self, product: DeviceArray, out: DeviceArray, ending: Ending) -> None:
         """`out` gets the epilogue of `product`, which it may be."""
 
-    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
-        """The finished product of two matrices in one routine. False if there is none for this epilogue."""
+    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> str:
+        """The finished product of two matrices. Returns the routine's name, or nothing if none has this epilogue."""
 
     def gather(self, data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: DeviceArray) -> None:
         """tile[k, j] = data[rows[k] + columns[j]]."""
@@ -65,15 +61,20 @@ class Kernels(Protocol):
     def convolve(self, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending) -> None:
         """Each output summed on its own, with no working memory."""
 
-    def spread(
-        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
-    ) -> None:
-        """The adjoint of `convolve`. With `only_special`, it may leave the finite entries of `dx` as they are."""
+    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
+        """The adjoint of `convolve`."""
 
     def cudnn(
-        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
+        self,
+        result: Result,
+        x: DeviceArray,
+        w: DeviceArray,
+        y: DeviceArray,
+        window: Window,
+        ending: Ending,
+        space: Space,
     ) -> str:
-        """Fills the `result` from the other two, all in C order. Returns nothing, or why it could not."""
+        """Fills the `result`, y or x, from the other two. Returns nothing, or why it could not."""
 
 
 _made: weakref.WeakKeyDictionary[Routines, Kernels] = weakref.WeakKeyDictionary()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, DType
+from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, longest_row, pitch_of
@@ -17,8 +17,10 @@ _MOST_TILE_BYTES = 128 << 20
 
 def linear_scratch(entries: int, dtype: DType) -> tuple[int, int]:
     """The least and the most, for a result of so many entries."""
-    sums = min(entries * FLOAT32.itemsize * 2, _MOST_TILE_BYTES) if dtype == FLOAT16 else 0
-    return 2 * SLACK_BYTES if sums else 0, 2 * SLACK_BYTES + max(sums, _FUSED_WORKSPACE_BYTES)
+    if dtype == FLOAT16:
+        sums = min(entries * FLOAT32.itemsize * 2, _MOST_TILE_BYTES)
+        return 2 * SLACK_BYTES, 2 * SLACK_BYTES + max(sums, _FUSED_WORKSPACE_BYTES)
+    return 0, 0 if dtype == FLOAT64 else _FUSED_WORKSPACE_BYTES
 
 
 def gather_scratch(k: int, n: int, entries: int, dtype: DType) -> tuple[int, int]:
@@ -57,8 +59,8 @@ def finished_product(
     kernels = kernels_of(blas.routines)
     if ending.epilogue.is_empty:
         return blas.product(a, b, out)
-    if out.ndim == 2 and kernels.fused_product(a, b, out, ending, space):
-        return "cuBLASLt gemm with its epilogue"
+    if out.ndim == 2 and (routine := kernels.fused_product(a, b, out, ending, space)):
+        return routine
     if out.dtype != FLOAT16:
         routine = blas.product(a, b, out)
         kernels.finish(out, out, ending)

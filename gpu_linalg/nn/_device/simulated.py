@@ -20,8 +20,8 @@ class SimulatedKernels:
     def finish(self, product: DeviceArray, out: DeviceArray, ending: Ending) -> None:
         self._queue(lambda: self._store(self._wide(product), out, ending))
 
-    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> bool:
-        return False
+    def fused_product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, ending: Ending, space: Space) -> str:
+        return ""
 
     def gather(self, data: DeviceArray, rows: DeviceArray, columns: DeviceArray, tile: DeviceArray) -> None:
         view = self._view
@@ -41,9 +41,7 @@ class SimulatedKernels:
 
         self._queue(run)
 
-    def spread(
-        self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool = False
-    ) -> None:
+    def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
         def run() -> None:
             shape = (window.groups, window.filters, -1)
             patches = self._wide(w).reshape(shape).mT @ self._wide(dy).swapaxes(0, 1).reshape(shape)
@@ -52,7 +50,14 @@ class SimulatedKernels:
         self._queue(run)
 
     def cudnn(
-        self, result: Result, x: DeviceArray, w: DeviceArray, y: DeviceArray, window: Window, space: Space
+        self,
+        result: Result,
+        x: DeviceArray,
+        w: DeviceArray,
+        y: DeviceArray,
+        window: Window,
+        ending: Ending,
+        space: Space,
     ) -> str:
         return "a simulated device has no cuDNN"
 

@@ -1,4 +1,5 @@
 // Sums and finishes one output, with no patches. The padding's zeros are multiplied, as they are in gemm.
+// With ONLY_SPECIAL, `out` holds the sums already, and a finite one is kept unless its filter is special.
 #include "epilogue.cuh"
 #include "window.cuh"
 
@@ -8,6 +9,8 @@ struct Convolution {
   Strided<const ELEMENT> x, w;  // w has its filters where x has its images
   Axis axes[3];
   int64 channels, filters;  // in a group
+  const int64* special;     // for each filter
+  int64 has_no_epilogue;
   Epilogue epilogue;
 };
 
@@ -17,9 +20,12 @@ extern "C" __global__ void convolve(const Convolution job) {
   const int64 first_channel = at.channel / unsigned(job.filters) * job.channels;
   const ELEMENT* image = job.x.first + at.image * job.x.strides[IMAGE] + first_channel * job.x.strides[CHANNEL];
   const ELEMENT* weights = job.w.first + at.channel * job.w.strides[IMAGE];
-  Sum sum = 0;
+  Sum sum = ONLY_SPECIAL ? widened(*job.out.at<5>(at.index)) : 0;
+  const bool kept = ONLY_SPECIAL && (isfinite(sum) & !job.special[at.channel]);
+  if (kept && job.has_no_epilogue) return;
+  if (!kept) sum = 0;
 #pragma unroll 1
-  for (int channel = 0; channel < int(job.channels); ++channel) {
+  for (int channel = 0; channel < int(job.channels) && !kept; ++channel) {
     UNROLLED for (int tz = 0; tz < at.z.taps(); ++tz) {
       UNROLLED for (int ty = 0; ty < at.y.taps(); ++ty) {
         PARTLY_UNROLLED for (int tx = 0; tx < at.x.taps(); ++tx) {
