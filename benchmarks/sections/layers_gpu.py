@@ -32,6 +32,8 @@ CONV = (
     ("float16", "3 × 3, 64 → 64 at 56²", 640, False),
     ("float64", "101 taps, 1 → 1 at 100,000", 320, False),
 )
+# Only a batch is cut into stripes, so here the upload and the download cannot overlap.
+SIGNAL_LENGTH = 32_000_000
 
 
 def resident(bench: Bench) -> None:
@@ -51,6 +53,8 @@ def from_numpy(bench: Bench) -> None:
     for dtype, name, batch, channels_last in CONV:
         label = f"conv {name}, {dtype}{', channels last' * channels_last}"
         bench.row(label, _conv_row, _scaled(bench, LAYERS[name], batch), dtype, channels_last)
+    signal = Layer((1, 1, bench.data.rows(SIGNAL_LENGTH)), (1, 1, 21), 1, 10)
+    bench.row(f"conv 21 taps, one signal of {signal.x[2]:,}, float64", _conv_row, signal, "float64", False)
 
 
 def _resident_linear_row(bench: Bench, row: Row, sides: tuple[int, int, int], dtype: str, target: float | None) -> None:
@@ -93,7 +97,7 @@ def _linear_problem(sides: tuple[int, int, int], dtype: str) -> tuple[Array, Arr
 
 def _conv_problem(layer: Layer, dtype: str) -> tuple[Array, Array, tuple[int, ...], checks.Check]:
     x, w = _normal(layer.x, dtype), _normal(layer.w, dtype)
-    images = np.array([0, len(x) // 2, len(x) - 1])
+    images = np.unique([0, len(x) // 2, len(x) - 1])
     expected = im2col(x[images].astype(float), w.astype(float), **layer.options)
     return x, w, (len(x), *expected.shape[1:]), _near(expected, images, w[0].size, dtype)
 

@@ -35,14 +35,22 @@ def test_arrays_are_shared_through_dlpack(name):
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize(("tool", "kernels"), [("memcheck", []), ("racecheck", ["multiply", "add_up", "mirror"])])
-def test_the_sanitizer_finds_nothing_in_the_kernels(tool, kernels, tmp_path):
+@pytest.mark.parametrize(
+    ("program", "tool", "kernels"),
+    [
+        ("ragged_shapes", "memcheck", []),
+        ("ragged_shapes", "racecheck", ["multiply", "add_up", "mirror"]),
+        ("ragged_layers float64", "memcheck", []),
+        ("ragged_layers float16", "memcheck", []),
+    ],
+)
+def test_the_sanitizer_finds_nothing_in_the_kernels(program, tool, kernels, tmp_path):
     log = tmp_path / "findings.txt"
     only = [word for kernel in kernels for word in ("--kernel-name", f"kns={kernel}")]
     # The bindings probe the driver for functions that it may lack, which would count as errors.
     options = ["--tool", tool, *only, "--report-api-errors", "no", "--log-file", log]
     try:
-        run_program("ragged_shapes", under=["compute-sanitizer", *options])
+        run_program(*program.split(), under=["compute-sanitizer", *options])
     finally:
         print(log.read_text())
     assert re.search(r"SUMMARY: 0 (errors|hazards)", log.read_text())

@@ -1,4 +1,4 @@
-"""Every kernel of the package on shapes that fill no tile. Resident arrays have allocations of their exact size."""
+"""The float64 kernels on shapes that fill no tile. Resident arrays have allocations of their exact size."""
 
 import itertools
 

@@ -72,8 +72,16 @@ def main(library):
             gl.synchronize()
             np.testing.assert_array_equal(library.download(exported), expected)
 
-        single = x[:50, :7].astype(np.float32)
-        for array, values in [(theirs.T, x.T), (theirs[::2, :7], x[::2, :7]), (library.upload(single), single)]:
+        for dtype in (np.float32, np.float16):
+            narrow = x[:50, :7].astype(dtype)
+            tensor = library.upload(narrow)
+            with gl.resident(tensor) as held, gl.empty((7, 7), dtype) as out:
+                assert library.address(library.from_dlpack(held)) == library.address(tensor)
+                exported = library.from_dlpack(gl.gram(held, out=out))
+                np.testing.assert_array_equal(library.download(exported), narrow.T @ narrow, strict=True)
+
+        counts = x[:50, :7].astype(np.int32)
+        for array, values in [(theirs.T, x.T), (theirs[::2, :7], x[::2, :7]), (library.upload(counts), counts)]:
             with gl.resident(array) as held:
                 np.testing.assert_array_equal(held.numpy(), values, strict=True)
 
