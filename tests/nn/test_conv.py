@@ -65,9 +65,8 @@ def test_a_special_input_reaches_only_the_outputs_that_read_it(run, special):
     np.testing.assert_array_equal(run(nn.conv, x, W[:, :2], **options), expected)
 
 
-@over_routes(lambda route: len(route.ordinals) < 2 and not route.tight)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
-@pytest.mark.parametrize(
+on_one_worker = over_routes(lambda route: len(route.ordinals) < 2 and not route.tight)
+usual_layers = pytest.mark.parametrize(
     ("x_shape", "w_shape", "options"),
     [
         ((4, 3, 32, 32), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
@@ -79,10 +78,16 @@ def test_a_special_input_reaches_only_the_outputs_that_read_it(run, special):
         ((1, 8, 8, 8, 8), (8, 8, 3, 3, 3), {"padding": 1}),
     ],
 )
-def test_special_values_in_layers_of_a_usual_size(run, x_shape, w_shape, options, dtype):
+
+
+@on_one_worker
+@usual_layers
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("weight", [1, np.inf])
+def test_special_values_in_layers_of_a_usual_size(run, x_shape, w_shape, options, dtype, weight):
     """Libraries pad channels and taps with zeros, which must not meet a NaN; the input's own padding must."""
     x, w = exact(*x_shape, dtype=dtype), exact(*w_shape, seed=1, dtype=dtype)
-    x[0, 0, *[5] * (x.ndim - 2)], x[-1, -1, *[0] * (x.ndim - 2)], w.flat[-1] = np.nan, np.inf, np.inf
+    x[0, 0, *[5] * (x.ndim - 2)], x[-1, -1, *[0] * (x.ndim - 2)], w.flat[-1] = np.nan, np.inf, weight
     with np.errstate(invalid="ignore"):
         expected = reference.conv(x, w, **options)
     np.testing.assert_array_equal(run(nn.conv, x, w, **options), expected.astype(dtype))
@@ -92,6 +97,18 @@ def test_special_values_in_layers_of_a_usual_size(run, x_shape, w_shape, options
         with gl.policy_context(mode="cpu"):
             expected = function(*args, **options)
         assert np.isfinite(expected).any()
+        np.testing.assert_array_equal(run(function, *args, **options), expected)
+
+
+@on_one_worker
+@usual_layers
+def test_a_float16_sum_overflows_to_the_infinity_of_its_sign(run, x_shape, w_shape, options):
+    x, w = (exact(*shape, dtype=np.float16) * 1024 for shape in (x_shape, w_shape))
+    dy = exact(*reference.conv(x, w, **options).shape, dtype=np.float16) * 1024
+    for function, args in ((nn.conv, (x, w)), (nn.conv_backward_data, (dy, w, x_shape))):
+        with gl.policy_context(mode="cpu"):
+            expected = function(*args, **options)
+        assert (expected.min(), expected.max()) == (-np.inf, np.inf)
         np.testing.assert_array_equal(run(function, *args, **options), expected)
 
 

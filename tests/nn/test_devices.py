@@ -219,9 +219,13 @@ def test_nvidias_libraries_take_what_they_do_best(route, dtype):
     if problem := cudnn_problem():
         pytest.skip(problem)
     images, w = exact(8, 64, 28, 28, dtype=dtype), exact(64, 64, 3, 3, seed=1, dtype=dtype)
-    for function, args in ((nn.conv, (images, w)), (nn.conv_backward_data, (images, w, images.shape))):
+    gradient = "cudnn" if dtype == np.float16 else "gather"
+    for function, args, algorithm in (
+        (nn.conv, (images, w), "cudnn"),
+        (nn.conv_backward_data, (images, w, images.shape), gradient),
+    ):
         result, record = recorded(function, *args, padding=1, flip=True)
-        assert record.kernel.startswith("cudnn")
+        assert record.kernel.startswith(algorithm)
         assert gl.explain(function, *args, padding=1).kernel == record.kernel
         np.testing.assert_array_equal(result, function(*args, padding=1, flip=True, algorithm="gather"))
 

@@ -81,17 +81,17 @@ def test_zero_times_infinity_and_clipped_nan_stay_nan(route):
 @over_routes(lambda route: not route.tight)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16])
 @pytest.mark.parametrize("shape", [(5, 3, 2), (64, 64, 64), (130, 37, 51), (1024, 256, 512), (16, 8192, 24)])
-def test_a_fused_relu_keeps_nan(route, shape, dtype):
+def test_a_fused_epilogue_keeps_nan_and_infinity(route, shape, dtype):
     """cuBLASLt picks its kernel by the shape."""
     m, k, n = shape
     x, weight, bias = exact(m, k, dtype=dtype), exact(k, n, seed=1, dtype=dtype), exact(n, seed=2, dtype=dtype)
     x[1, 0], x[-1, -1], bias[1] = np.nan, np.inf, np.nan
     for layout in (np.ascontiguousarray, np.asfortranarray):
-        for term in (bias, None):
+        for term, activation in ((bias, "relu"), (None, "relu"), (bias, None)):
             with np.errstate(invalid="ignore"):
                 product = reference.wide(x) @ reference.wide(weight)
-            expected = reference.finished(product, bias=0 if term is None else term, activation="relu")
-            result = run_on(route, "linear", nn.linear, x, layout(weight), term, "relu")
+            expected = reference.finished(product, bias=0 if term is None else term, activation=activation)
+            result = run_on(route, "linear", nn.linear, x, layout(weight), term, activation)
             np.testing.assert_array_equal(result, expected.astype(dtype))
 
 

@@ -30,6 +30,8 @@ _ACTIVATION_CODES = {name: code for code, name in enumerate([None, *ACTIVATIONS]
 _UNIT_AXIS = Axis(size=1, taps=1, outputs=1, stride=1, dilation=1, before=0)
 # Enough to fill any card a few times over.
 _AMPLE_BLOCKS = 8192
+# About as many as a large card runs at once.
+_RESIDENT_BLOCKS = 1024
 _MOST_UNROLLED_TAPS = 49
 
 _remembered = functools.lru_cache(maxsize=512)
@@ -40,6 +42,22 @@ class Launch(NamedTuple):
     macros: dict[str, int | str]
     grid: tuple[int, int]
     argument: bytes
+
+
+class Mending(NamedTuple):
+    """As in mending.cuh."""
+
+    largest: int = 0  # the address of two floats, or 0 to sum every entry
+    safe_product: float = 0.0
+
+    def packed(self) -> bytes:
+        return struct.pack("Qd", *self)
+
+    def grid(self, entries: int) -> tuple[int, int]:
+        return _grid(min(entries, _RESIDENT_BLOCKS * THREADS) if self.largest else entries)
+
+
+NO_MENDING = Mending()
 
 
 @_remembered
@@ -74,26 +92,28 @@ def patches(x: DeviceArray, axes: tuple[Axis, ...], tile: DeviceArray) -> list[L
 
 @_remembered
 def convolve(
-    x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, special: int = 0
+    x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, mending: Mending = NO_MENDING
 ) -> list[Launch]:
-    """With the address of `special_filters`' result, `out` already holds the sums that are finite."""
-    rest = packed_array(_in_3d(x)) + packed_array(_in_3d(w)) + _packed_window(window)
-    rest += struct.pack("Qq", special, ending.epilogue.is_empty)
-    macros, launches = _window_macros(window.axes, x, w) | {"ONLY_SPECIAL": bool(special)}, []
+    rest = packed_array(_in_3d(x)) + packed_array(_in_3d(w)) + _packed_window(window) + mending.packed()
+    macros, launches = _window_macros(window.axes, x, w) | {"MENDING": bool(mending.largest)}, []
     for box, count, head in _boxes(_in_3d(out)):
         epilogue = _packed_epilogue(ending.epilogue, [packed_array(_in_3d(term).cut(box)) for term in ending.arrays])
-        launches.append(Launch("convolve", macros, _grid(count), head + rest + epilogue))
+        launches.append(Launch("convolve", macros, mending.grid(count), head + rest + epilogue))
     return launches
 
 
-def special_filters(w: DeviceArray, special: int) -> list[Launch]:
-    argument = struct.pack("2Qq", w.address, special, w.size // w.shape[0])
-    return [Launch("special_filters", {"ELEMENT": type_name(w.dtype)}, (w.shape[0], 1), argument)]
+def largest(images: DeviceArray, filters: DeviceArray, mending: Mending) -> list[Launch]:
+    """Both arrays have no gaps, and the two floats are zero."""
+    argument = struct.pack("2Q2qQ", images.address, filters.address, images.size, filters.size, mending.largest)
+    blocks, _ = mending.grid(max(images.size, filters.size))
+    return [Launch("largest", {"ELEMENT": type_name(images.dtype)}, (blocks, 2), argument)]
 
 
 @_remembered
-def spread(dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, only_special: bool) -> list[Launch]:
-    return _spreading(dy, w, dx, window, DIRECT=True, ONLY_SPECIAL=only_special)
+def spread(
+    dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, mending: Mending = NO_MENDING
+) -> list[Launch]:
+    return _spreading(dy, w, dx, window, mending, direct=True)
 
 
 @_remembered
@@ -102,15 +122,17 @@ def add_patches(tile: DeviceArray | None, axes: tuple[Axis, ...], dx: DeviceArra
     source = _first_taps(tile, axes, dx.shape[0]) if tile else dx._replace(dtype=sum_type(dx.dtype))
     taps = dense(0, (1, 1, *[axis.taps for axis in axes]), False)
     taps = taps._replace(strides=tuple([stride * (tile.strides[0] if tile else 0) for stride in taps.strides]))
-    return _spreading(source, taps, dx, Window(0, 0, 1, 1, axes), DIRECT=False, ONLY_SPECIAL=False)
+    return _spreading(source, taps, dx, Window(0, 0, 1, 1, axes), NO_MENDING, direct=False)
 
 
-def _spreading(source: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, **form: bool) -> list[Launch]:
+def _spreading(
+    source: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, mending: Mending, *, direct: bool
+) -> list[Launch]:
     macros = _window_macros(window.axes, dx, source, w)
-    macros.update(form, SOURCE=type_name(source.dtype))
+    macros.update(DIRECT=direct, MENDING=bool(mending.largest), SOURCE=type_name(source.dtype))
     macros["WIDEST_STRIDE"] = min(max([axis.stride for axis in window.axes]), 3)
-    rest = packed_array(_in_3d(source)) + packed_array(_in_3d(w)) + _packed_window(window)
-    return [Launch("spread", macros, _grid(count), head + rest) for _, count, head in _boxes(_in_3d(dx))]
+    rest = packed_array(_in_3d(source)) + packed_array(_in_3d(w)) + _packed_window(window) + mending.packed()
+    return [Launch("spread", macros, mending.grid(count), head + rest) for _, count, head in _boxes(_in_3d(dx))]
 
 
 def _window_macros(axes: Sequence[Axis], *arrays: DeviceArray) -> dict[str, int | str]:

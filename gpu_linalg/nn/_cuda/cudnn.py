@@ -1,13 +1,17 @@
 """A convolution, or its gradient by x, in cuDNN.
 
 Some engines skip the padding, and others multiply zeros of their own, so they disagree on what an infinity or a NaN
-reaches. A last pass sums those entries again, directly.
+reaches. Some even store -inf as zero. So where the inputs allow such a sum, a last pass redoes the doubtful ones.
 """
 
+import math
 from collections.abc import Callable
 
+import numpy as np
+
+from gpu_linalg._backends.cuda.driver import checked, cu
 from gpu_linalg._backends.cuda.routines import CublasRoutines
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT64, DeviceArray, dense
+from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, dense
 from gpu_linalg.nn._cuda import arguments, cudnn_backend
 from gpu_linalg.nn._cuda.cudnn_plans import Plans
 from gpu_linalg.nn._device.kernels import Ending
@@ -44,10 +48,10 @@ class Cudnn:
             return "cuDNN is given only arrays in C order"
         if max(x.size, y.size) > _LARGEST_ARRAY * window.batch:
             return "cuDNN counts in 32 bits"
-        if space.nbytes < w.nbytes + w.shape[0] * FLOAT64.itemsize + SLACK_BYTES:
+        if space.nbytes < w.nbytes + SLACK_BYTES:
             return "the workspace is too small for cuDNN"
         copy, space = space.take(w.size, 1, w.dtype)
-        special, space = space.take(w.shape[0], 1, FLOAT64)
+        largest, space = space.take(1, 2, FLOAT32)
         filters = _in_c_order(w if is_c_contiguous(w) else w._replace(address=copy.address))
         if not is_c_contiguous(w):
             self._routines.convert(w, filters)
@@ -55,12 +59,21 @@ class Cudnn:
             inputs, outputs = (_in_c_order(array.rows(part.start, part.stop)) for array in (x, y))
             if refusal := self._plans.run(result, inputs, filters, outputs, window.of_batch(inputs.shape[0]), space):
                 return refusal
+        terms = window.depth if result == "y" else window.filters * math.prod(window.taps)
+        mending = arguments.Mending(largest.address, float(np.finfo(w.dtype).max) / 2 / terms)
+        self._routines.recorder.run(_clear, largest, self._routines.stream)
+        self._launch(arguments.largest(x if result == "y" else y, filters, mending))
         if result == "dx":
-            self._launch(arguments.spread(y, w, x, window, only_special=True))
+            self._launch(arguments.spread(y, w, x, window, mending))
         else:
-            self._launch(arguments.special_filters(filters, special.address))
-            self._launch(arguments.convolve(x, w, y, window, ending, special.address))
+            self._launch(arguments.convolve(x, w, y, window, Ending(), mending))
+            if not ending.epilogue.is_empty:
+                self._launch(arguments.finish(y, y, ending))
         return ""
+
+
+def _clear(array: DeviceArray, stream: object) -> None:
+    checked(cu.cuMemsetD8Async(array.address, 0, array.nbytes, stream))
 
 
 def _in_c_order(array: DeviceArray) -> DeviceArray:

@@ -41,7 +41,7 @@ class CudaKernels:
         self._launch(arguments.convolve(x, w, out, window, ending))
 
     def spread(self, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window) -> None:
-        self._launch(arguments.spread(dy, w, dx, window, only_special=False))
+        self._launch(arguments.spread(dy, w, dx, window))
 
     def cudnn(
         self,

@@ -56,8 +56,8 @@ struct Place {
 
   __device__ static unsigned number() { return blockIdx.x * THREADS + threadIdx.x; }
 
-  __device__ Place(const Box& box, const Axis* axes)
-      : index(box.extents.index<5>(number())),
+  __device__ Place(const Box& box, const Axis* axes, unsigned entry = number())
+      : index(box.extents.index<5>(entry)),
         x{axes[X], Offset(box.origin[X] + index.along[X])},
         y{axes[Y], Offset(box.origin[Y] + index.along[Y])},
         z{axes[Z], Offset(box.origin[Z] + index.along[Z])},
