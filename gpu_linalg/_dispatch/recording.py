@@ -10,6 +10,7 @@ from gpu_linalg._dispatch.call import Call, Operand
 from gpu_linalg._dispatch.eviction import evictions_for
 from gpu_linalg._dispatch.fleet import current_fleet
 from gpu_linalg._dispatch.geometry import RESULT
+from gpu_linalg._dispatch.host_route import PLAIN_KERNEL, plain_function
 from gpu_linalg._dispatch.partition import choose_tiling
 from gpu_linalg._dispatch.plan import axis_of, budget_of, demand_of, share_out
 from gpu_linalg._dispatch.router import Routing, work_of
@@ -107,7 +108,8 @@ def forecast(call: Call, policy: Policy, routing: Routing) -> Tally:
     """What running the call would tally, if no device fails."""
     workers, work = routing.workers, routing.work
     if not workers:
-        return Tally(bytes_out=work.fetch_bytes, kernels=(call.planned_kernel,))
+        kernel = call.planned_kernel if plain_function(call) is None else PLAIN_KERNEL
+        return Tally(bytes_out=work.fetch_bytes, kernels=(kernel,))
     budgets = {worker: budget_of(call, worker, workers, policy) for worker in workers}
     for gpu, stores, reserve, room in evictions_for(call, workers, policy):
         siblings = [worker for worker in workers if worker.gpu is gpu]

@@ -19,7 +19,7 @@ from gpu_linalg.policy import get_policy
 
 # A longer call hardly notices its planning.
 _MOST_COMMANDS = 1000
-_CONSTANTS = frozenset({type(None), bool, int, float, str})
+_LITERALS = frozenset({type(None), bool, int, float, str})
 
 
 class _Repeat(NamedTuple):
@@ -54,15 +54,15 @@ def _key(operation: Operation, arguments: tuple[Any, ...]) -> list[Any] | None:
             if len(shards) != 1 or shards[0].current == "host":
                 return None
             key += shards[0], argument._transposed
-        elif argument is None or _is_constant(argument):
+        elif argument is None or is_literal(argument):
             key.append(repr(argument))  # 1, 1.0 and True are equal, and do not mean the same
         else:
             return None
     return key
 
 
-def _is_constant(value: object) -> bool:
-    return all(map(_is_constant, value)) if type(value) is tuple else type(value) in _CONSTANTS
+def is_literal(value: object) -> bool:
+    return all(map(is_literal, value)) if type(value) is tuple else type(value) in _LITERALS
 
 
 def _queue(tape: Tape, out: Store) -> bool:

@@ -11,9 +11,6 @@ from gpu_linalg._backends.device_array import FLOATS, DeviceArray, DType, device
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import UNIT_AXIS, Axes, Geometry, Shape
-from gpu_linalg._dispatch.handle import Handle
-from gpu_linalg._dispatch.path import Operation, run
-from gpu_linalg._dispatch.repeat import run_into_resident
 from gpu_linalg._operations.operands import as_operand, as_out
 
 # A name for each dimension of an array. Dimensions of one name are cut together, and None marks a broadcast one.
@@ -84,12 +81,6 @@ def call_of(
         library=COMPILER,
         planned_kernel=implementation.host_kernel,
     )
-
-
-def run_call(operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any) -> Any:
-    if isinstance(out, Handle):
-        return run_into_resident(operation, args, out, **options)
-    return run(operation, args, options | {"out": out}).result
 
 
 def _geometry(

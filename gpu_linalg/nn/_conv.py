@@ -8,8 +8,8 @@ from gpu_linalg._dispatch.path import Operation
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg._operations.operands import Matrixlike
 from gpu_linalg._operations.resident import Resident
-from gpu_linalg.nn._binding import run_call
 from gpu_linalg.nn._conv_calls import Settings, bind_backward_data, bind_backward_filter, bind_forward
+from gpu_linalg.nn._entry import run_call
 
 Steps = int | Sequence[int]
 Padding = int | str | Sequence[int | str | tuple[int, int]]

@@ -5,7 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, overload
 
-from gpu_linalg._backends.device_array import DeviceArray
+import numpy as np
+
+from gpu_linalg._backends.device_array import DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Shape
@@ -13,10 +15,11 @@ from gpu_linalg._dispatch.path import Operation
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg._operations.operands import Matrixlike
 from gpu_linalg._operations.resident import Resident
-from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of, run_call
+from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device import products
 from gpu_linalg.nn._device.kernels import Ending
-from gpu_linalg.nn._epilogue import Bounds, bind_epilogue
+from gpu_linalg.nn._entry import run_call
+from gpu_linalg.nn._epilogue import Bounds, Epilogue, bind_epilogue
 from gpu_linalg.nn._host.blocks import StoredMatrix, blocked_product
 from gpu_linalg.nn._verification import linear_agrees
 
@@ -106,7 +109,17 @@ def _bind(
     sides = math.prod(x_shape[:-1]), weight_shape[0], math.prod(weight_shape[1:])
     scratch = products.linear_scratch(math.prod(result[0]), dtype)
     implementation = Implementation(on_host, _KERNEL, on_device, scratch, functools.partial(linear_agrees, epilogue))
-    return call_of("linear", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out)
+    call = call_of("linear", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out)
+    call.plain = functools.partial(_plain, epilogue, dtype, np.promote_types(dtype, np.float32))
+    return call
+
+
+def _plain(epilogue: Epilogue, dtype: DType, working: DType, x: Array, weight: Array, *terms: Array) -> Any:
+    product = np.matmul(x, weight, dtype=working, order="C")
+    block = product if product.ndim else product[None]
+    epilogue.apply(block, dict(zip(epilogue.terms, terms, strict=True)))
+    result = block.astype(dtype, copy=False)
+    return result if product.ndim else result[0]
 
 
 LINEAR = OPERATIONS[linear] = Operation("linear", _bind, 3, settings=("clip",))

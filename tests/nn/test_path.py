@@ -11,6 +11,8 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._cli import main
+from gpu_linalg._dispatch import path
+from tests.nn import reference
 from tests.nn.checks import run_on
 from tests.nn.reference import exact
 from tests.support.routes import recorded
@@ -86,6 +88,36 @@ def test_mode_gpu_raises_without_a_device(op):
     function, arrays, others = CALLS[op]
     with gl.testing.simulated_devices(0), gl.policy_context(mode="gpu"), pytest.raises(gl.DeviceError, match=op):
         function(*arrays, *others)
+
+
+@pytest.mark.parametrize("op", [op for op in CALLS if op != "gather_gemm"])
+def test_a_tiny_call_is_planned_once_and_reads_its_new_values(op, monkeypatch):
+    function, (first, *arrays), others = CALLS[op]
+    with gl.policy_context(mode="cpu"):
+        expected = function(-first, *arrays, *others)
+    planned = recorded(function, first, *arrays, *others)[1]
+    monkeypatch.setattr(path, "route", lambda *_: pytest.fail("planned again"))
+    result, record = recorded(function, -first, *arrays, *others)
+    assert (record.op, record.route, record.reason, record.kernel) == (op, "cpu", "below_threshold", planned.kernel)
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_a_remembered_call_notices_every_change_of_its_settings():
+    x, weight, row = exact(9, 4), exact(4, 4, seed=1), exact(4, seed=2)
+    changes = [{"bias": 1}, {"scale": 1}, {"scale": 2}, {"bias": row}, {"scale": row}, {"clip": np.array([0, 1])}]
+    for options in 2 * [*changes, {"clip": np.array([0, 0])}, {"bias": row, "scale": -row}, {"activation": "relu"}]:
+        np.testing.assert_array_equal(nn.linear(x, weight, **options), reference.finished(x @ weight, **options))
+    with pytest.raises(TypeError, match="not True"):
+        nn.linear(x, weight, True)
+    for options in 2 * [{}, {"flip": True}, {"stride": np.array([2])}, {"stride": np.array([3])}]:
+        np.testing.assert_array_equal(nn.conv(X, W, **options), reference.conv(X, W, **options))
+
+
+def test_offsets_are_checked_in_every_call():
+    function, (a, data, rows, columns), _ = CALLS["gather_gemm"]
+    function(a, data, rows, columns)
+    with pytest.raises(IndexError, match="outside data"):
+        function(a, data, rows, columns + 9)
 
 
 def test_the_log_opens_in_report_and_tune(tmp_path, capsys):

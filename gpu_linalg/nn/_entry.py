@@ -1,0 +1,42 @@
+"""The entry of a function with keywords: a call that was planned before is not planned again."""
+
+from typing import Any
+
+from numpy import ndarray
+
+from gpu_linalg._dispatch.handle import Handle
+from gpu_linalg._dispatch.path import Operation, run
+from gpu_linalg._dispatch.repeat import is_literal, run_into_resident
+from gpu_linalg._dispatch.shortcut import dispatch
+
+
+def run_call(
+    operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any, *, checks_values: bool = False
+) -> Any:
+    """The arrays come in the order of the bound call's operands. A `bind` that `checks_values` is never skipped."""
+    if isinstance(out, Handle):
+        return run_into_resident(operation, args, out, **options)
+    if checks_values or (parts := _arrays_and_literals(operation, args, options)) is None:
+        return run(operation, args, options | {"out": out}).result
+    bound = Operation(operation.op, lambda *_, out=None: operation.bind(*args, **options, out=out), operation.operands)
+    return dispatch(bound, *parts, out)
+
+
+def _arrays_and_literals(
+    operation: Operation, args: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[tuple[Any, ...], tuple[str]] | None:
+    """Each argument if it is an operand, else None; and the others as text, since 1, 1.0 and True are equal."""
+    arrays: list[Any] = []
+    literals: list[Any] = []
+    for name, value in (*enumerate(args), *options.items()):
+        if value is None or is_literal(value):
+            arrays.append(None)
+            literals.append(value)
+        elif isinstance(value, ndarray | Handle) and (
+            name < operation.operands if isinstance(name, int) else name not in operation.settings
+        ):
+            arrays.append(value)
+            literals.append(...)
+        else:
+            return None
+    return tuple(arrays), (repr(literals),)
