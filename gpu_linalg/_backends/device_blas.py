@@ -27,6 +27,10 @@ class DeviceBlas:
     def adding(self, add: bool) -> "DeviceBlas":
         return DeviceBlas(self.routines, self._stream, self.scratch, add)
 
+    def within(self, scratch_bytes: int) -> "DeviceBlas":
+        entries = min(self.scratch.size, -(-scratch_bytes // ITEM_BYTES))
+        return DeviceBlas(self.routines, self._stream, self.scratch.rows(0, entries), self.add)
+
     def product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> str:
         if b.ndim == 1:
             b, out = b.with_axis(1), out.with_axis(out.ndim)

@@ -64,6 +64,7 @@ class Call:
     scratch: tuple[int, int] = (0, 0)  # device bytes that the kernel needs at least, and can use at most
     device_types: tuple[DType, ...] = (FLOAT64,)  # of the results that a device can give
     any_strides: bool = False  # the kernel needs no matrices, so a device gets each array in the order of its memory
+    renews_out: bool = False  # a resident `out` that is an operand too gets new device memory, not a host copy
     library: str = ""  # one that the kernel needs on a device, besides BLAS
     planned_kernel: str = ""  # what `explain` can say of the host's kernel beforehand
     # And of a device's, from whether it is simulated and from its scratch bytes.
@@ -93,3 +94,11 @@ class Call:
             if any(own.overlaps(shard) for own in out.store.shards[:] for shard in shards):
                 return False
         return not any(np.may_share_memory(out.array, operand.array) for operand in self.operands)
+
+    @property
+    def can_renew_out(self) -> bool:
+        """Memory that another library has seen must stay where it is."""
+        out = self.out
+        if not self.renews_out or out is None or (store := out.device_store) is None or store.lent:
+            return False
+        return out.array.dtype == self.dtype and bool(store.shards) and not self.can_fill_out

@@ -10,6 +10,7 @@ from gpu_linalg._dispatch import host_route
 from gpu_linalg._dispatch.call import Array, Call
 from gpu_linalg._dispatch.device_route import DeviceRun
 from gpu_linalg._dispatch.gpu import Worker
+from gpu_linalg._dispatch.renewal import result_beside
 from gpu_linalg._dispatch.tally import Tally
 from gpu_linalg.policy import Policy
 
@@ -27,6 +28,10 @@ def execute(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally)
     store = None if out is None else out.store
     overwriting = False
     try:
+        if workers and store and call.can_renew_out and (result := result_beside(call, workers, policy, tally)):
+            overwriting = True
+            store.take_over(result)
+            return store.array
         values = [] if workers else host_values(call, tally)
         if not workers and (plain := host_route.plain_function(call)) is not None:
             target = np.asarray(host_route.QUIET.copy().run(plain, *values))

@@ -119,7 +119,7 @@ def forecast(call: Call, policy: Policy, routing: Routing) -> Tally:
         call = _streaming(call, stores)
         work = work_of(call, workers, room, policy)
     axis = axis_of(call, workers)
-    shares = share_out(call, axis, [(0, call.geometry.extents[axis])], workers, policy, keep_result=True)
+    shares = share_out(call, axis, [(0, call.geometry.extents[axis])], workers, policy, not work.download_bytes)
     tilings = [tiling for share in shares if (tiling := choose_tiling(demand_of(call, share), budgets[share.worker]))]
     kept = all(share.shards[-1] is not None for share in shares) or (len(shares) == 1 and not work.download_bytes)
     terms = 1 if axis in call.geometry.result else len(shares)

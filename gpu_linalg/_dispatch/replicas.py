@@ -17,7 +17,7 @@ class ReplicatedStore(Store):
         served = {shard.worker for shard in self.shards[:] if shard.current != "host"}
         return 0 if workers != self._placed_for or served.issuperset(workers) else len(self.array) * self.row_bytes
 
-    def _gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
+    def gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
         return [(0, len(self.array))] if self._lacking(workers) else []
 
     def _allocate(self, start: int, stop: int, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:

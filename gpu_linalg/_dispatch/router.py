@@ -40,8 +40,9 @@ def route(call: Call, policy: Policy) -> Routing:
         fleet.start()
         routing = decide_for(call, policy, fleet.select(policy), fleet, started)
     # Asking loads the library, so only a call that is bound for a device asks.
-    if call.library and routing.workers and (note := routing.workers[0].gpu.device.lacks(call.library)):
-        routing = decide_for(call, policy, Selection("no_device", note=note), fleet, started)
+    for worker in routing.workers if call.library else ():
+        if note := worker.gpu.device.lacks(call.library):
+            return decide_for(call, policy, Selection("no_device", note=note), fleet, started)
     return routing
 
 
@@ -84,6 +85,8 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         shared += 0 if axis in axes else nbytes
         fetch += 0 if operand.store is None else operand.store.bytes_to_fetch()
     result = geometry.nbytes(RESULT)
+    renewed = call.can_renew_out and not (policy and policy.deterministic)
+    stays = call.out is not None and call.out.device_store and (renewed or call.can_fill_out)
     if 0 < room < shared:  # tiles then go up more than once
         edge = math.sqrt(room / (3 * DEEPEST_PIPELINE * itemsize))
         upload, shared = max(upload, int(call.flops * itemsize / edge)), 0
@@ -97,7 +100,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         result_bytes=math.prod(geometry.result_shape) * call.dtype.itemsize,
         upload_bytes=upload,
         shared_bytes=shared,
-        download_bytes=0 if call.out is not None and call.out.device_store else result,
+        download_bytes=0 if stays else result,
         fetch_bytes=fetch,
         least_bytes=least_bytes_of(call, workers),
         supported=call.dtype in call.device_types and not call.is_sparse,

@@ -91,6 +91,10 @@ class Store:
                 return shard
         return None
 
+    def gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
+        """The rows that are on no device."""
+        return _between(self.shards, len(self.array))
+
     def place(self, workers: Sequence[Worker], policy: Policy, tally: Tally, *, upload: bool = True) -> None:
         """Give rows that are on no device to the workers, as far as they fit, and bring their copies up to date."""
         with self._lock:
@@ -103,9 +107,9 @@ class Store:
             )
             if (roomier or workers != self._placed_for) and not self.closed:
                 self._drop([s for s in self.shards if not s.worker.gpu.usable and s.current != "device"])
-                for start, stop in self._gaps(workers):
+                for start, stop in self.gaps(workers):
                     self._allocate(start, stop, workers, policy, tally)
-                self._placed_for, self._closings_seen = workers, _closings(workers) if self._gaps(workers) else None
+                self._placed_for, self._closings_seen = workers, _closings(workers) if self.gaps(workers) else None
                 self._limit_seen = _limit(workers, policy)
             if upload and (stale := [s for s in self.shards if s.current == "host" and s.worker in workers]):
                 self._upload(stale, tally)
@@ -154,6 +158,19 @@ class Store:
             if shard.worker.gpu.failure is not None:  # only a lost result kept these rows from moving
                 self._placed_for = ()
 
+    def take_over(self, other: "Store") -> None:
+        """The values and the device memory of a store of the same shape, which is left with none."""
+        with self._lock:
+            self._check_readable()
+            self.begin_overwrite()
+            kept = [shard for shard in other.shards if shard.current == "device"]
+            for start, stop in _between(kept, len(self.array)):
+                self.array[start:stop] = other.array[start:stop]
+            self._drop(self.shards[:])
+            while other.shards:
+                self.shards.append(other.shards.pop(0))
+            self._placed_for, self._closings_seen = () if self.gaps(()) else other._placed_for, None
+
     def spoil(self) -> None:
         """Its old values are gone, and the host array may hold still older ones."""
         self.begin_overwrite()
@@ -176,11 +193,6 @@ class Store:
     def _download(self, shard: Shard) -> DeviceFault | None:
         fault = self._try_move(Lane.download, shard)
         return self._try_move(Lane.download, shard) if isinstance(fault, OutOfDeviceMemory) else fault
-
-    def _gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
-        starts = [0, *(shard.stop for shard in self.shards)]
-        stops = [*(shard.start for shard in self.shards), len(self.array)]
-        return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
 
     def _allocate(self, start: int, stop: int, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:
         capacities = [self._capacity(worker, workers, policy, tally) for worker in workers]
@@ -264,6 +276,11 @@ def rescue_results(gpu: Gpu) -> None:
 
 def live_stores() -> list[Store]:
     return [store for reference in _STORES.copy() if (store := reference()) is not None]
+
+
+def _between(shards: list[Shard], rows: int) -> list[tuple[int, int]]:
+    starts, stops = [0, *(shard.stop for shard in shards)], [*(shard.start for shard in shards), rows]
+    return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
 
 
 def _closings(workers: Sequence[Worker]) -> int:

@@ -3,7 +3,7 @@
 # mypy: allow-untyped-calls
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
@@ -24,17 +24,18 @@ def gram(x: Any, weights: Any = None) -> Array:
     """XᵀWX as a NumPy array, exactly symmetric. The weights may be a Dask array or a local one."""
     with refusal_recorded("xtwx", x, weights):
         chunks, vector = as_chunks(x, "gram"), as_array(weights, "weights")
-        crossproducts.GRAM.bind(stand_in(chunks.array), stand_in(vector))
-    return added(chunks.run(Job(crossproducts.gram, get_policy()), [pieces_of(vector, chunks)]))
+        dtype = crossproducts.GRAM.bind(stand_in(chunks.array), stand_in(vector)).dtype
+    if dtype == np.float16 and vector is None:
+        vector = da.ones(len(chunks.array), dtype=dtype, chunks=chunks.array.chunks[:1])
+    return _summed(crossproducts.gram, chunks, [vector], dtype)
 
 
 def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
     """XᵀWY as a NumPy array. `y` and the weights may be Dask arrays or local ones."""
     with refusal_recorded("xtwy", x, y, weights):
         chunks, operands = as_chunks(x, "crossprod"), [as_array(y, "y"), as_array(weights, "weights")]
-        crossproducts.CROSSPROD.bind(stand_in(chunks.array), *map(stand_in, operands))
-    pieces = [pieces_of(operand, chunks) for operand in operands]
-    return added(chunks.run(Job(crossproducts.crossprod, get_policy()), pieces))
+        dtype = crossproducts.CROSSPROD.bind(stand_in(chunks.array), *map(stand_in, operands)).dtype
+    return _summed(crossproducts.crossprod, chunks, operands, dtype)
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -51,11 +52,7 @@ def matmul(a: Any, b: Any) -> Any:
         matrix, other = (b.T, left.T) if swapped else (a, right)
         summed = _is_transposed(matrix)
         chunks = as_chunks(matrix.T if summed else matrix, "matmul")
-    product: Any
-    if summed:
-        product = added(chunks.run(Job(_transposed_times, get_policy()), [pieces_of(other, chunks)]))
-    else:
-        product = _by_rows(chunks, other, dtype)
+    product = _summed(_transposed_times, chunks, [other], dtype) if summed else _by_rows(chunks, other, dtype)
     return product.T if swapped and product.ndim == 2 else product
 
 
@@ -67,6 +64,16 @@ def added(parts: Sequence[Array]) -> Array:
         for part in parts[1:]:
             total += part
         return total.astype(dtype, copy=False)
+
+
+def _summed(function: Callable[..., Array], chunks: Chunks, operands: list[Any], dtype: np.dtype[Any]) -> Array:
+    """A float16 sum is rounded once: a wider operand makes each chunk's term wider."""
+    halves = dtype == np.float16
+    if halves:
+        operands = [operands[0].astype(np.float32), *operands[1:]]
+    total = added(chunks.run(Job(function, get_policy()), [pieces_of(operand, chunks) for operand in operands]))
+    with np.errstate(all="ignore"):
+        return total.astype(dtype) if halves else total
 
 
 def _claim(operand: Any) -> int:

@@ -34,7 +34,7 @@ def _gelu(block: Array) -> None:
 def _gelu_tanh(block: Array) -> None:
     """(1 + tanh u) / 2 is the sigmoid of 2u, which keeps its digits in the left tail."""
     np.maximum(block, _GELU_FLOOR, out=block)
-    gate = block * block
+    gate = np.square(block, out=np.empty_like(block))  # an array, even with no dimensions
     gate *= _TANH_FACTOR * _TANH_CUBIC
     gate += _TANH_FACTOR
     gate *= block

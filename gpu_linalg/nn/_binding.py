@@ -78,6 +78,7 @@ def call_of(
         out=as_out(out, result[0], dtype),
         scratch=implementation.scratch,
         device_types=FLOATS,
+        renews_out=True,
         library=COMPILER,
         planned_kernel=implementation.host_kernel,
     )

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._backends.device_array import FLOAT64, dense, dense_like, is_column_major
 from gpu_linalg._backends.host import all_finite
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Shape
 from gpu_linalg._operations.crossproducts import fitting_dtype
+from gpu_linalg._operations.operands import as_out
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device.algorithms import ALGORITHMS, Convolution
+from gpu_linalg.nn._device.views import is_c_contiguous
 from gpu_linalg.nn._epilogue import Epilogue, bind_epilogue
 from gpu_linalg.nn._host import convolve
 from gpu_linalg.nn._host.tiling import Tiling, tiling_of
@@ -155,6 +158,13 @@ def _labels(window: Window) -> tuple[Labels, Labels, Labels]:
     return "ncDHW"[: 2 + count], "fgdhw"[: 2 + count], "nfZYX"[: 2 + count]
 
 
+def _lands_in_c_order(operand: Operand) -> bool:
+    array = operand.array
+    if operand.device_store:
+        return is_c_contiguous(dense(0, array.shape, is_column_major(array))) and not operand.transposed
+    return operand.bare or is_c_contiguous(dense_like(0, array.shape, array, FLOAT64))
+
+
 def _call(
     op: str,
     operands: list[tuple[Operand, Labels]],
@@ -164,8 +174,11 @@ def _call(
     on_host: Callable[[Sequence[Array], Array], None],
     out: Any,
 ) -> Call:
-    window = convolution.window
+    window, target = convolution.window, as_out(out, result[0], convolution.dtype)
+    filled = [target] if target and target.array.dtype == convolution.dtype else []
+    convolution = convolution._replace(in_c_order=all(map(_lands_in_c_order, [operands[0][0], *filled])))
     kernel = f"gather: tiles into gemm, with a workspace of {size(workspace)}"
+    kernel += "" if convolution.algorithm in ("auto", "gather") else " (the CPU has no other algorithm)"
     agrees = functools.partial(convolution_agrees, convolution)
     implementation = Implementation(on_host, kernel, convolution.run, convolution.scratch, agrees)
     sides = window.groups * window.batch * math.prod(window.outputs), window.depth, window.filters

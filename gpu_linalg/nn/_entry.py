@@ -14,7 +14,7 @@ def run_call(
     operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any, *, checks_values: bool = False
 ) -> Any:
     """The arrays come in the order of the bound call's operands. A `bind` that `checks_values` is never skipped."""
-    if isinstance(out, Handle):
+    if isinstance(out, Handle) and not checks_values:
         return run_into_resident(operation, args, out, **options)
     if checks_values or (parts := _arrays_and_literals(operation, args, options)) is None:
         return run(operation, args, options | {"out": out}).result

@@ -135,3 +135,14 @@ def test_a_handle_frees_its_memory_and_refuses_misuse(threads):
     assert_allclose(product.compute(), x @ beta, atol=1e-12)
     with pytest.raises(ValueError, match="closed"):
         gd.gram(resident)
+
+
+def test_float16_is_rounded_once_and_not_for_each_chunk(threads):
+    design, signs = np.full((4000, 1), 10, np.float16), np.repeat(np.float16([1, 0, -1]), [2000, 1, 1999])
+    for result, expected in (
+        (gd.gram(chunked(design, 1000), signs), [[100]]),
+        (gd.crossprod(chunked(design, 1000), design[:, 0], chunked(signs)), [100]),
+        (gd.matmul(chunked(design, 1000).T, 10 * signs), [100]),
+        (gd.gram(chunked(np.float16([[48], [1], [1]]), 2)), [[2306]]),
+    ):
+        assert_array_equal(result, np.float16(expected), strict=True)

@@ -1,5 +1,6 @@
 """What only devices do: stripes, resident layers, algorithms, failover and verification."""
 
+import itertools
 import pickle
 import re
 import warnings
@@ -202,7 +203,8 @@ def test_a_layer_is_streamed_to_a_device_that_cannot_hold_it():
 def test_the_record_and_explain_name_the_algorithm_and_a_workspace_within_the_cap(route):
     x, w = exact(6, 8, 20, 20), exact(16, 8, 3, 3, seed=1)
     for options, pattern in (
-        ({"algorithm": "gather", "workspace": 50_000}, r"gather: .* workspace of (49\.\d|50(\.\d)?) kB"),
+        ({"algorithm": "gather", "workspace": 50_000}, "gather: .* workspace of 50 kB"),
+        ({"algorithm": "gather", "workspace": 5000}, "gather: .* workspace of 5 kB"),
         ({"algorithm": "direct"}, "direct: .* no workspace"),
     ):
         result, record = recorded(nn.conv, x, w, **options)
@@ -250,10 +252,69 @@ def test_an_algorithm_that_cannot_serve_gives_way_and_the_record_says_why():
             assert re.match(pattern, recorded(function, *args, padding=50, **options)[1].kernel)
 
 
+@over_routes(lambda route: len(route.ordinals) < 2 and not route.tight)
+def test_explain_knows_what_keeps_cudnn_from_running(route):
+    x, w = np.moveaxis(exact(8, 32, 32, 64, dtype=np.float16), -1, 1), exact(64, 64, 3, 3, dtype=np.float16)
+    for images, out in ((x, None), (x.copy(), np.empty_like(x))):
+        kernel = recorded(nn.conv, images, w, padding=1, algorithm="cudnn", out=out)[1].kernel
+        assert re.match("gather: .*" + ("C order" if route.ordinals else "CPU has no other"), kernel)
+        assert gl.explain(nn.conv, images, w, padding=1, algorithm="cudnn", out=out).kernel == kernel
+
+
+@on_devices
+@each_type
+def test_accumulating_into_a_resident_out_moves_nothing(route, dtype):
+    x, w = exact(12, 4, 9, 8, dtype=dtype), exact(4, 4, 3, 3, seed=1, dtype=dtype)
+    with gl.resident(x) as held, gl.zeros(x.shape, dtype) as total:
+        for _ in range(4):
+            foreseen = gl.explain(nn.conv, held, w, padding=1, residual=total, out=total)
+            record = recorded(nn.conv, held, w, padding=1, residual=total, out=total)[1]
+            assert (record.route, record.bytes_in, record.bytes_out) == ("gpu", w.nbytes * len(route.ordinals), 0)
+        assert (foreseen.bytes_in, foreseen.bytes_out) == (record.bytes_in, 0)
+        np.testing.assert_array_equal(total.numpy(), 4 * reference.conv(x, w, padding=1))
+
+
+@pytest.mark.parametrize("error", ["lost", "out_of_memory"])
+@pytest.mark.parametrize("memory", [[2**20], [2**20] * 2, [12_000], [9000, 20_000]], ids=str)
+def test_a_fault_while_accumulating_adds_nothing_twice(memory, error):
+    x, w = exact(12, 2, 30), exact(2, 2, 3, seed=1)
+    for after in itertools.count():
+        with gl.testing.simulated_devices(memory=memory, seed=after) as devices, gl.policy_context(gemm_min_flops=0):
+            with gl.resident(x, copy=True) as total, warnings.catch_warnings(action="ignore"):
+                devices[0].fail(after, error)
+                faults = recorded(nn.conv, total, w, padding=1, residual=total, out=total)[1].faults
+                if not faults:
+                    break
+                np.testing.assert_array_equal(total.numpy(), x + reference.conv(x, w, padding=1))
+            assert not any(device.allocated for device in devices)
+    assert after > 3
+
+
+@on_devices
+def test_explain_counts_the_download_into_an_out_of_another_type(route):
+    x, weight = exact(300, 16), exact(16, 8, seed=1)
+    with gl.zeros((300, 8), np.float32) as out:
+        for function in (nn.linear, gl.matmul):
+            assert gl.explain(function, x, weight, out=out).bytes_out == 300 * 8 * 8
+            assert recorded(function, x, weight, out=out)[1].bytes_out == 300 * 8 * 8
+
+
+@on_devices
+def test_resident_offsets_are_checked_in_every_call(route):
+    with ExitStack() as stack:
+        made = [*map(gl.resident, (exact(2, 3), exact(10), np.arange(4))), gl.zeros(3, int), gl.empty((2, 4))]
+        a, data, columns, rows, out = map(stack.enter_context, made)
+        nn.gather_matmul(a, data, rows, columns, out=out)
+        gl.matmul(np.eye(3, dtype=int), [-5, -5, -5], out=rows)
+        gl.matmul(a, rows)
+        with pytest.raises(IndexError, match="outside data"):
+            nn.gather_matmul(a, data, rows, columns, out=out)
+
+
 @each_operation
-def test_without_the_compiler_they_stay_on_the_cpu(op, monkeypatch):
-    monkeypatch.setattr(Simulator, "lacks", lambda device, library: f"install {library}")
-    with gl.testing.simulated_devices(), gl.policy_context(gemm_min_flops=0):
+def test_without_the_compiler_for_any_one_card_they_stay_on_the_cpu(op, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: f"install {library}" * device.ordinal)
+    with gl.testing.simulated_devices(2), gl.policy_context(gemm_min_flops=0):
         record = call_of(op, np.float64)()[1]
     assert (record.route, record.reason) == ("cpu", "no_device")
     assert "install NVRTC" in record.detail

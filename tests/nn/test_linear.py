@@ -118,6 +118,14 @@ def test_a_vector_of_coefficients_gives_one_value_for_each_row(route, rows):
     np.testing.assert_allclose(result, np.exp(x @ beta + offset), rtol=1e-15)
 
 
+@pytest.mark.usefixtures("either_tiling")
+@pytest.mark.parametrize("activation", reference.ACTIVATIONS)
+def test_two_vectors_give_a_scalar(route, activation):
+    result = run_on(route, "linear", nn.linear, exact(5), exact(5, seed=1), 1, activation, clip=(-9, 9))
+    assert type(result) is np.float64
+    np.testing.assert_allclose(result, reference.finished(exact(5) @ exact(5, seed=1), bias=1, activation=activation))
+
+
 def test_a_narrower_out_gets_the_result_rounded_once():
     x, weight, out = normal(20, 300), normal(300, 6, seed=1), np.empty((20, 6), np.float16)
     np.testing.assert_array_equal(nn.linear(x, weight, out=out), nn.linear(x, weight).astype(np.float16))

@@ -4,6 +4,8 @@ import functools
 
 from gpu_linalg._backends.cuda import load_library
 
+NOT_IN_C_ORDER = "cuDNN is given only arrays in C order"
+
 
 @functools.cache
 def cudnn_problem() -> str:

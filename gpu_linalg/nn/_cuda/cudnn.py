@@ -12,7 +12,7 @@ import numpy as np
 from gpu_linalg._backends.cuda.driver import checked, cu
 from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, dense
-from gpu_linalg.nn._cuda import arguments, cudnn_backend
+from gpu_linalg.nn._cuda import NOT_IN_C_ORDER, arguments, cudnn_backend
 from gpu_linalg.nn._cuda.cudnn_plans import Plans
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space
@@ -45,7 +45,7 @@ class Cudnn:
         space: Space,
     ) -> str:
         if not (is_c_contiguous(x) and is_c_contiguous(y)):
-            return "cuDNN is given only arrays in C order"
+            return NOT_IN_C_ORDER
         if max(x.size, y.size) > _LARGEST_ARRAY * window.batch:
             return "cuDNN counts in 32 bits"
         if space.nbytes < w.nbytes + SLACK_BYTES:

@@ -8,14 +8,15 @@ from ctypes import byref, c_int, c_int64, c_void_p
 from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda.driver import library_fault
+from gpu_linalg._backends.errors import DeviceFault
 
 _ALLOCATION_FAILED = (1001, 4003, 4004)
 # Statuses from here on may mean that something ran, and failed.
 _FIRST_FAULT = 5000
 
 
-class Declined(Exception):
-    """cuDNN does not take this problem."""
+class Declined(DeviceFault):
+    """cuDNN does not take this problem. As a fault, it sends a replayed call back to be planned."""
 
 
 class Kind(NamedTuple):

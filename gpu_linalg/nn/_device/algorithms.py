@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.diagnostics._text import size
-from gpu_linalg.nn._cuda import cudnn_problem
+from gpu_linalg.nn._cuda import NOT_IN_C_ORDER, cudnn_problem
 from gpu_linalg.nn._device import convolve
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.space import Space, pitch_of
@@ -34,6 +34,7 @@ class Convolution(NamedTuple):
     algorithm: str
     cap: int
     epilogue: Epilogue = Epilogue()
+    in_c_order: bool = True  # the images and the result, as a device is expected to hold them
 
     @property
     def scratch(self) -> tuple[int, int]:
@@ -46,9 +47,11 @@ class Convolution(NamedTuple):
 
     def planned(self, simulated: bool, scratch_bytes: int) -> str:
         """What `run` is expected to say."""
+        scratch_bytes = min(scratch_bytes, self.scratch[1])
         return self._described(*self._chosen(simulated, scratch_bytes), scratch_bytes)
 
     def run(self, blas: DeviceBlas, operands: Sequence[DeviceArray], out: DeviceArray) -> str:
+        blas = blas.within(self.scratch[1])  # an allocation is rounded up, and may pass the cap
         kernels, scratch_bytes, (first, second) = kernels_of(blas.routines), blas.scratch.nbytes, operands[:2]
         algorithm, obstacle = self._chosen(blas.routines.name == "simulated", scratch_bytes)
         x, w, y = {"y": (first, second, out), "dx": (out, second, first), "dw": (first, out, second)}[self.result]
@@ -113,6 +116,8 @@ class Convolution(NamedTuple):
             return "cuDNN's gradient by the filters drops NaNs"
         if self.dtype == FLOAT16 and self.epilogue not in (Epilogue(), Epilogue(activation="relu")):
             return "cuDNN would round to float16 before the epilogue"
+        if not self.in_c_order:
+            return NOT_IN_C_ORDER
         for axis in self.window.axes:
             if not 0 <= axis.size + 2 * axis.before - axis.span < axis.stride:
                 return "cuDNN pads both sides alike"
