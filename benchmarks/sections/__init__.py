@@ -16,6 +16,7 @@ from benchmarks.sections import (
     least_squares,
     memory,
     overhead,
+    precisions,
     products,
     scaling,
 )
@@ -42,6 +43,7 @@ SECTIONS = {
     "scaling": Section("Ten times the rows", scaling.scaling),
     "overhead": Section("Small calls", overhead.overhead),
     "contested": Section("Cases that suit the peers", contested.contested),
+    "precisions": Section("float32 and float16 on the GPU", precisions.precisions),
     "layers-resident": Section("Linear and conv, operands and result resident", layers_gpu.resident),
     "layers": Section("linear and conv on the GPU, NumPy to NumPy", layers_gpu.from_numpy),
     "cpu": Section("gram on the CPU, all cores", gram_cpu.all_cores),

@@ -1,8 +1,7 @@
-"""Fused layers and convolutions on the GPU, beside PyTorch. Neither side may round float32 to TF32."""
+"""Fused layers and convolutions on the GPU, beside PyTorch."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from benchmarks.bench import Bench
 from benchmarks.data import Array
 from benchmarks.layers import LAYERS, Layer, im2col, torch_conv
 from benchmarks.results import Row
+from benchmarks.typed import TORCH, near, normal, on_the_card, through_torch
 from gpu_linalg import nn
 
-TORCH = "PyTorch"
 RESIDENT_BATCH = 64
 # The type, the sides and the target.
 RESIDENT_LINEAR = (
@@ -61,21 +60,21 @@ def _resident_linear_row(bench: Bench, row: Row, sides: tuple[int, int, int], dt
     x, weight, bias, check = _linear_problem(sides, dtype)
     with gl.policy_context(mode="gpu"), nn.Linear(weight, bias, "relu") as layer:
         bench.resident_library(row, layer, [x], (len(x), len(bias)), check)
-    bench.gpu_peer(row, TORCH, lambda: _on_the_card(_torch_linear, x, weight.T.copy(), bias), check)
+    bench.gpu_peer(row, TORCH, lambda: on_the_card(_torch_linear, x, weight.T.copy(), bias), check)
     row.compare(TORCH, at_least=target)
 
 
 def _linear_row(bench: Bench, row: Row, sides: tuple[int, int, int], dtype: str) -> None:
     x, weight, bias, check = _linear_problem(sides, dtype)
     bench.library(row, lambda: nn.linear(x, weight, bias, "relu"), check, "gpu")
-    bench.gpu_peer(row, TORCH, lambda: _through_torch(_torch_linear, x, weight.T.copy(), bias), check)
+    bench.gpu_peer(row, TORCH, lambda: through_torch(_torch_linear, x, weight.T.copy(), bias), check)
     row.compare(TORCH, at_least=2)
 
 
 def _resident_conv_row(bench: Bench, row: Row, layer: Layer, dtype: str, target: float | None) -> None:
     x, w, shape, check = _conv_problem(layer, dtype)
     bench.resident_library(row, functools.partial(nn.conv, **layer.options), [x, w], shape, check)
-    bench.gpu_peer(row, TORCH, lambda: _on_the_card(functools.partial(torch_conv, **layer.options), x, w), check)
+    bench.gpu_peer(row, TORCH, lambda: on_the_card(functools.partial(torch_conv, **layer.options), x, w), check)
     row.compare(TORCH, at_least=target)
 
 
@@ -84,68 +83,26 @@ def _conv_row(bench: Bench, row: Row, layer: Layer, dtype: str, channels_last: b
     if channels_last:
         x = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
     bench.library(row, lambda: nn.conv(x, w, **layer.options), check, "gpu")
-    bench.gpu_peer(row, TORCH, lambda: _through_torch(functools.partial(torch_conv, **layer.options), x, w), check)
+    bench.gpu_peer(row, TORCH, lambda: through_torch(functools.partial(torch_conv, **layer.options), x, w), check)
     row.compare(TORCH, at_least=2)
 
 
 def _linear_problem(sides: tuple[int, int, int], dtype: str) -> tuple[Array, Array, Array, checks.Check]:
     m, k, n = sides
-    x, weight, bias = (_normal(shape, dtype) for shape in ((m, k), (k, n), (n,)))
+    x, weight, bias = (normal(shape, dtype) for shape in ((m, k), (k, n), (n,)))
     rows = np.linspace(0, m - 1, 64, dtype=int)
-    return x, weight, bias, _near(np.maximum(x[rows].astype(float) @ weight.astype(float) + bias, 0), rows, k, dtype)
+    return x, weight, bias, near(np.maximum(x[rows].astype(float) @ weight.astype(float) + bias, 0), rows, k, dtype)
 
 
 def _conv_problem(layer: Layer, dtype: str) -> tuple[Array, Array, tuple[int, ...], checks.Check]:
-    x, w = _normal(layer.x, dtype), _normal(layer.w, dtype)
+    x, w = normal(layer.x, dtype), normal(layer.w, dtype)
     images = np.unique([0, len(x) // 2, len(x) - 1])
     expected = im2col(x[images].astype(float), w.astype(float), **layer.options)
-    return x, w, (len(x), *expected.shape[1:]), _near(expected, images, w[0].size, dtype)
-
-
-def _normal(shape: tuple[int, ...], dtype: str) -> Array:
-    """A period that is prime repeats in no row, and spares drawing every entry."""
-    period = np.random.default_rng(shape).standard_normal(min(math.prod(shape), 1_000_003))
-    return np.resize(period.astype(dtype), shape)
-
-
-def _near(expected: Array, sample: Array, terms: int, dtype: str) -> checks.Check:
-    """For sums of `terms` products of standard normal numbers, in float32 at the least, rounded once."""
-    summing = np.finfo(np.promote_types(dtype, np.float32)).eps * 2 * terms
-    bound = float(summing + np.finfo(dtype).eps * math.sqrt(terms)) * math.sqrt(expected.size)
-
-    def check(result: Array) -> None:
-        if result.dtype != dtype:
-            raise checks.WrongResultError(f"expected {dtype}, got {result.dtype}")
-        checks.require_small(result[sample] - expected, bound)
-
-    return check
-
-
-def _torch() -> Any:
-    torch = peers.load("torch")
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    return torch
+    return x, w, (len(x), *expected.shape[1:]), near(expected, images, w[0].size, dtype)
 
 
 def _torch_linear(x: Any, weight: Any, bias: Any) -> Any:
     return peers.load("torch").nn.functional.linear(x, weight, bias).relu()
-
-
-def _on_the_card(form: peers.Form, *arrays: Array) -> Callable[[], Any]:
-    torch = _torch()
-    tensors = [torch.from_numpy(array).cuda() for array in arrays]
-
-    def call() -> Any:
-        result = form(*tensors)
-        torch.cuda.synchronize()
-        return result
-
-    return call
-
-
-def _through_torch(form: peers.Form, *arrays: Array) -> Callable[[], Array]:
-    _torch()
-    return lambda: peers.through_torch(form, *arrays)
 
 
 def _scaled(bench: Bench, layer: Layer, batch: int) -> Layer:

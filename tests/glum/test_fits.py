@@ -180,14 +180,14 @@ def test_a_resident_design_is_used_and_left_open(route, uploads, kind):
     assert uploads() == [x.nbytes]
 
 
-@routes_without_a_gpu
+@over_routes(lambda route: len(route.ordinals) < 2 and not route.tight)
 @both_kinds
 def test_float32_stays_float32(route, kind):
     """With an L1 penalty, whether glum's own float32 line search ends is a matter of rounding."""
     x, y = problem()
     with gl.diagnostics.capture() as records:
         ours, theirs = (model.fit(x.astype(np.float32), y) for model in estimators(kind))
-    assert {record.dtype for record in records} == {"float32"}
+    assert {(record.dtype, record.route) for record in records} == {("float32", "gpu" if route.ordinals else "cpu")}
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4, strict=True)
 
 
