@@ -1,12 +1,13 @@
 """The BLAS protocol on device arrays: layouts become flags for column-major routines, never copies."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gpu_linalg._backends.device import LARGEST_BATCH, Matrix, Routines, Stream
 from gpu_linalg._backends.device_array import FLOAT16, ITEM_BYTES, DeviceArray, dense
 from gpu_linalg._backends.device_cholesky import DeviceCholesky
 from gpu_linalg._backends.device_rows import row_dots
+from gpu_linalg._backends.device_widening import widened_blocks
 
 # syrk does half of gemm's flops but cannot spread a small result over the card.
 _NARROWEST_SYRK = 768
@@ -43,6 +44,8 @@ class DeviceBlas:
         return self._named("batched gemm")
 
     def gram(self, x: DeviceArray, weights: DeviceArray | None, out: DeviceArray) -> str:
+        if weights is not None and x.dtype == FLOAT16:
+            return self._widened(DeviceBlas.gram, (x, weights), out)
         out = _column_major_side(out)
         refusal = self.routines.fused_cross(x, None, weights, out, self.scratch, self.add)
         if refusal is None:
@@ -59,6 +62,8 @@ class DeviceBlas:
         return self._named("syrk" if wide else "gemm", refusal)
 
     def cross(self, x: DeviceArray, y: DeviceArray, weights: DeviceArray | None, out: DeviceArray) -> str:
+        if weights is not None and x.dtype == FLOAT16:
+            return self._widened(DeviceBlas.cross, (x, y, weights), out)
         if y.ndim == 1:
             y, out = y.with_axis(1), out.with_axis(1)
         refusal = self.routines.fused_cross(x, y, weights, out, self.scratch, self.add)
@@ -130,6 +135,11 @@ class DeviceBlas:
 
     def _named(self, routine: str, refusal: str = "") -> str:
         return f"{self.routines.name} {routine}" + (f" ({refusal})" if refusal else "")
+
+    def _widened(self, method: Callable[..., str], operands: tuple[DeviceArray, ...], out: DeviceArray) -> str:
+        for number, (blocks, rest) in enumerate(widened_blocks(self.routines, self.scratch, *operands)):
+            routine = method(DeviceBlas(self.routines, self._stream, rest, self.add or number > 0), *blocks, out)
+        return f"{routine} in float32"
 
     def _multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, add: bool) -> str:
         if out.shape[0] == 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device import COMPILER
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, FLOATS, ITEM_BYTES, DeviceArray, device_type, sum_type
+from gpu_linalg._backends.device_array import FLOAT16, FLOATS, ITEM_BYTES, DeviceArray, device_type, sum_type
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Geometry, Shape, geometry_of
@@ -60,7 +60,7 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
     operands, letters = _with_weights((design,), weights, "gram")
     shapes = tuple([operand.array.shape for operand in operands])
     dtype = fitting_dtype(operands)
-    geometry = _geometry(f"np{letters}->pp", "n", shapes, dtype, weighted=bool(letters))
+    geometry = _geometry(f"np{letters}->pp", "n", shapes, dtype)
     return Call(
         op="xtwx",
         operands=operands,
@@ -73,7 +73,7 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
         plain=_plain_form(_plain_gram(plain_product(geometry), p, letters), _sparse_gram, operands, dtype),
         out=as_out(out, (p, p), dtype),
         symmetric=True,
-        scratch=_scratch(n, p, p),
+        scratch=_scratch(n, p, p, dtype),
         device_types=FLOATS,
         library=COMPILER if dtype == FLOAT16 else "",
     )
@@ -88,7 +88,7 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
     shapes = tuple([operand.array.shape for operand in operands])
     dtype = fitting_dtype(operands)
     q_letter, q = ("q", y_shape[1]) if len(y_shape) == 2 else ("", 1)
-    geometry = _geometry(f"np,n{q_letter}{letters}->p{q_letter}", "npq", shapes, dtype, weighted=bool(letters))
+    geometry = _geometry(f"np,n{q_letter}{letters}->p{q_letter}", "npq", shapes, dtype)
     return Call(
         op="xtwy",
         operands=operands,
@@ -100,7 +100,7 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
         agrees=_cross_agrees,
         plain=_plain_form(_plain_cross(plain_product(geometry), y_shape, letters), sparse_cross, operands, dtype),
         out=as_out(out, geometry.result_shape, dtype),
-        scratch=_scratch(n, p, q) if letters else (0, 0),
+        scratch=_scratch(n, p, q, dtype) if letters else (0, 0),
         device_types=FLOATS,
         library=COMPILER if dtype == FLOAT16 else "",
     )
@@ -130,19 +130,14 @@ def _with_weights(operands: tuple[Operand, ...], weights: Any, function: str) ->
     return (*operands, vector), ",n" if len(shape) == 1 else ",n1"
 
 
-def _geometry(
-    signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: np.dtype[Any], weighted: bool
-) -> Geometry:
+def _geometry(signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: np.dtype[Any]) -> Geometry:
     geometry = geometry_of(signature, splittable, shapes, device_type(dtype))
-    if dtype != FLOAT16:
-        return geometry
-    # A weighted row has neither the range nor the digits of float16.
-    types = (*[FLOAT32] * len(shapes), FLOAT16) if weighted else geometry.types
-    return geometry._replace(types=types, running_sum=True)
+    return geometry._replace(running_sum=True) if dtype == FLOAT16 else geometry
 
 
-def _scratch(n: int, p: int, q: int) -> tuple[int, int]:
-    return min(p, q) * ITEM_BYTES, min(_MOST_SCRATCH_BYTES, (n * (p + q) + 2 * p * q) * ITEM_BYTES + (1 << 18))
+def _scratch(n: int, p: int, q: int, dtype: np.dtype[Any]) -> tuple[int, int]:
+    least = p + q + 2 if dtype == FLOAT16 else min(p, q)
+    return least * ITEM_BYTES, min(_MOST_SCRATCH_BYTES, (n * (p + q) + 2 * p * q) * ITEM_BYTES + (1 << 18))
 
 
 def _weights_of(rest: Sequence[Any]) -> Any:

@@ -22,7 +22,7 @@ class Work(NamedTuple):
     least_bytes: int  # the device memory that the smallest stripe takes
     supported: bool  # whether the GPU route handles these types
     empty: bool
-    dtype: str = "float64"  # that a device multiplies in: "float64", "float32" or "float16"
+    dtype: str = "float64"  # of the operands on a device: "float64", "float32" or "float16"
 
 
 class Card(NamedTuple):

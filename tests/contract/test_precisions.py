@@ -67,6 +67,7 @@ def test_values_cross_the_link_in_their_own_size(route, dtype):
     assert (record.bytes_in, record.bytes_out) == (a.nbytes + b.nbytes, 3000 * 30 * a.itemsize)
     assert (foreseen.bytes_in, foreseen.bytes_out) == (record.bytes_in, record.bytes_out)
     assert record.work.dtype == np.dtype(dtype).name
+    assert check(route, gl.gram, a, a[:, 0]).bytes_in == a.nbytes + a[:, 0].nbytes
 
 
 @pytest.mark.parametrize("kept", [False, True])
