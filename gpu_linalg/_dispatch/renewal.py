@@ -21,6 +21,7 @@ def result_beside(call: Call, workers: Sequence[Worker], policy: Policy, tally: 
         return None
     out = cast(Operand, call.out)
     spare, done = Store(np.empty_like(cast(Store, out.store).array), owned=True), False
+    delivered = tally.devices, tally.kernels
     try:
         spare.place(workers, policy, tally, upload=False)
         if spare.shards and not spare.gaps(workers):
@@ -31,6 +32,7 @@ def result_beside(call: Call, workers: Sequence[Worker], policy: Policy, tally: 
     finally:
         if not done:
             spare.close()
+            tally.devices, tally.kernels = delivered
     return spare if done else None
 
 

@@ -34,12 +34,12 @@ def dispatch(operation: Operation, operands: tuple[Any, ...], options: tuple[Any
     arrays = []
     for operand in operands:
         if type(operand) is ndarray:
-            key = (key, operand.shape, operand.dtype)
+            key = (key, operand.shape, operand.strides, operand.dtype)
         elif operand is None:
             continue
         elif isinstance(operand, Handle) and not operand._store.shards and not operand._store.closed:
             operand = operand._store.array.T if operand._transposed else operand._store.array
-            key = (key, operand.shape, operand.dtype, True)
+            key = (key, operand.shape, operand.strides, operand.dtype, True)
         else:
             key = None
             break
@@ -82,14 +82,12 @@ def _remember(key: Hashable, completed: Completed, arrays: list[Array]) -> None:
     if short and as_given:
         if len(_shortcuts) >= _MOST_SHORTCUTS:
             _shortcuts.clear()
-        function = plain or _whole_call(dataclasses.replace(call, operands=()), [a.strides for a in arrays])
+        function = plain or _whole_call(dataclasses.replace(call, operands=()))
         _shortcuts[key] = completed.policy, routing.fleet, routing.cuda_started, function, completed.emitter.emit
 
 
-def _whole_call(call: Call, strides: list[tuple[int, ...]]) -> Callable[..., Any]:
+def _whole_call(call: Call) -> Callable[..., Any]:
     def compute(*arrays: Array) -> Any:
-        if [array.strides for array in arrays] != strides:  # they chose the order of the result
-            raise KeyError
         if call.validate is not None:
             call.validate(*arrays)
         target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.order)

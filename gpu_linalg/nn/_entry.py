@@ -9,6 +9,9 @@ from gpu_linalg._dispatch.path import Operation, run
 from gpu_linalg._dispatch.repeat import is_literal, run_into_resident
 from gpu_linalg._dispatch.shortcut import dispatch
 
+# The positions at which even a number is an operand.
+_FACTORS = (0, 1)
+
 
 def run_call(
     operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any, *, checks_values: bool = False
@@ -29,14 +32,13 @@ def _arrays_and_literals(
     arrays: list[Any] = []
     literals: list[Any] = []
     for name, value in (*enumerate(args), *options.items()):
-        if value is None or is_literal(value):
-            arrays.append(None)
-            literals.append(value)
-        elif isinstance(value, ndarray | Handle) and (
-            name < operation.operands if isinstance(name, int) else name not in operation.settings
-        ):
+        takes_array = name < operation.operands if isinstance(name, int) else name not in operation.settings
+        if takes_array and isinstance(value, ndarray | Handle):
             arrays.append(value)
             literals.append(...)
+        elif name not in _FACTORS and is_literal(value) and not (takes_array and type(value) is tuple):
+            arrays.append(None)
+            literals.append(value)
         else:
             return None
     return tuple(arrays), (repr(literals),)

@@ -290,6 +290,19 @@ def test_a_fault_while_accumulating_adds_nothing_twice(memory, error):
     assert after > 3
 
 
+def test_a_device_that_fails_while_accumulating_is_not_credited():
+    for after in itertools.count():
+        with gl.testing.simulated_devices() as devices, gl.policy_context(gemm_min_flops=0):
+            with gl.resident(exact(20, 20), copy=True) as hidden, warnings.catch_warnings(action="ignore"):
+                devices[0].fail(after)
+                record = recorded(nn.linear, hidden, np.eye(20), out=hidden)[1]
+            if not record.faults:
+                break
+            assert (record.route, record.devices) == ("mixed", ())
+            assert "simulated" not in record.kernel
+    assert after > 2
+
+
 @on_devices
 def test_explain_counts_the_download_into_an_out_of_another_type(route):
     x, weight = exact(300, 16), exact(16, 8, seed=1)

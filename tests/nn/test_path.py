@@ -113,6 +113,29 @@ def test_a_remembered_call_notices_every_change_of_its_settings():
         np.testing.assert_array_equal(nn.conv(X, W, **options), reference.conv(X, W, **options))
 
 
+def test_a_tuple_is_an_array_wherever_a_list_is():
+    x, row = exact(3, 2), (1.0, 2.0)
+    for _ in range(2):
+        np.testing.assert_array_equal(nn.linear(x, np.eye(2), row), x + row)
+        np.testing.assert_array_equal(nn.linear(x, np.eye(2), scale=row), x * row)
+        np.testing.assert_array_equal(nn.linear(x, (row, row)), x @ [row, row])
+        np.testing.assert_array_equal(nn.conv(X, W, bias=2 * row), reference.conv(X, W) + np.c_[[*row, *row]])
+
+
+@pytest.mark.parametrize("x", [2.0, (1.0, 2.0, 3.0)])
+def test_a_refusal_records_both_factors(x):
+    with gl.diagnostics.capture() as records, pytest.raises(ValueError, match="shape"):
+        nn.linear(x, np.eye(2))
+    assert len(records[0].shape) == 2
+
+
+@pytest.mark.parametrize("function", [gl.matmul, nn.linear])
+def test_a_remembered_call_records_its_own_layouts(function):
+    arrays = {"C": exact(4, 3), "F": exact(3, 4).T, "strided": exact(4, 6)[:, ::2]}
+    for layout in 2 * [*arrays]:
+        assert recorded(function, arrays[layout], np.eye(3))[1].layouts == (layout, "C")
+
+
 def test_offsets_are_checked_in_every_call():
     function, (a, data, rows, columns), _ = CALLS["gather_gemm"]
     function(a, data, rows, columns)
