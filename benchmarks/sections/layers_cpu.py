@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.special
 
+import gpu_linalg as gl
 from benchmarks import checks, peers
 from benchmarks.bench import Bench
 from benchmarks.data import Array
@@ -79,5 +80,6 @@ def _near(expected: Array, terms: int) -> checks.Check:
 
 def _working_bytes(call: Callable[[], Array]) -> int:
     scratch._idle.clear()  # or buffers from earlier calls would go uncounted
-    result, peak = traced(call)
+    with gl.policy_context(mode="cpu"):
+        result, peak = traced(call)
     return peak - result.nbytes

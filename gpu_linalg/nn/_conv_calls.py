@@ -19,7 +19,7 @@ from gpu_linalg.nn._device.algorithms import ALGORITHMS, Convolution
 from gpu_linalg.nn._device.views import is_c_contiguous
 from gpu_linalg.nn._epilogue import Epilogue, bind_epilogue
 from gpu_linalg.nn._host import convolve
-from gpu_linalg.nn._host.tiling import Tiling, tiling_of
+from gpu_linalg.nn._host.tiling import Tiling, tiling_of, tiling_of_views
 from gpu_linalg.nn._verification import convolution_agrees
 from gpu_linalg.nn._window import Result, Window, as_shape, whole_number, window_of
 
@@ -93,8 +93,10 @@ def bind_forward(
     tiling = settings.tiling(window, dtype, "y")
 
     def on_host(arrays: Sequence[Array], target: Array) -> None:
-        finish = epilogue.on(arrays, target.shape)
-        convolve.forward(arrays[0], settings.oriented(arrays[1]), target, window.of_batch(len(target)), tiling, finish)
+        own, finish = window.of_batch(len(target)), epilogue.on(arrays, target.shape)
+        viewed = convolve.needs_no_copies(arrays[0], target, own)
+        tiles = tiling_of_views(own, dtype, tiling, not epilogue.is_empty) if viewed else tiling
+        convolve.forward(arrays[0], settings.oriented(arrays[1]), target, own, tiles, finish)
 
     operands = [(inputs, x_labels), (filters, w_labels), *terms]
     return _call(

@@ -17,6 +17,7 @@ def tiny_tiles(monkeypatch):
     monkeypatch.setattr(blocks, "LEAST_DEPTH", 3)
     monkeypatch.setattr(tiling, "TILE_BYTES", 256)
     monkeypatch.setattr(tiling, "LEAST_TILE_OUTPUTS", 7)
+    monkeypatch.setattr(tiling, "THREADED_PRODUCT", 200)
 
 
 @pytest.fixture(params=["whole", "tiled"])

@@ -6,6 +6,8 @@ import scipy.signal
 
 import gpu_linalg as gl
 from gpu_linalg import nn
+from gpu_linalg._backends.host import pools
+from gpu_linalg.nn._host import convolve
 from tests.nn import reference
 from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact
@@ -150,6 +152,46 @@ def test_the_workspace_cap_binds(function, dtype, threads):
     np.testing.assert_array_equal(result, expected)
     allowance = result.nbytes + w.size * 8 + 150_000  # the filters' copy, NumPy's buffers and the call's own objects
     assert capped <= cap + allowance < free
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    """The tilings that the CPU's convolutions get on 16 cores."""
+    monkeypatch.setattr(pools, "cpu_threads", lambda: 16)
+    tilings, tiles_of = [], convolve.tiles_of
+    monkeypatch.setattr(convolve, "tiles_of", lambda window, tiling: tilings.append(tiling) or tiles_of(window, tiling))
+    return tilings
+
+
+def test_a_small_cap_is_shared_by_fewer_threads(many_cores):
+    x, w = exact(8, 32, 56, 56), exact(32, 32, 3, 3, seed=1)
+    np.testing.assert_array_equal(nn.conv(x, w, workspace=16_000_000), nn.conv(x, w))
+    capped, free = many_cores
+    assert 1 < capped.threads <= 4 < free.threads
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16])
+def test_wide_layers_under_a_cap_use_the_threads_of_blas(many_cores, dtype):
+    x, w, cap = exact(4, 256, 9, 9, dtype=dtype), exact(512, 256, 3, 3, seed=1, dtype=dtype), 4_000_000
+    dy = exact(4, 512, 4, 4, seed=2, dtype=dtype)
+    for function, args in ((nn.conv, (x, w)), (nn.conv_backward_data, (dy, w, x.shape))):
+        expected = function(*args, stride=2)
+        many_cores.clear()
+        result, peak = peak_bytes(function, *args, stride=2, workspace=cap, threads=2)
+        np.testing.assert_array_equal(result, expected, strict=True)
+        assert all(tiling.threaded_blas for tiling in many_cores)
+        assert peak <= cap + result.nbytes + 4 * w.size * (dtype == np.float16) + 150_000
+
+
+@pytest.mark.parametrize("options", [{}, {"activation": "gelu"}, {"groups": 4}], ids=str)
+def test_a_pointwise_filter_reads_whole_images_in_place(many_cores, options):
+    groups, cap = options.get("groups", 1), 4_000_000
+    x, w = exact(16, 256, 48, 48), exact(64, 256 // groups, 1, 1, seed=1)
+    product = (w.reshape(groups, -1, w.shape[1]) @ x.reshape(16, groups, w.shape[1], -1)).reshape(16, 64, 48, 48)
+    result, peak = peak_bytes(nn.conv, x, w, **options, workspace=cap, threads=2)
+    np.testing.assert_allclose(result, reference.finished(product, activation=options.get("activation")), atol=1e-12)
+    assert peak - result.nbytes < (cap + 1_600_000 if "activation" in options else 500_000)
+    assert "activation" in options or many_cores[-1].outputs == 48 * 48
 
 
 def test_a_long_filter_keeps_to_the_cap_and_takes_little_without_one():

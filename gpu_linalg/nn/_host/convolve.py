@@ -33,14 +33,21 @@ def forward(x: Array, w: Array, out: Array, window: Window, tiling: Tiling, fini
             products, block = _by_group(target, window, dtype, right)
             if filters.size:
                 patches = patches_of(x, window, tile, channels_last, dtype, left)
-                _multiply_groups(filters[tile.groups], patches, products)
+                _multiply_groups(filters[tile.groups], patches, products, tiling)
             else:
                 products.fill(0)
             finish(block, index)
             if block is not target:
                 np.copyto(target, block, casting="unsafe")
 
-    team.run(task, len(tiles), tiling.threads, uses_blas=dtype in BLAS_PREFIXES)
+    team.run(task, len(tiles), tiling.threads, uses_blas=_uses_scipy(dtype, tiling))
+
+
+def needs_no_copies(x: Array, out: Array, window: Window) -> bool:
+    """Whether each image is its own matrix of patches, and its result a matrix too."""
+    pointwise = all(axis.taps == axis.stride == 1 and not axis.is_padded for axis in window.axes)
+    usable = x.dtype == out.dtype and out.dtype in BLAS_PREFIXES
+    return pointwise and usable and all(array.flags.c_contiguous and array.flags.aligned for array in (x, out))
 
 
 def backward_data(dy: Array, w: Array, out: Array, window: Window, tiling: Tiling) -> None:
@@ -60,12 +67,12 @@ def backward_data(dy: Array, w: Array, out: Array, window: Window, tiling: Tilin
             for tile in map(Tile.of, tiles_of(own, tiling)) if filters.size else ():
                 matrices, patches = empty_patches(own, tile, channels_last, dtype, left)
                 gradients = _read_by_group(gradient[tile.at(window.filters)], window, dtype, right)
-                _multiply_groups(filters[part.groups][tile.groups], gradients, matrices)
+                _multiply_groups(filters[part.groups][tile.groups], gradients, matrices, tiling)
                 add_patches(patches, total, own, tile)
         if total is not target:
             np.copyto(target, total, casting="unsafe")
 
-    team.run(task, len(parts), tiling.threads, uses_blas=dtype in BLAS_PREFIXES)
+    team.run(task, len(parts), tiling.threads, uses_blas=_uses_scipy(dtype, tiling))
 
 
 def reversal_pays(window: Window) -> bool:
@@ -103,6 +110,11 @@ def backward_filter(x: Array, dy: Array, out: Array, window: Window, tiling: Til
     np.copyto(target, sums[0].reshape(target.shape), casting="unsafe")
 
 
+def _uses_scipy(dtype: DType, tiling: Tiling) -> bool:
+    """Holding its BLAS to one thread would hold NumPy's too, where they share a library."""
+    return dtype in BLAS_PREFIXES and not tiling.threaded_blas
+
+
 def _by_group(block: Array, window: Window, dtype: DType, buffer: scratch.Scratch) -> tuple[Array, Array]:
     """The same memory as (group, filter, output) and in the shape of a block of y: the block's own, if BLAS can."""
     batch, width, *outputs = block.shape
@@ -123,10 +135,10 @@ def _read_by_group(block: Array, window: Window, dtype: DType, buffer: scratch.S
     return matrices
 
 
-def _multiply_groups(left: Array, right: Array, products: Array) -> None:
+def _multiply_groups(left: Array, right: Array, products: Array, tiling: Tiling) -> None:
     if left.shape[-1] == 1:
         np.multiply(left, right, out=products)
-    elif len(left) > 1 and left[0].size * right.shape[-1] <= row_blocks.UNTHREADED_PRODUCT:
+    elif tiling.threaded_blas or (len(left) > 1 and left[0].size * right.shape[-1] <= row_blocks.UNTHREADED_PRODUCT):
         np.matmul(left, right, out=products)
     else:
         for group in zip(left, right, products, strict=True):
