@@ -27,6 +27,8 @@ _FIT_ROUNDS = 12
 # How many times a type's costs may differ from the prior's. Where transfers hide the arithmetic, float64's cost of a
 # flop is fitted as near 0, and a free factor on that would grow until it explained some other error.
 _LEEWAY = TypeCosts(cpu_flop_factor=4, gpu_flop_factor=4, converted_byte=64)
+# No card is much slower in a narrower type. Those with float64 tensor cores come closest.
+_MOST_GPU_FLOP_FACTOR = 1.25
 
 Sample = tuple[Work, str, float]  # a call, its route and its seconds
 
@@ -73,7 +75,8 @@ def _fit_type(samples: list[Sample], rates: Rates, dtype: str, cards: int) -> Ty
     prior, machine = rates.types[dtype], Machine("ready", cards, 0, rates.cpu_threads, 0.0)
 
     def changed(logarithms: Iterable[float]) -> TypeCosts:
-        return TypeCosts(*map(mul, prior, map(math.exp, logarithms)))
+        costs = TypeCosts(*map(mul, prior, map(math.exp, logarithms)))
+        return costs._replace(gpu_flop_factor=min(costs.gpu_flop_factor, _MOST_GPU_FLOP_FACTOR))
 
     def errors(logarithms: Iterable[float]) -> list[float]:
         trial = replace(rates, types={dtype: changed(logarithms)})

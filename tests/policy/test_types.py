@@ -77,7 +77,14 @@ def test_a_factor_on_almost_nothing_stays_near_its_prior(flop):
     gemm = RATES.of("gemm")
     prior = replace(RATES, costs=(gemm._replace(gpu=gemm.gpu._replace(flop=flop, narrow_flop=0.0)),))
     slower = [(work, route, 2 * seconds) for work, route, seconds in timings(RATES, "float32")]
-    assert 1 <= fit_rates(slower, prior, name="", cpu_threads=16).types["float32"].gpu_flop_factor <= 4
+    assert 1 <= fit_rates(slower, prior, name="", cpu_threads=16).types["float32"].gpu_flop_factor <= 1.25
+
+
+def test_calibrating_on_top_of_a_calibration_never_makes_float32_much_slower_than_float64():
+    slower, rates = [(work, route, 3 * seconds) for work, route, seconds in timings(RATES, "float32")], RATES
+    for _ in range(3):
+        rates = fit_rates(slower, rates, name="", cpu_threads=16)
+    assert rates.types["float32"].gpu_flop_factor == pytest.approx(1.25, rel=0.01)
 
 
 @pytest.mark.parametrize(
