@@ -38,8 +38,8 @@ def assert_rounds(result, expected, dtype, *, exactly=False):
 
 
 def peak_bytes(function, *args, threads, **kwargs):
-    """The result, and the most memory that the call held, with no buffer kept from an earlier one."""
-    with threadpool_limits(threads):
+    """The result, and the most memory that the call held on the CPU, with no buffer kept from an earlier one."""
+    with threadpool_limits(threads), gl.policy_context(mode="cpu"):
         function(*args, **kwargs)
         scratch._idle.clear()
         return peak_of(function, *args, **kwargs)

@@ -160,7 +160,8 @@ def many_cores(monkeypatch):
     monkeypatch.setattr(pools, "cpu_threads", lambda: 16)
     tilings, tiles_of = [], convolve.tiles_of
     monkeypatch.setattr(convolve, "tiles_of", lambda window, tiling: tilings.append(tiling) or tiles_of(window, tiling))
-    return tilings
+    with gl.policy_context(mode="cpu"):
+        yield tilings
 
 
 def test_a_small_cap_is_shared_by_fewer_threads(many_cores):
@@ -216,7 +217,8 @@ def test_the_least_workspace_that_an_error_names_is_enough(run):
 
 def test_explain_shows_the_algorithm_and_its_workspace():
     options = {"stride": (1, 2), "padding": (1, 1), "bias": (64,), "algorithm": "gather", "workspace": 100_000}
-    record = gl.explain(nn.conv, (8, 16, 64, 64), (64, 16, 3, 3), **options)
+    with gl.policy_context(mode="cpu"):
+        record = gl.explain(nn.conv, (8, 16, 64, 64), (64, 16, 3, 3), **options)
     assert (record.op, record.route, record.flops) == ("conv", "cpu", 2 * 8 * 64 * 64 * 32 * 16 * 9)
     assert 90 < float(re.fullmatch(r"gather: .* workspace of ([\d.]+) kB", record.kernel)[1]) <= 100
     assert record.kernel in str(record)
