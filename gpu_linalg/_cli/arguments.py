@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg import cho_solve, nn
-from gpu_linalg._dispatch.call import Call, Operand
+from gpu_linalg._dispatch.call import Call
 from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg._operations.inquiry import bind_shapes
+from gpu_linalg._operations.inquiry import bare_operand, bind_shapes
 
 Function = Callable[..., Any]
 
@@ -33,14 +33,7 @@ def arguments_of(function: Function, arrays: Sequence[Any], shapes: Sequence[Sha
 def bind_call(function: Function, shapes: Sequence[Shape], dtype: str, options: Mapping[str, Any]) -> Call:
     """The call on operands that take no memory."""
     arrays = [
-        _stand_in(shape, np.intp if is_offsets(function, position) else dtype)
+        bare_operand(shape, np.intp if is_offsets(function, position) else dtype)
         for position, shape in enumerate(array_shapes(function, shapes))
     ]
     return bind_shapes(function, *arguments_of(function, arrays, shapes), **options)
-
-
-def _stand_in(shape: Shape, dtype: Any) -> Operand:
-    try:
-        return Operand(np.broadcast_to(np.zeros((), dtype), shape), bare=True)
-    except ValueError:
-        raise ValueError(f"no array can have the shape {shape}") from None

@@ -6,10 +6,8 @@ from gpu_linalg import policy_context
 from gpu_linalg._cli.calibrate_probes import Operands, Probe, probe_of_each_op, runnable
 from gpu_linalg._cli.doctor_findings import Finding, cause_of
 from gpu_linalg.diagnostics import capture
-from gpu_linalg.policy._cost import LOWER_PRECISIONS
 
 _ENTRIES = 200_000  # enough to reach the library's own kernels, rather than plain NumPy
-_FLOAT64_ONLY = ("trsm", "potrf", "potrs", "quadratic_diag")
 
 
 def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
@@ -30,8 +28,7 @@ def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) ->
 
 def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
     """One line for all of an operation's types, which stops at the first failure."""
-    lower = () if probe.bind(1).op in _FLOAT64_ONLY else LOWER_PRECISIONS
-    typed = [probe, *(probe._replace(dtype=dtype) for dtype in lower)]
+    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).device_types]
     usable = typed if route == "cpu" else runnable(typed)
     kernels = []
     for each in usable:

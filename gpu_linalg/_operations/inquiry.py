@@ -77,7 +77,12 @@ def _stand_in(value: Any) -> Any:
         return _stand_in(value[0]), value[1]  # the pair that cho_solve takes
     if type(value) is not tuple or not all(isinstance(size, int | np.integer) for size in value):
         return value
+    return bare_operand(value)
+
+
+def bare_operand(shape: tuple[int, ...], dtype: Any = np.float64) -> Operand:
+    """An operand that takes no memory."""
     try:
-        return Operand(np.broadcast_to(0.0, value), bare=True)
+        return Operand(np.broadcast_to(np.zeros((), dtype), shape), bare=True)
     except ValueError:
-        raise ValueError(f"no array can have the shape {value}") from None
+        raise ValueError(f"no array can have the shape {shape}") from None

@@ -13,13 +13,11 @@ from gpu_linalg._dispatch.shortcut import dispatch
 _FACTORS = (0, 1)
 
 
-def run_call(
-    operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any, *, checks_values: bool = False
-) -> Any:
-    """The arrays come in the order of the bound call's operands. A `bind` that `checks_values` is never skipped."""
-    if isinstance(out, Handle) and not checks_values:
+def run_call(operation: Operation, args: tuple[Any, ...], options: dict[str, Any], out: Any) -> Any:
+    """The arrays come in the order of the bound call's operands."""
+    if isinstance(out, Handle):
         return run_into_resident(operation, args, out, **options)
-    if checks_values or (parts := _arrays_and_literals(operation, args, options)) is None:
+    if (parts := _arrays_and_literals(operation, args, options)) is None:
         return run(operation, args, options | {"out": out}).result
     bound = Operation(operation.op, lambda *_, out=None: operation.bind(*args, **options, out=out), operation.operands)
     return dispatch(bound, *parts, out)

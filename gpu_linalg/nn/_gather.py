@@ -10,14 +10,13 @@ import numpy as np
 from gpu_linalg._backends.device_array import DeviceArray
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.path import Operation
+from gpu_linalg._dispatch.path import Operation, run
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg._operations.operands import Matrixlike
 from gpu_linalg._operations.resident import Resident
 from gpu_linalg.nn._binding import Implementation, as_dense, call_of
 from gpu_linalg.nn._device import products
 from gpu_linalg.nn._device.kernels import Ending
-from gpu_linalg.nn._entry import run_call
 from gpu_linalg.nn._epilogue import Bounds, bind_epilogue
 from gpu_linalg.nn._host.blocks import GatheredMatrix, blocked_product
 from gpu_linalg.nn._linear import rows_times
@@ -71,8 +70,9 @@ def gather_matmul(
 
     `data` is a vector. Raises `IndexError`, before any work, if a sum of offsets is negative or past its end.
     """
-    options = {"bias": bias, "activation": activation, "scale": scale, "clip": clip}
-    return run_call(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options, out, checks_values=True)
+    options = {"bias": bias, "activation": activation, "scale": scale, "clip": clip, "out": out}
+    # Binding checks the offsets' values, so no memo may skip it.
+    return run(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options).result
 
 
 def _bind(

@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.device_array import DeviceArray, DType
+from gpu_linalg._backends.device_array import DeviceArray, DType, sum_type
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg._dispatch.call import Array, Call, Operand
 from gpu_linalg._dispatch.geometry import Shape
@@ -110,7 +110,7 @@ def _bind(
     scratch = products.linear_scratch(math.prod(result[0]), dtype)
     implementation = Implementation(on_host, _KERNEL, on_device, scratch, functools.partial(linear_agrees, epilogue))
     call = call_of("linear", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out)
-    call.plain = functools.partial(_plain, epilogue, dtype, np.promote_types(dtype, np.float32))
+    call.plain = functools.partial(_plain, epilogue, dtype, sum_type(dtype))
     return call
 
 

@@ -70,6 +70,11 @@ class Window(NamedTuple):
     def result_shape(self) -> Shape:
         return (self.batch, self.groups * self.filters, *self.outputs)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """With one tap and no stride or padding, each image is its own matrix of patches."""
+        return all((axis.taps, axis.stride, axis.before, axis.outputs) == (1, 1, 0, axis.size) for axis in self.axes)
+
     def of_batch(self, images: int) -> "Window":
         return self._replace(batch=images)
 

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from gpu_linalg._backends.device_array import sum_type
+
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Index: TypeAlias = tuple[int | slice, ...]
@@ -21,9 +23,7 @@ LARGEST_SIZE = 2**31 - 1
 
 def working_type(out: Array) -> DType:
     """The type that sums are kept in. NumPy, too, sums float16 products in float32."""
-    dtype = out.dtype
-    if dtype.char == "e":
-        return np.dtype(np.float32)
+    dtype = sum_type(out.dtype)
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 

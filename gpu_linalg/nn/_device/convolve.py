@@ -6,7 +6,7 @@ from gpu_linalg._backends.device_array import DeviceArray, DType, sum_type
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.products import finished_product
-from gpu_linalg.nn._device.space import SLACK_BYTES, Space, longest_row, pitch_of
+from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas, swapped
 from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._tiles import Boxes, Tile
@@ -85,8 +85,7 @@ def _room(window: Window, dtype: DType, scratch_bytes: int) -> int:
 
 
 def _output_tiles(blas: DeviceBlas, window: Window, dtype: DType) -> "map[Tile]":
-    room, positions = _room(window, dtype, blas.scratch.nbytes), window.batch * math.prod(window.outputs)
-    most = room // pitch_of(positions) * positions or longest_row(room)
+    most = entries_within(_room(window, dtype, blas.scratch.nbytes), window.batch * math.prod(window.outputs))
     return map(Tile.of, Boxes((window.groups, window.batch, *window.outputs), most))
 
 
@@ -127,9 +126,8 @@ def _multiplied_in_place(
     ending: Ending,
     space: Space,
 ) -> bool:
-    """With one tap and no stride or padding, each image is its own matrix of patches."""
-    pointwise = all((a.taps, a.stride, a.before, a.outputs) == (1, 1, 0, a.size) for a in window.axes)
-    if not pointwise or math.prod(window.sizes) < _LEAST_POINTWISE_IMAGE or space.nbytes < 2 * SLACK_BYTES:
+    """False if the images need patches after all."""
+    if not window.is_pointwise or math.prod(window.sizes) < _LEAST_POINTWISE_IMAGE or space.nbytes < 2 * SLACK_BYTES:
         return False
     arrays = (x, out, *ending.arrays)
     flat = [matrix for array in arrays if (matrix := merged(array, 2, array.ndim))]

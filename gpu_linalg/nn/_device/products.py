@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device_blas import DeviceBlas
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
-from gpu_linalg.nn._device.space import SLACK_BYTES, Space, longest_row, pitch_of
+from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, longest_row, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas
 from gpu_linalg.nn._tiles import Boxes
 
@@ -65,8 +65,7 @@ def finished_product(
         routine = blas.product(a, b, out)
         kernels.finish(out, out, ending)
         return f"{routine}, then the epilogue kernel"
-    entries, width = (space.nbytes - SLACK_BYTES // 2) // FLOAT32.itemsize, out.shape[-1]
-    most = entries // pitch_of(width) * width or longest_row(entries)
+    most = entries_within((space.nbytes - SLACK_BYTES // 2) // FLOAT32.itemsize, out.shape[-1])
     for index in Boxes(out.shape, most):
         block = sliced(out, index)
         sums = split(space.take(block.size // block.shape[-1], block.shape[-1], FLOAT32)[0], 0, block.shape[:-1])

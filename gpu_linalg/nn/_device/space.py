@@ -40,3 +40,8 @@ def pitch_of(columns: int) -> int:
 def longest_row(entries: int) -> int:
     """The most columns whose pitch is no more than this."""
     return entries if entries < _SHORTEST_ROUNDED else entries - entries % _ROUND_ROW
+
+
+def entries_within(room: int, columns: int) -> int:
+    """Of as many whole rows as fit with their padding; failing one, of the part of a row that does."""
+    return room // pitch_of(columns) * columns or longest_row(room)

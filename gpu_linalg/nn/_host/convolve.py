@@ -45,9 +45,8 @@ def forward(x: Array, w: Array, out: Array, window: Window, tiling: Tiling, fini
 
 def needs_no_copies(x: Array, out: Array, window: Window) -> bool:
     """Whether each image is its own matrix of patches, and its result a matrix too."""
-    pointwise = all(axis.taps == axis.stride == 1 and not axis.is_padded for axis in window.axes)
-    usable = x.dtype == out.dtype and out.dtype in BLAS_PREFIXES
-    return pointwise and usable and all(array.flags.c_contiguous and array.flags.aligned for array in (x, out))
+    usable = window.is_pointwise and x.dtype == out.dtype and out.dtype in BLAS_PREFIXES
+    return usable and all(array.flags.c_contiguous and array.flags.aligned for array in (x, out))
 
 
 def backward_data(dy: Array, w: Array, out: Array, window: Window, tiling: Tiling) -> None:
