@@ -12,9 +12,9 @@ from gpu_linalg._cli.explain_shapes import parse_shapes
 from gpu_linalg._cli.explain_stand_ins import card_of, fleet_like, fleet_of, place_residents, with_resident
 from gpu_linalg._cli.profiles import find_profile
 from gpu_linalg._dispatch.call import Call
-from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, Selection, current_fleet
+from gpu_linalg._dispatch.fleet import NOT_STARTED, Fleet, current_fleet
 from gpu_linalg._dispatch.path import foresee
-from gpu_linalg._dispatch.router import decide_for
+from gpu_linalg._dispatch.router import decide_for, without_library
 from gpu_linalg._operations.inquiry import OPERATIONS
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.diagnostics._text import counted, duration, printable, size
@@ -77,8 +77,7 @@ def _own_fleet(policy: Policy) -> Fleet:
 
 def _foresee(call: Call, policy: Policy, fleet: Fleet, *, started: bool = True) -> Record:
     selection = fleet.select(policy) if started and policy.mode != "cpu" else NOT_STARTED
-    if call.library and selection.workers and (note := selection.workers[0].gpu.device.lacks(call.library)):
-        selection = Selection("no_device", note=note)
+    selection = without_library(call, selection.workers) or selection
     if selection.workers:
         place_residents(call, selection.workers, policy)
     return foresee(call, policy, decide_for(call, policy, selection, fleet, started))

@@ -40,10 +40,17 @@ def route(call: Call, policy: Policy) -> Routing:
         fleet.start()
         routing = decide_for(call, policy, fleet.select(policy), fleet, started)
     # Asking loads the library, so only a call that is bound for a device asks.
-    for worker in routing.workers if call.library else ():
-        if note := worker.gpu.device.lacks(call.library):
-            return decide_for(call, policy, Selection("no_device", note=note), fleet, started)
+    if refusal := without_library(call, routing.workers):
+        return decide_for(call, policy, refusal, fleet, started)
     return routing
+
+
+def without_library(call: Call, workers: tuple[Worker, ...]) -> Selection | None:
+    """The selection that is left if one of the workers lacks the call's library."""
+    for worker in workers if call.library else ():
+        if note := worker.gpu.device.lacks(call.library):
+            return Selection("no_device", note=note)
+    return None
 
 
 def count_forgone_saving(routing: Routing) -> None:

@@ -208,6 +208,12 @@ def test_a_missing_library_keeps_the_call_on_the_cpu(explain, monkeypatch):
         assert "-> gpu" in explain("matmul 99x99 99x99 --dtype float32")
 
 
+def test_so_does_one_that_only_a_later_card_lacks(explain, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: f"{library} did not load" * device.ordinal)
+    with gl.testing.simulated_devices(2), gl.policy_context(gemm_min_flops=0):
+        assert "NVRTC did not load" in explain("matmul 99x99 99x99 --dtype float16")
+
+
 def test_a_bad_card_is_named(explain, profile):
     write_profile(default_rates(), {"memory": "lots"}, profile)
     assert "machine.memory='lots'" in explain("gram 10x3 --profile", profile, status=1)
