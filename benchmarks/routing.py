@@ -16,9 +16,9 @@ import gpu_linalg as gl
 from benchmarks import routing_cases
 from benchmarks.checks import WrongResultError
 from benchmarks.routing_scores import Rule, Timed, automatic, best_threshold, best_thresholds, score
-from gpu_linalg._cli import calibrate_machine
-from gpu_linalg._cli.calibrate_machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
-from gpu_linalg._cli.calibrate_timing import Timing, Trial, sweep
+from gpu_linalg._cli.calibrate import machine as calibrate_machine
+from gpu_linalg._cli.calibrate.machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
+from gpu_linalg._cli.calibrate.timing import Timing, Trial, sweep
 from gpu_linalg.diagnostics._text import duration, number, shapes, table
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card, Machine, Work

@@ -2,7 +2,7 @@
 
 import gpu_linalg as gl
 from gpu_linalg import nn
-from gpu_linalg._cli.calibrate_probes import Probe, convolution, gathered, layer, rows, side
+from gpu_linalg._cli.calibrate.probes import Probe, convolution, gathered, layer, rows, side
 
 SIZES = (3_000, 60_000, 700_000, 5_000_000, 45_000_000)
 

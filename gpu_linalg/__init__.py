@@ -1,17 +1,17 @@
 """Linear algebra for model fitting: NumPy arrays in, the faster of the GPU and the CPU, every decision logged."""
 
 from gpu_linalg import diagnostics, testing
+from gpu_linalg._arrays.residency import empty, resident, synchronize, zeros
+from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
-from gpu_linalg._operations.cholesky import cho_factor, cholesky
-from gpu_linalg._operations.cholesky_solve import cho_solve
-from gpu_linalg._operations.crossproducts import crossprod, gram
-from gpu_linalg._operations.inquiry import explain, try_gpu
-from gpu_linalg._operations.least_squares import wls
-from gpu_linalg._operations.products import matmul
-from gpu_linalg._operations.quadratic import quadratic_diag
-from gpu_linalg._operations.residency import empty, resident, synchronize, zeros
-from gpu_linalg._operations.resident import Resident
-from gpu_linalg._operations.triangular import solve_triangular
+from gpu_linalg._fit.wls import wls
+from gpu_linalg._ops.cho_solve import cho_solve
+from gpu_linalg._ops.cholesky import cho_factor, cholesky
+from gpu_linalg._ops.cross import crossprod, gram
+from gpu_linalg._ops.matmul import matmul
+from gpu_linalg._ops.quadratic_diag import quadratic_diag
+from gpu_linalg._ops.solve_triangular import solve_triangular
+from gpu_linalg._run.explain import explain, try_gpu
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.policy import Policy, PolicyError, get_policy, policy_context, set_policy
 

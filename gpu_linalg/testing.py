@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Literal
 
 from gpu_linalg._backends.simulated.device import Simulator
-from gpu_linalg._dispatch.fleet import Fleet, replaced_by
-from gpu_linalg._dispatch.gpu import Gpu
+from gpu_linalg._memory.fleet import Fleet, replaced_by
+from gpu_linalg._memory.gpu import Gpu
 
 __all__ = ["SimulatedDevice", "simulated_devices"]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._backends import capsules
-from gpu_linalg._backends.device_array import DeviceArray
+from gpu_linalg._backends.device.array import DeviceArray
 
 # DLPack's device types.
 CPU, CUDA, EXTENSION = 1, 2, 12

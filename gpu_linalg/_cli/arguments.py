@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg import cho_solve, nn
-from gpu_linalg._dispatch.call import Call
-from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg._operations.inquiry import bare_operand, bind_shapes
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._run.explain import bare_operand, bind_shapes
 
 Function = Callable[..., Any]
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Worker, WorkerPlugin
 
-from gpu_linalg._operations.residency import resident
-from gpu_linalg._operations.resident import Resident
+from gpu_linalg._arrays.residency import resident
+from gpu_linalg._arrays.resident import Resident
 
 
 class Claim(NamedTuple):

@@ -9,16 +9,16 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from gpu_linalg._dispatch.call import Array
-from gpu_linalg._dispatch.recording import refusal_recorded
-from gpu_linalg._operations.least_squares import Dependent, bind_problem, finite_values
-from gpu_linalg._operations.least_squares_penalty import Penalty
-from gpu_linalg._operations.least_squares_qr import Triangles, merged
-from gpu_linalg._operations.least_squares_rows import LocalRows, NormalEquations
-from gpu_linalg._operations.least_squares_solver import solve
-from gpu_linalg._operations.operands import as_operand
-from gpu_linalg._operations.resident import Resident as LocalResident
-from gpu_linalg._operations.sparse_products import as_rows
+from gpu_linalg._arrays.resident import Resident as LocalResident
+from gpu_linalg._fit.wls import Dependent, bind_problem, finite_values
+from gpu_linalg._fit.wls.penalty import Penalty
+from gpu_linalg._fit.wls.qr import Triangles, merged
+from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
+from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._ops.sparse_products import as_rows
+from gpu_linalg._plan.call import Array
+from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._jobs import Job
 from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in

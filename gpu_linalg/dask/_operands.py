@@ -10,10 +10,10 @@ import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 
-from gpu_linalg._dispatch.call import Array
-from gpu_linalg._operations.operands import as_operand
-from gpu_linalg._operations.resident import Resident
-from gpu_linalg._operations.sparse_products import as_rows
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._ops.sparse_products import as_rows
+from gpu_linalg._plan.call import Array
 from gpu_linalg.dask._chunks import Chunks, blocks_of, current_client
 from gpu_linalg.dask._handle import Handle
 

@@ -9,10 +9,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from gpu_linalg._dispatch.call import Array
-from gpu_linalg._dispatch.recording import refusal_recorded
-from gpu_linalg._operations import crossproducts, products
-from gpu_linalg._operations.sparse_products import is_sparse
+from gpu_linalg._ops import cross as crossproducts
+from gpu_linalg._ops import matmul as products
+from gpu_linalg._ops.sparse_products import is_sparse
+from gpu_linalg._plan.call import Array
+from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._handle import Handle
 from gpu_linalg.dask._jobs import Job, value_of

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.device import COMPILER
-from gpu_linalg._backends.device_array import FLOATS, DeviceArray, DType, device_type
-from gpu_linalg._backends.device_blas import DeviceBlas
-from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.geometry import UNIT_AXIS, Axes, Geometry, Shape
-from gpu_linalg._operations.operands import as_operand, as_out
+from gpu_linalg._backends.device.array import FLOATS, DeviceArray, DType, device_type
+from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._operands.reading import as_operand, as_out
+from gpu_linalg._plan.call import Array, Call, Operand
+from gpu_linalg._plan.geometry import UNIT_AXIS, Axes, Geometry, Shape
 
 # A name for each dimension of an array. Dimensions of one name are cut together, and None marks a broadcast one.
 Labels = Sequence[Hashable | None]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, overload
 
-from gpu_linalg._dispatch.call import Array
-from gpu_linalg._dispatch.path import Operation
-from gpu_linalg._operations.inquiry import OPERATIONS
-from gpu_linalg._operations.operands import Matrixlike
-from gpu_linalg._operations.resident import Resident
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._plan.call import Array
+from gpu_linalg._run.explain import OPERATIONS
+from gpu_linalg._run.path import Operation
 from gpu_linalg.nn._conv_calls import Settings, bind_backward_data, bind_backward_filter, bind_forward
 from gpu_linalg.nn._entry import run_call
 

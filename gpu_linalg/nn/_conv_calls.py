@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.device_array import FLOAT64, dense, dense_like, is_column_major
+from gpu_linalg._backends.device.array import FLOAT64, dense, dense_like, is_column_major
 from gpu_linalg._backends.host import all_finite
-from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg._operations.crossproducts import fitting_dtype
-from gpu_linalg._operations.operands import as_out
+from gpu_linalg._operands.reading import as_out
+from gpu_linalg._ops.cross import fitting_dtype
+from gpu_linalg._plan.call import Array, Call, Operand
+from gpu_linalg._plan.geometry import Shape
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device.algorithms import ALGORITHMS, Convolution

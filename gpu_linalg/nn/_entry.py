@@ -4,10 +4,10 @@ from typing import Any
 
 from numpy import ndarray
 
-from gpu_linalg._dispatch.handle import Handle
-from gpu_linalg._dispatch.path import Operation, run
-from gpu_linalg._dispatch.repeat import is_literal, run_into_resident
-from gpu_linalg._dispatch.shortcut import dispatch
+from gpu_linalg._operands.handle import Handle
+from gpu_linalg._run.entry import dispatch
+from gpu_linalg._run.path import Operation, run
+from gpu_linalg._run.replay import is_literal, run_into_resident
 
 # The positions at which even a number is an operand.
 _FACTORS = (0, 1)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._dispatch.call import Array, Operand
-from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg._operations.crossproducts import fitting_dtype
+from gpu_linalg._ops.cross import fitting_dtype
+from gpu_linalg._plan.call import Array, Operand
+from gpu_linalg._plan.geometry import Shape
 from gpu_linalg.nn._activations import ACTIVATIONS, activation_name
 from gpu_linalg.nn._binding import Labels, as_dense, broadcast_labels
 

@@ -4,12 +4,12 @@ from typing import Any, Self, overload
 
 import numpy as np
 
-from gpu_linalg._dispatch.call import Array, Call
-from gpu_linalg._dispatch.path import Operation
-from gpu_linalg._dispatch.replicas import ReplicatedStore
-from gpu_linalg._operations.operands import Matrixlike
-from gpu_linalg._operations.residency import placed
-from gpu_linalg._operations.resident import Resident
+from gpu_linalg._arrays.residency import placed
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._memory.replicas import ReplicatedStore
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._run.path import Operation
 from gpu_linalg.nn._activations import activation_name
 from gpu_linalg.nn._binding import as_dense
 from gpu_linalg.nn._epilogue import is_constant

@@ -7,14 +7,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.device_array import DeviceArray, DType, sum_type
-from gpu_linalg._backends.device_blas import DeviceBlas
-from gpu_linalg._dispatch.call import Array, Call, Operand
-from gpu_linalg._dispatch.geometry import Shape
-from gpu_linalg._dispatch.path import Operation
-from gpu_linalg._operations.inquiry import OPERATIONS
-from gpu_linalg._operations.operands import Matrixlike
-from gpu_linalg._operations.resident import Resident
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._backends.device.array import DeviceArray, DType, sum_type
+from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._plan.call import Array, Call, Operand
+from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._run.explain import OPERATIONS
+from gpu_linalg._run.path import Operation
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device import products
 from gpu_linalg.nn._device.kernels import Ending

@@ -10,9 +10,11 @@ from benchmarks import routing, routing_cases
 from benchmarks.routing_scores import Timed, best_threshold, score
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
-from gpu_linalg._cli import calibrate_machine, calibrate_timing, main
-from gpu_linalg._cli.calibrate_crossovers import crossover
-from gpu_linalg._cli.calibrate_probes import CORE_PROBES, PROBES, probe_of_each_op
+from gpu_linalg._cli import main
+from gpu_linalg._cli.calibrate import machine as calibrate_machine
+from gpu_linalg._cli.calibrate import timing as calibrate_timing
+from gpu_linalg._cli.calibrate.crossovers import crossover
+from gpu_linalg._cli.calibrate.probes import CORE_PROBES, PROBES, probe_of_each_op
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates, read_profile
 from gpu_linalg.policy._profiles import forget_rates

@@ -9,7 +9,8 @@ from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._backends.simulated import device as simulated
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
-from gpu_linalg._cli import doctor_cuda, main
+from gpu_linalg._cli import main
+from gpu_linalg._cli.doctor import cuda
 from gpu_linalg.policy._current import forget_policy
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates
@@ -37,8 +38,8 @@ def doctor(capsys, monkeypatch):
     def run(status, *, gpus=0, driver=ABSENT, cublas=ABSENT, cusolver=ABSENT, nvrtc=ABSENT, cudnn=ABSENT, **variables):
         loaded = {"driver": driver, "cublas": cublas, "cusolver": cusolver, "nvrtc": nvrtc, "cudnn": cudnn}
         for name, outcome in loaded.items():
-            monkeypatch.setattr(doctor_cuda, f"{name}_version", loader(outcome))
-        monkeypatch.setattr(doctor_cuda.metadata, "version", lambda name: "1.0")
+            monkeypatch.setattr(cuda, f"{name}_version", loader(outcome))
+        monkeypatch.setattr(cuda.metadata, "version", lambda name: "1.0")
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
         forget_policy()

@@ -9,8 +9,8 @@ import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._cli import main
-from gpu_linalg._cli.explain_shapes import parse_shapes
-from gpu_linalg._dispatch import fleet
+from gpu_linalg._cli.explain.shapes import parse_shapes
+from gpu_linalg._memory import fleet
 from gpu_linalg.nn._device import algorithms
 from gpu_linalg.policy import _profile_file
 from gpu_linalg.policy._current import forget_policy

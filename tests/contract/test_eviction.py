@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
-from gpu_linalg._dispatch import device_route
+from gpu_linalg._run import device_route
 from tests.support.checks import check
 from tests.support.routes import over_routes, recorded
 from tests.support.samples import normal

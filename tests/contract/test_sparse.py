@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
-from gpu_linalg._operations import sparse_products
+from gpu_linalg._ops import sparse_products
 from tests.support.memory import peak_of
 from tests.support.routes import recorded
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._cli import main
-from gpu_linalg._operations.least_squares_rows import LocalRows
+from gpu_linalg._fit.wls.rows import LocalRows
 from tests.support.memory import peak_of
 from tests.support.routes import over_routes, recorded
 

@@ -10,9 +10,9 @@ from scipy.interpolate import BSpline
 from statsmodels.datasets import longley
 
 import gpu_linalg as gl
-from gpu_linalg._operations import least_squares_qr, least_squares_solver
-from gpu_linalg._operations.least_squares_penalty import Penalty
-from gpu_linalg._operations.least_squares_rows import LocalRows, NormalEquations
+from gpu_linalg._fit.wls import qr, solver
+from gpu_linalg._fit.wls.penalty import Penalty
+from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
 from tests.support.exact import exact_wls
 
 # Certified by NIST's Statistical Reference Datasets, for the data of J. W. Longley (1967). The intercept is first.
@@ -31,9 +31,9 @@ EPSILON = np.finfo(float).eps
 @pytest.fixture(params=["as it chooses", "by QR"])
 def method(request, monkeypatch):
     if request.param == "by QR":
-        monkeypatch.setattr(least_squares_solver, "_WORST_CONDITION", 0.0)
-        monkeypatch.setattr(least_squares_solver, "_MILD_CONDITION", 0.0)
-        monkeypatch.setattr(least_squares_qr, "_BLOCK_ENTRIES", 100)
+        monkeypatch.setattr(solver, "_WORST_CONDITION", 0.0)
+        monkeypatch.setattr(solver, "_MILD_CONDITION", 0.0)
+        monkeypatch.setattr(qr, "_BLOCK_ENTRIES", 100)
 
 
 def error(beta, exact):
@@ -216,12 +216,12 @@ class Chunks:
         return sum(part.gradient(beta) for part in self.parts)
 
     def triangles(self):
-        return least_squares_qr.merged([part.triangles() for part in self.parts], self.shape[1])
+        return qr.merged([part.triangles() for part in self.parts], self.shape[1])
 
 
 @pytest.mark.parametrize("condition", [10, 1e8])
 def test_the_passes_may_come_from_elsewhere(condition):
     x, rng = conditioned(condition)
     y, w = x @ rng.normal(size=(6, 2)), rng.uniform(-0.2, 2, 60)
-    beta = least_squares_solver.solve(Chunks(x, y, w), Penalty(np.zeros(()), 6))
+    beta = solver.solve(Chunks(x, y, w), Penalty(np.zeros(()), 6))
     assert error(beta, exact_wls(x, y, w)) < 10 * EPSILON * condition

@@ -1,7 +1,7 @@
 import pytest
 
 from gpu_linalg._backends.host import pools, row_blocks, team
-from gpu_linalg._dispatch import host_route
+from gpu_linalg._run import host_route
 from gpu_linalg.nn._host import blocks, tiling
 
 

@@ -12,7 +12,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.simulated.device import Simulator
-from gpu_linalg._dispatch.fleet import current_fleet
+from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg.nn._cuda import cudnn_problem
 from gpu_linalg.nn._device.simulated import SimulatedKernels
 from tests.nn import reference

@@ -11,7 +11,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._cli import main
-from gpu_linalg._dispatch import path
+from gpu_linalg._run import path
 from tests.nn import reference
 from tests.nn.checks import run_on
 from tests.nn.reference import exact

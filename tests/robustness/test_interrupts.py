@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,10 @@ class Interrupter:
 def in_the_executor(frame):
     names = ("device_route.py", "executor.py", "gpu.py", "parallel.py", "pipeline.py", "store.py", "staging.py")
     return os.path.basename(frame.f_code.co_filename) in names  # noqa: PTH119  (this runs at every step)
+
+
+def in_a_run(frame):
+    return Path(frame.f_code.co_filename).parent.name in ("_run", "_memory")
 
 
 def in_a_transfer(frame):
@@ -145,7 +150,9 @@ def test_at_every_place_in_a_repeated_call():
             operands, options = Style(True, "resident").arguments(case, ExitStack())
             for _ in range(2):
                 case.function(*operands, **options)
-            interrupter = Interrupter(turn, lambda frame: "_dispatch" in frame.f_code.co_filename)
+            interrupter = Interrupter(
+                turn, lambda frame: Path(frame.f_code.co_filename).parent.name in ("_run", "_memory")
+            )
             interrupted(interrupter)
             if interrupter.place is None:
                 break

@@ -10,7 +10,7 @@ import platformdirs
 import pytest
 
 import gpu_linalg as gl
-from gpu_linalg._dispatch.fleet import Fleet, replaced_by
+from gpu_linalg._memory.fleet import Fleet, replaced_by
 from tests.robustness.card import card_filled
 from tests.robustness.helpers import checked_gram, gpu_if_possible, run_program
 from tests.support.samples import normal

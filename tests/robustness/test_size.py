@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpu_linalg as gl
-from gpu_linalg._dispatch import plan
+from gpu_linalg._plan import shares as plan
 from tests.robustness.helpers import gpu_if_possible, whole
 from tests.support.memory import peak_of
 from tests.support.routes import HOST, over_routes, recorded

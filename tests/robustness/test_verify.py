@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gpu_linalg as gl
 from gpu_linalg._backends.simulated.device import SimulatedStream
-from gpu_linalg._dispatch.gpu import Gpu
+from gpu_linalg._memory.gpu import Gpu
 from tests.robustness.cases import STYLES, cases, name_of
 from tests.robustness.helpers import checked_gram, gpu_if_possible, values_of, warned
 from tests.support.routes import over_routes, recorded

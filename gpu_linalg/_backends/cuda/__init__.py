@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gpu_linalg._backends import nvtx_ranges
-from gpu_linalg._backends.device import Device
+from gpu_linalg._backends.device.protocol import Device
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import get_policy
 

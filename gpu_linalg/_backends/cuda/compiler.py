@@ -14,7 +14,7 @@ from typing import Any
 import platformdirs
 
 from gpu_linalg._backends.cuda import load_library
-from gpu_linalg._backends.device import COMPILER
+from gpu_linalg._backends.device.protocol import COMPILER
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

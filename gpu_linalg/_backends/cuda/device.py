@@ -15,7 +15,7 @@ from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.cuda.solver import solver_problem
 from gpu_linalg._backends.cuda.streams import CudaEvent, CudaStream
-from gpu_linalg._backends.device import SOLVER, Device, Pinned, Stream
+from gpu_linalg._backends.device.protocol import SOLVER, Device, Pinned, Stream
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg.policy._facts import Card
 

@@ -8,8 +8,8 @@ from gpu_linalg._backends.cuda.compiler import CompilerUnavailable
 from gpu_linalg._backends.cuda.driver import checked, cu
 from gpu_linalg._backends.cuda.modules import Launcher, Modules
 from gpu_linalg._backends.cuda.walks import THREADS, type_name, walks_over
-from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.protocol import Matrix
 from gpu_linalg.policy._facts import Card
 
 # `struct Problem` in cross.cu.

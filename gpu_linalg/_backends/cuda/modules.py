@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda.compiler import CompilerUnavailable, machine_code
 from gpu_linalg._backends.cuda.driver import checked, cu
+from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.errors import DeviceLost
-from gpu_linalg._backends.tape import Recorder
 
 
 class Modules:

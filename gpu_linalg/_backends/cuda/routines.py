@@ -12,10 +12,10 @@ from gpu_linalg._backends.cuda.fused import FusedKernels
 from gpu_linalg._backends.cuda.modules import Launcher
 from gpu_linalg._backends.cuda.solver import Solver
 from gpu_linalg._backends.cuda.streams import upload_table
-from gpu_linalg._backends.device import SOLVER, Matrix
-from gpu_linalg._backends.device_array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.protocol import SOLVER, Matrix
+from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.errors import OutOfDeviceMemory
-from gpu_linalg._backends.tape import Recorder
 
 _FACTORS = (ctypes.c_double * 3)(0.0, 1.0, -1.0)
 _ZERO = ctypes.addressof(_FACTORS)

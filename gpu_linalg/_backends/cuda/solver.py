@@ -9,8 +9,8 @@ import numpy as np
 from gpu_linalg._backends.cuda import INSTALL_HINT, load_library
 from gpu_linalg._backends.cuda.driver import library_fault
 from gpu_linalg._backends.cuda.streams import upload_table
-from gpu_linalg._backends.device import SOLVER, Matrix
-from gpu_linalg._backends.device_array import ITEM_BYTES
+from gpu_linalg._backends.device.array import ITEM_BYTES
+from gpu_linalg._backends.device.protocol import SOLVER, Matrix
 from gpu_linalg._backends.errors import OutOfDeviceMemory
 
 _LOWER = 0  # CUBLAS_FILL_MODE_LOWER

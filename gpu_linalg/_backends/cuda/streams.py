@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.cuda.driver import checked, cu
-from gpu_linalg._backends.device import Event, Pinned
+from gpu_linalg._backends.device.protocol import Event, Pinned
 from gpu_linalg._backends.errors import DeviceLost
 
 # The CUDA release whose signatures are declared here.

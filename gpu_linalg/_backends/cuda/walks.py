@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import DeviceArray, DType
+from gpu_linalg._backends.device.array import DeviceArray, DType
 
 # As in elements.cuh.
 MOST_DIMENSIONS, THREADS, ENTRIES_PER_THREAD = 5, 256, 4

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from gpu_linalg._backends import dlpack
-from gpu_linalg._backends.device import Event, Link, Pinned, Stream
+from gpu_linalg._backends.device.protocol import Event, Link, Pinned, Stream
 from gpu_linalg._backends.simulated.memory import Memory, unset
 from gpu_linalg._backends.simulated.queues import Command, Scheduler
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines

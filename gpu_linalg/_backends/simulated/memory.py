@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device_array import FLOAT64, DType
+from gpu_linalg._backends.device.array import FLOAT64, DType
 from gpu_linalg._backends.errors import OutOfDeviceMemory
 
 _GAP_BYTES = 4096

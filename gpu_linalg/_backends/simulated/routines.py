@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import FLOAT16, ITEM_BYTES, DeviceArray, sum_type
+from gpu_linalg._backends.device.array import FLOAT16, ITEM_BYTES, DeviceArray, sum_type
+from gpu_linalg._backends.device.protocol import Matrix
+from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.simulated.memory import Memory
-from gpu_linalg._backends.tape import Recorder
 
 Array = NDArray[Any]
 

@@ -17,7 +17,7 @@ from gpu_linalg._backends.cuda.walks import (
     type_name,
     walks_over,
 )
-from gpu_linalg._backends.device_array import DeviceArray, Ranges, dense, sum_type
+from gpu_linalg._backends.device.array import DeviceArray, Ranges, dense, sum_type
 from gpu_linalg.nn._activations import ACTIVATIONS
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.views import split, swapped

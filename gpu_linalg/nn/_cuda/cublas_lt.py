@@ -12,9 +12,9 @@ from nvmath.bindings import cublas, cublasLt
 
 from gpu_linalg._backends.cuda.driver import checked, cu, library_fault
 from gpu_linalg._backends.cuda.routines import DATA_TYPES, CublasRoutines
-from gpu_linalg._backends.device import Matrix
-from gpu_linalg._backends.device_array import FLOAT64, DeviceArray
-from gpu_linalg._backends.device_blas import as_matrix
+from gpu_linalg._backends.device.array import FLOAT64, DeviceArray
+from gpu_linalg._backends.device.blas import as_matrix
+from gpu_linalg._backends.device.protocol import Matrix
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpu_linalg._backends.cuda.driver import checked, cu
 from gpu_linalg._backends.cuda.routines import CublasRoutines
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, dense
+from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, DeviceArray, dense
 from gpu_linalg.nn._cuda import NOT_IN_C_ORDER, arguments, cudnn_backend
 from gpu_linalg.nn._cuda.cudnn_plans import Plans
 from gpu_linalg.nn._device.kernels import Ending

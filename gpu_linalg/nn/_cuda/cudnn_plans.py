@@ -6,8 +6,8 @@ from ctypes import byref, c_void_p
 from typing import NamedTuple
 
 from gpu_linalg._backends.cuda.routines import DATA_TYPES
-from gpu_linalg._backends.device_array import FLOAT32, FLOAT64, DeviceArray, sum_type
-from gpu_linalg._backends.tape import Recorder
+from gpu_linalg._backends.device.array import FLOAT32, FLOAT64, DeviceArray, sum_type
+from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg.nn._cuda import cudnn_backend as backend
 from gpu_linalg.nn._cuda.cudnn_backend import DESCRIPTOR, INT64, Declined, Descriptor
 from gpu_linalg.nn._device.space import Space

@@ -5,8 +5,8 @@ from typing import cast
 
 from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.cuda.walks import THREADS
-from gpu_linalg._backends.device import Routines
-from gpu_linalg._backends.device_array import DeviceArray
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.protocol import Routines
 from gpu_linalg.nn._cuda import arguments
 from gpu_linalg.nn._cuda.cublas_lt import FusedProducts
 from gpu_linalg.nn._cuda.cudnn import Cudnn

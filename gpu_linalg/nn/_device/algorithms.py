@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, DeviceArray, DType
-from gpu_linalg._backends.device_blas import DeviceBlas
+from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, DeviceArray, DType
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._cuda import NOT_IN_C_ORDER, cudnn_problem
 from gpu_linalg.nn._device import convolve

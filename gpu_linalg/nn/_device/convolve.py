@@ -2,8 +2,8 @@
 
 import math
 
-from gpu_linalg._backends.device_array import DeviceArray, DType, sum_type
-from gpu_linalg._backends.device_blas import DeviceBlas
+from gpu_linalg._backends.device.array import DeviceArray, DType, sum_type
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.products import finished_product
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, pitch_of

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpu_linalg._backends.device_array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
-from gpu_linalg._backends.device_blas import DeviceBlas
+from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, longest_row, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas

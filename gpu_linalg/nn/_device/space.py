@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpu_linalg._backends.device_array import DeviceArray, DType
+from gpu_linalg._backends.device.array import DeviceArray, DType
 
 # What aligning the matrices of one tile may waste.
 SLACK_BYTES = 768

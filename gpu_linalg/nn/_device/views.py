@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from gpu_linalg._backends.device_array import DeviceArray
-from gpu_linalg._dispatch.geometry import Shape
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._plan.geometry import Shape
 
 
 def broadcast(array: DeviceArray, shape: Shape) -> DeviceArray:

@@ -1,0 +1,1 @@
+"""The arrays that users hold from call to call."""

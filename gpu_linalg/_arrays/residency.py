@@ -1,0 +1,134 @@
+"""Making resident arrays, and waiting for their results."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpu_linalg._arrays import dlpack as exchange
+from gpu_linalg._arrays.borrowing import borrow
+from gpu_linalg._arrays.resident import Resident, report_transfer
+from gpu_linalg._backends import dlpack
+from gpu_linalg._backends.errors import DeviceError, DeviceFault
+from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._memory.store import Store, results_on
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, as_operand
+from gpu_linalg._ops.cross import GRAM
+from gpu_linalg._ops.matmul import MATMUL
+from gpu_linalg._plan.call import Array, Operand
+from gpu_linalg._plan.router import route
+from gpu_linalg.policy import get_policy
+
+
+def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident:
+    """Declare that `x` will be used again and again, so that it is uploaded only once.
+
+    `x` is borrowed: it is read-only until the handle closes, and must not be changed through another view.
+    A CuPy, PyTorch or JAX array on a GPU is borrowed where it lies. With `copy=True`, and for any other input, the
+    handle has a snapshot of its own instead, as it has if `x` must be converted to `dtype`.
+    """
+    if not isinstance(x, Resident) and (place := dlpack.place_of(x)):
+        handle = _from_device(x, place, copy)
+        if dtype is None or handle.dtype == dtype:
+            return handle
+        with handle:
+            return resident(handle, dtype=dtype)
+    operand = as_operand(x, "x")
+    if operand.sparse is not None:
+        raise TypeError("a sparse matrix cannot be resident; pass it to the operations as it is")
+    array = x._current_values() if isinstance(x, Resident) else operand.array
+    if dtype is not None and array.dtype != np.dtype(dtype):
+        return placed(Store(_converted(array, np.dtype(dtype)), owned=True))
+    if isinstance(x, np.ndarray) and x.dtype == array.dtype and not copy:
+        view = array.view()
+        view.flags.writeable = False
+        return placed(Store(view, owned=False, on_close=borrow(x)))
+    converted = isinstance(x, list | tuple | np.ndarray) and array.base is None and array is not x
+    return placed(Store(array if converted else array.copy(order="K"), owned=True))
+
+
+def zeros(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
+    """A resident array of zeros, to pass as `out`."""
+    store = Store(as_operand(np.zeros(shape, dtype), "the array").array, owned=True)
+    store.blank = True
+    return placed(store)
+
+
+def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
+    """A resident array of unspecified values, to pass as `out`."""
+    return zeros(shape, dtype)
+
+
+def synchronize() -> None:
+    """Wait for calls that left their result on a device. Raises `DeviceError` if one of them failed."""
+    tally, lost = Tally(), []
+    for gpu in current_fleet().gpus:
+        for worker in gpu.workers:
+            if worker.busy and gpu.usable:
+                try:
+                    with worker as queues:
+                        queues.compute.synchronize()
+                        worker.busy = False
+                except DeviceFault as fault:
+                    tally.note_fault(gpu, fault)
+                    gpu.loss_raised = True
+        # Another call may have met the failure first, and got round it.
+        if gpu.failure is not None and not gpu.loss_raised and results_on(gpu):
+            gpu.loss_raised = True
+            lost.append(f"GPU {gpu.device.ordinal}: {gpu.failure}")
+    if causes := [*tally.faults, *lost]:
+        raise DeviceError(f"a device failed after its call had returned: {'; '.join(causes)}")
+
+
+def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Digits may be given up on request, but no fraction, imaginary part or magnitude."""
+    if dtype.kind not in "fc" or not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise TypeError(f"x of type {array.dtype} cannot be made resident as {dtype}; use a floating type of its kind")
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype)
+    except FloatingPointError:
+        raise ValueError(f"x has entries too large for {dtype}, which ends at {np.finfo(dtype).max:.3g}") from None
+
+
+def _from_device(x: Any, place: dlpack.Place, copy: bool) -> Resident:
+    adopted, began = exchange.adopt(x, place, get_policy()), perf_counter()
+    if isinstance(adopted, Store):
+        if not copy:
+            return Resident(adopted)
+        with Resident(adopted) as borrowed:
+            return resident(borrowed, copy=True)
+    try:
+        array = np.from_dlpack(x, device="cpu")
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"x cannot be used in place ({adopted}), nor copied to the host ({error})") from error
+    store = Store(as_operand(np.require(array, requirements="W"), "x").array, owned=True)
+    report_transfer("download", Resident(store), array.nbytes, began, f"; it cannot be used in place, as {adopted}")
+    return placed(store)
+
+
+def placed(store: Store) -> Resident:
+    """Upload now if a product with itself would go to the GPU; otherwise the first call that does go there will."""
+    handle, policy, began, tally = Resident(store), get_policy(), perf_counter(), Tally()
+    if not store.placeable or policy.mode == "cpu":
+        return handle
+    whole = Operand(store.array, store)
+    if store.array.ndim == 2:
+        probe = GRAM.bind(whole)
+    else:
+        probe = MATMUL.bind(whole, np.broadcast_to(0.0, store.array.shape[-1:]))
+    try:
+        routing = route(probe, policy)
+        if routing.workers or policy.mode == "gpu":
+            if workers := routing.fleet.select(policy).workers:
+                store.place(workers, policy, tally)
+            else:
+                raise DeviceError(f"mode is 'gpu' but no device can hold a resident array: {routing.machine.note}")
+    except BaseException:
+        store.close()
+        raise
+    report_transfer("upload", handle, tally.bytes_in, began)
+    return handle

@@ -1,0 +1,190 @@
+"""Arrays that stay on the GPUs from call to call."""
+
+from time import perf_counter
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpu_linalg._arrays import dlpack as exchange
+from gpu_linalg._backends import dlpack
+from gpu_linalg._memory.store import Store
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.handle import Handle
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._ops.matmul import matmul
+from gpu_linalg._plan.call import Array
+from gpu_linalg._run.recording import conversion_of
+from gpu_linalg.diagnostics._emit import Emitter, event
+from gpu_linalg.policy import get_policy
+
+
+class Resident(Handle):
+    """An array whose rows are kept on the GPUs, if there are any and they pay. Made by `resident` or `zeros`."""
+
+    __slots__ = ()
+    # Makes `array @ resident` come here, instead of NumPy quietly doing it on the CPU.
+    __array_ufunc__ = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self._store.array.shape
+        return shape[::-1] if self._transposed else shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._store.array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._store.array.ndim
+
+    @property
+    def nbytes(self) -> int:
+        return self._store.array.nbytes
+
+    @property
+    def T(self) -> "Resident":
+        """A view of the same data: closing either closes both."""
+        self._operand()
+        return Resident(self._store, not self._transposed)
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """The ordinal of each worker that holds rows; empty while the array is on the host alone."""
+        workers = dict.fromkeys(shard.worker for shard in self._store.shards)
+        return tuple(worker.ordinal for worker in workers if worker.gpu.usable)
+
+    def numpy(self) -> Array:
+        """The values: a read-only view of a borrowed array, otherwise a copy."""
+        return self._readable(self._current_values())
+
+    def close(self) -> None:
+        """Free the device memory and end the loan of the host array."""
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        self._operand()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __matmul__(self, other: Matrixlike) -> Array:
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Matrixlike) -> Array:
+        return matmul(other, self)
+
+    def matvec(self, v: Matrixlike) -> Array:
+        """Xv. With `rmatvec` and `rmatmat`, it is what `scipy.sparse.linalg.aslinearoperator` looks for."""
+        return matmul(self, v)
+
+    def rmatvec(self, v: Matrixlike) -> Array:
+        """Xᴴv, for a vector or a matrix `v`."""
+        if self.dtype.kind == "c":
+            return np.asarray(matmul(self.T, np.conj(np.asarray(v))).conj())
+        return matmul(self.T, v)
+
+    rmatmat = rmatvec
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a resident array without dimensions has no length")
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False and self._store.owned:
+            raise ValueError("a resident array that owns its memory can only be read through a copy")
+        return np.array(self._handed_to_host(), dtype=dtype, copy=None if self._store.owned else copy)
+
+    def __dlpack_device__(self) -> dlpack.Place:
+        self._operand()
+        return exchange.place_of(self._store)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Its device memory if one device holds it all; otherwise, or on request, its values on the host."""
+        place, began, tally = self.__dlpack_device__(), perf_counter(), Tally()
+        wanted = place if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        if wanted[0] == dlpack.CPU:
+            if dl_device is None and self.devices:
+                raise BufferError(f"{self._why_not_exported()}, or use its numpy()")
+            if copy is False and (self._store.owned or place[0] != dlpack.CPU):
+                raise BufferError("this resident array reaches the host only through a copy")
+            # A borrowed array is read-only, which many consumers refuse, so they get a copy.
+            values = self._handed_to_host()
+            return values.__dlpack__(max_version=max_version, copy=copy is not False and not self._store.owned)
+        if wanted != place or copy:
+            raise BufferError(f"a resident array is exported without a copy, and this one is on DLPack device {place}")
+        capsule = exchange.export(self._store, self._transposed, max_version, tally)
+        report_transfer("upload", self, tally.bytes_in, began)
+        return capsule
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._current_values(),)
+
+    def __repr__(self) -> str:
+        place = "closed" if self._store.closed else f"devices={self.devices}"
+        return f"Resident(shape={self.shape}, dtype={self.dtype}, {place})"
+
+    def _why_not_exported(self) -> str:
+        if self.dtype != (held := self._store.dtype):
+            return f"devices hold this {self.dtype} array as {held}; make it from a {held} array"
+        advice = "make it under policy_context(devices='0')"
+        if len(self.devices) == 1:
+            advice = "make it again when the memory limit leaves room for all its rows"
+        return f"no one device holds this resident array in one piece (its devices are {self.devices}); {advice}"
+
+    def _readable(self, array: Array) -> Array:
+        view = array.copy(order="K") if self._store.owned else array.view()
+        view.flags.writeable = self._store.owned
+        return view
+
+    def _handed_to_host(self) -> Array:
+        """Leaves a record, since this is how another library takes the work back to the CPU unasked."""
+        operand, policy, began, tally = self._operand(), get_policy(), perf_counter(), Tally()
+        failure = None
+        try:
+            self._store.fetch(tally)
+            return self._readable(operand.array)
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            record, failure = conversion_of(operand, policy, tally, failure), None
+            Emitter(record, policy.log).emit(perf_counter() - began)
+
+    def _current_values(self) -> Array:
+        array, began, tally = self._operand().array, perf_counter(), Tally()
+        self._store.fetch(tally)
+        report_transfer("download", self, tally.bytes_out, began)
+        return array
+
+
+def _restore(array: Array) -> Resident:
+    """Unpickling starts no CUDA: the copy goes to a device with the first call that takes it there."""
+    return Resident(Store(array.copy(order="K"), owned=True))
+
+
+def report_transfer(
+    kind: Literal["upload", "download"], handle: Resident, nbytes: int, began: float, why: str = ""
+) -> None:
+    if nbytes:
+        message = f"{kind} of a resident array of shape {handle.shape}: {nbytes:,} bytes{why}"
+        elapsed = perf_counter() - began
+        event(
+            kind,
+            message,
+            log=get_policy().log,
+            bytes=nbytes,
+            devices=handle.devices,
+            shape=handle.shape,
+            elapsed=elapsed,
+        )

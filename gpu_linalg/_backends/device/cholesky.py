@@ -1,0 +1,101 @@
+"""Cholesky factors on a device. These calls block, since only the device knows whether a matrix was definite."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.protocol import Matrix, Routines, Stream
+from gpu_linalg._backends.device.rows import row_dots
+from gpu_linalg._backends.pivots import failed_pivot, not_positive_definite
+
+# Up to this order the batched routine is the quicker for any stack, and stands in when there is no workspace.
+_SMALL_ORDER = 128
+# Up to this one it is the quicker for a stack of at least so many.
+_LARGEST_BATCHED_ORDER, _FEWEST_BATCHED = 512, 4
+# For each matrix: a checksum of its pivots, its `info` and its address.
+_BYTES_PER_MATRIX = 3 * ITEM_BYTES
+_WORKSPACE_ALIGNMENT = 256
+
+
+def scratch_bytes(n: int, count: int) -> tuple[int, int]:
+    """The least and the most. The solver names its workspace only once it runs; with less, it gets smaller blocks."""
+    least = n * ITEM_BYTES + _BYTES_PER_MATRIX
+    return least, least + min(count * _BYTES_PER_MATRIX, 2 << 20) + n * min(n, 1024) * ITEM_BYTES + (1 << 20)
+
+
+class DeviceCholesky:
+    """Factorises runs of evenly spaced matrices of one order into column-major lower triangles."""
+
+    def __init__(self, routines: Routines, stream: Stream, scratch: DeviceArray, stacked: bool) -> None:
+        self._routines, self._stream, self._stacked = routines, stream, stacked
+        self._scratch = scratch.address
+        self.longest_run = scratch.shape[0] * ITEM_BYTES // _BYTES_PER_MATRIX
+        self._workspace = -(-(scratch.address + _BYTES_PER_MATRIX) // _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
+        self._workspace_bytes = scratch.address + scratch.shape[0] * ITEM_BYTES - self._workspace
+
+    def factorise(self, n: int, source: Matrix, target: Matrix, count: int) -> str:
+        self._copy_lower(n, source, target, count)
+        if count > 1 and n <= (_LARGEST_BATCHED_ORDER if count >= _FEWEST_BATCHED else _SMALL_ORDER):
+            routine = self._batched(n, target, count, 0)
+        else:
+            for index in range(count):
+                routine = self._single(n, _member(target, index), 0)
+        self._copy_lower(n, target, target, count)  # the solver may use the other triangle as scratch
+        return routine
+
+    def _batched(self, n: int, a: Matrix, count: int, offset: int) -> str:
+        info = self._scratch + count * ITEM_BYTES
+        self._routines.potrf_batched(n, a, count, info, info + count * ITEM_BYTES)
+        self._check(n, a, count, offset)
+        return "batched potrf"
+
+    def _single(self, n: int, a: Matrix, offset: int) -> str:
+        """`a` is the diagonal block of its matrix that starts at row `offset`."""
+        routines = self._routines
+        if routines.potrf(n, a, self._scratch + ITEM_BYTES, self._workspace, self._workspace_bytes):
+            self._check(n, a, 1, offset)
+            return "potrf"
+        if n <= _SMALL_ORDER:
+            return self._batched(n, a, 1, offset)
+        half = n // 64 * 32
+        below, rest = _entry(a, half, 0), _entry(a, half, half)
+        self._single(half, a, offset)
+        routines.trsm(n - half, half, a._replace(transposed=True), below, False, True, False, 1, self._scratch)
+        routines.subtract_square(n - half, half, below, rest)
+        self._single(n - half, rest, offset + half)
+        return "potrf in blocks"
+
+    def _check(self, n: int, a: Matrix, count: int, offset: int) -> None:
+        # The pivots' sum of squares is finite if they all are, barring overflow.
+        diagonals = DeviceArray(a.address, (count, n), (a.stride, a.leading + 1))
+        row_dots(self._routines, diagonals, diagonals, DeviceArray(self._scratch, (count,), (1,)))
+        report = self._read(count + -(-count // 2))
+        infos = report[count:].view(np.int32)[:count]
+        for index in np.flatnonzero((infos != 0) | ~np.isfinite(report[:count])).tolist():
+            self._routines.geam(1, n, Matrix(_member(a, index).address, a.leading + 1), Matrix(self._scratch, 1))
+            if pivot := failed_pivot(int(infos[index]), self._read(n)):
+                raise not_positive_definite(None if self._stacked else offset + pivot)
+
+    def _read(self, size: int) -> NDArray[np.float64]:
+        values = np.empty(size)
+        self._stream.synchronize()  # a copy to pageable memory would wait too, but holding the GIL
+        self._stream.download(values, self._scratch)
+        self._stream.synchronize()
+        return values
+
+    def _copy_lower(self, n: int, source: Matrix, target: Matrix, count: int) -> None:
+        if self._routines.copy_lower(n, source, target, count):
+            return
+        if source != target:
+            for index in range(count):
+                self._routines.geam(n, n, _member(source, index), _member(target, index))
+        for column in range(1, n):  # that column of every matrix at once
+            self._routines.clear(column, count, Matrix(_entry(target, 0, column).address, max(target.stride, n)))
+
+
+def _member(run: Matrix, index: int) -> Matrix:
+    return run._replace(address=run.address + index * run.stride * ITEM_BYTES)
+
+
+def _entry(a: Matrix, row: int, column: int) -> Matrix:
+    return a._replace(address=a.address + (row + column * a.leading) * ITEM_BYTES)

@@ -1,0 +1,145 @@
+"""What the dispatcher needs from a GPU, real or simulated. Any call may raise a `DeviceFault`."""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from gpu_linalg._backends.device.array import FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device.replay import Recorder
+from gpu_linalg.policy._facts import Card
+
+Pinned = NDArray[Any]
+
+# The library behind the `potrf` routines, which a device may lack.
+SOLVER = "cuSOLVER"
+# And the one behind `convert`, which builds the package's own kernels.
+COMPILER = "NVRTC"
+# A grid dimension's limit, which some batched routines inherit.
+LARGEST_BATCH = 65_535
+
+
+class Link(NamedTuple):
+    """How data is best moved to and from a device. Each pair is the least and the most, in bytes."""
+
+    threads: int
+    piece: tuple[int, int]  # what one thread copies at a time
+    stripe: tuple[int, int]  # what moves for one round of arithmetic
+
+
+class Matrix(NamedTuple):
+    """A column-major BLAS argument."""
+
+    address: int
+    leading: int
+    transposed: bool = False
+    stride: int = 0  # elements from one matrix of a batch to the next
+    dtype: DType = FLOAT64
+
+
+class Event(Protocol):
+    def synchronize(self) -> None:
+        """Wait for what preceded its latest recording, if it has one."""
+
+
+class Stream(Protocol):
+    """Commands run in order, at some time after they are queued."""
+
+    address: int  # by which other libraries know it
+
+    def upload(self, address: int, source: Pinned) -> None: ...
+    def download(self, target: Pinned, address: int) -> None: ...
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+    def zero(self, address: int, nbytes: int) -> None: ...
+    def record(self, event: Event) -> None: ...
+    def wait(self, event: Event) -> None: ...
+    def synchronize(self) -> None: ...
+
+
+class Routines(Protocol):
+    """Column-major BLAS on one stream. With `add` the result is added to `c`; without it `c` is never read.
+
+    Only `gemm` takes float16, and then sums in float32, which `c` may be. The solvers take only float64.
+    """
+
+    name: str
+    solver_name: str
+    recorder: Recorder
+
+    def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
+        """C = AB for each of `count` matrices."""
+
+    def gemv(self, m: int, k: int, a: Matrix, x: int, x_step: int, y: int, y_step: int, add: bool) -> None:
+        """y = Ax, with A m by k once transposed."""
+
+    def syrk(self, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool) -> None:
+        """The lower triangle of ABᵀ, with A and B n by k once transposed, and transposed alike."""
+
+    def trsm(
+        self, m: int, n: int, a: Matrix, b: Matrix, left: bool, lower: bool, unit: bool, count: int, table: int
+    ) -> None:
+        """B = A⁻¹B, or BA⁻¹, for each of `count` matrices. `table` has 16 spare bytes for each."""
+
+    def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:
+        """C = WA, or AW, for a diagonal W."""
+
+    def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
+        """C = A."""
+
+    def clear(self, m: int, n: int, c: Matrix) -> None:
+        """C = 0."""
+
+    def subtract_square(self, n: int, k: int, a: Matrix, c: Matrix) -> None:
+        """C = C − AAᵀ in the lower triangle, with A n by k."""
+
+    def potrf(self, n: int, a: Matrix, info: int, workspace: int, workspace_bytes: int) -> bool:
+        """Factorise the lower triangle in place, unless the workspace is too small. `info` gets LAPACK's int32."""
+
+    def potrf_batched(self, n: int, a: Matrix, count: int, info: int, table: int) -> None:
+        """The same for `count` matrices, whose upper triangles it spoils. `table` has 8 spare bytes for each."""
+
+    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
+        """C = the lower triangle of A, which may be C, with zeros above it. False if there is no such kernel."""
+
+    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
+        """The dot product of each pair of rows, for any strides. False if there is no such kernel."""
+
+    def convert(self, source: DeviceArray, target: DeviceArray) -> None:
+        """Copy between arrays of one shape, and of any types and strides."""
+
+    def mirror(self, n: int, c: Matrix) -> None:
+        """Copy the lower triangle onto the upper one."""
+
+    def fused_cross(
+        self,
+        x: DeviceArray,
+        y: DeviceArray | None,
+        weights: DeviceArray | None,
+        out: DeviceArray,
+        scratch: DeviceArray,
+        add: bool,
+    ) -> str | None:
+        """XᵀWY in one pass; without `y`, the lower triangle of XᵀWX. Returns None, or why it did not run."""
+
+
+class Device(Protocol):
+    """One physical card. Its methods, and its streams', are called inside `activate`."""
+
+    ordinal: int
+    card: Card
+    link: Link
+    dlpack_type: int
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Make it current for this thread, and put the caller's choice back afterwards."""
+
+    def lacks(self, library: str) -> str:
+        """Why a library that only some routines need cannot be used, or nothing. Needs no `activate`."""
+
+    def allocate(self, nbytes: int) -> int: ...
+    def free(self, address: int) -> None: ...
+    def free_memory(self) -> int: ...
+    def allocate_pinned(self, nbytes: int) -> Pinned: ...  # as bytes
+    def create_stream(self) -> Stream: ...
+    def create_event(self) -> Event: ...
+    def create_routines(self, stream: Stream) -> Routines: ...

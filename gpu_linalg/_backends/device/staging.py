@@ -1,0 +1,182 @@
+"""Transfers between NumPy arrays and a device, through small pinned buffers that several threads fill.
+
+The driver copies pageable memory on one thread, at a fraction of the link's speed.
+"""
+
+import mmap
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpu_linalg._backends.device.array import DeviceArray, DType
+from gpu_linalg._backends.device.protocol import Device, Event, Pinned, Stream
+from gpu_linalg._backends.errors import DeviceFault
+from gpu_linalg._backends.nvtx_ranges import stage
+
+# The address of a piece on the device, its type there, and its place on the host.
+Piece = tuple[int, DType, NDArray[Any]]
+Move = Callable[["Lane", Stream, int, DType, NDArray[Any]], None]
+
+
+class Lane:
+    """One thread's two pinned buffers: it fills one while the other is on the link."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._slots: list[tuple[Pinned, Event]] = []
+
+    def upload(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        buffer, in_flight = self._next_slot(piece.size, dtype)
+        np.copyto(buffer.reshape(piece.shape), piece, casting="unsafe")
+        stream.upload(address, buffer)
+        stream.record(in_flight)
+
+    def download(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        buffer, in_flight = self._next_slot(piece.size, dtype)
+        stream.download(buffer, address)
+        stream.record(in_flight)
+        in_flight.synchronize()
+        with np.errstate(all="ignore"):  # a float32 sum may overflow float16
+            np.copyto(piece, buffer.reshape(piece.shape))
+
+    def touch(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        """Take the page faults of a download that is still to come."""
+        if piece.flags.c_contiguous:
+            piece.reshape(-1)[:: mmap.PAGESIZE // piece.itemsize] = 0
+
+    def _next_slot(self, size: int, dtype: DType) -> tuple[Pinned, Event]:
+        while len(self._slots) < 2:
+            event = self._device.create_event()
+            self._slots.append((self._device.allocate_pinned(self._device.link.piece[1]), event))
+        self._slots.reverse()
+        buffer, in_flight = self._slots[0]
+        in_flight.synchronize()
+        return buffer[: size * dtype.itemsize].view(dtype), in_flight
+
+
+class Transfer:
+    """Pieces handed to the threads. An upload is done once queued on its stream, a download once in the array."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # Not a `Condition`: that is Python code, which Ctrl-C can leave with the lock held.
+        self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._expected = 0
+        self._running = 0
+        self._stopped = False
+        self._error: BaseException | None = None
+
+    def wait(self) -> None:
+        while self._expected and not self._stopped:
+            self._changes.get()
+        if self._error is not None:
+            raise self._error
+
+    def abandon(self) -> None:
+        """Skip the pieces not begun, and wait until no thread touches the array."""
+        with self._lock:
+            self._stopped = True
+        while self._running:
+            with suppress(KeyboardInterrupt):  # a second Ctrl-C has to wait too
+                self._changes.get()
+
+    def expect(self, pieces: int) -> None:
+        with self._lock:
+            self._expected += pieces
+
+    def run(self, move: Move, lane: Lane, stream: Stream, piece: Piece) -> None:
+        with self._lock:
+            if self._stopped:
+                return
+            self._running += 1
+        try:
+            with stage(move.__name__):
+                move(lane, stream, *piece)
+        except BaseException as error:  # raised again in the thread that waits
+            self._error, self._stopped = error, True
+        with self._lock:
+            self._running -= 1
+            self._expected -= 1
+            if self._expected == 0 or self._stopped:
+                self._changes.put(None)
+
+
+class Stager:
+    """One card's copying threads, started when the first large transfer arrives."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, Piece] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._starting = threading.Lock()
+
+    def submit(
+        self,
+        transfer: Transfer,
+        move: Move,
+        own: Lane,
+        stream: Stream,
+        array: DeviceArray,
+        host: NDArray[Any],
+        together: int = 0,
+    ) -> None:
+        """Move `host` to or from a gapless `array`, as part of `together` bytes that move at about the same time.
+
+        Waking threads costs more than a small copy, which the caller makes through its `own` lane.
+        """
+        if array.ndim > 1:
+            host = host.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+        link = self._device.link
+        least, most = link.piece
+        nbytes = array.nbytes
+        if nbytes <= least:
+            move(own, stream, array.address, array.dtype, host)
+            return
+        self._start_threads()
+        # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
+        size = min(max(max(nbytes, together) // link.threads, least), most)
+        pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
+        transfer.expect(len(pieces))
+        for piece in pieces:
+            self._jobs.put((transfer, move, stream, piece))
+
+    def stop(self) -> None:
+        threads, self._threads = self._threads, []
+        for _ in threads:
+            self._jobs.put(None)
+        for thread in threads:
+            thread.join()
+
+    def _start_threads(self) -> None:
+        with self._starting:
+            while len(self._threads) < self._device.link.threads:
+                thread = threading.Thread(target=self._serve, name="gpu_linalg staging", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+
+    def _serve(self) -> None:
+        lane = Lane(self._device)
+        with ExitStack() as stack, np.errstate(all="ignore"):
+            with suppress(DeviceFault):  # each piece then fails too, and tells the thread that waits for it
+                stack.enter_context(self._device.activate())
+            while (job := self._jobs.get()) is not None:
+                job[0].run(job[1], lane, *job[2:])
+                del job  # an idle thread must not keep the caller's array alive
+
+
+def _pieces(address: int, dtype: DType, host: NDArray[Any], most: int) -> Iterator[Piece]:
+    """Parts of about equal size, at most `most` elements, that follow one another in C order."""
+    row = host.size // len(host)
+    if row > most:
+        for index in range(len(host)):
+            yield from _pieces(address + index * row * dtype.itemsize, dtype, host[index], most)
+        return
+    count = -(-len(host) // (most // row))
+    step = -(-len(host) // count)
+    for start in range(0, len(host), step):
+        yield address + start * row * dtype.itemsize, dtype, host[start : start + step]

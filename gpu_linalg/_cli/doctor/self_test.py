@@ -1,0 +1,56 @@
+"""Runs each operation on each route, in each type that a device has for it, and checks its result."""
+
+import numpy as np
+
+from gpu_linalg import policy_context
+from gpu_linalg._cli.calibrate.probes import Operands, Probe, probe_of_each_op, runnable
+from gpu_linalg._cli.doctor.findings import Finding, cause_of
+from gpu_linalg.diagnostics import capture
+
+_ENTRIES = 200_000  # enough to reach the library's own kernels, rather than plain NumPy
+
+
+def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
+    """The text of one that passed is its kernel."""
+    arrays = operands.of(probe, _ENTRIES)
+    try:
+        with capture() as records:
+            result = probe.on(arrays, _ENTRIES)()
+    except Exception as error:  # whatever is broken, the other tests still run
+        return Finding(name, f"raised {type(error).__name__} in {probe.dtype}: {cause_of(error)}", "problem", fix)
+    record = records[-1]
+    if record.route != route:
+        return Finding(name, f"did not finish there in {probe.dtype}. {record.detail}", "problem", fix)
+    if not probe.bind(_ENTRIES).agrees(arrays, result, np.random.default_rng(0)):
+        return Finding(name, f"gave a wrong result in {probe.dtype} ({record.kernel})", "problem", fix)
+    return Finding(name, record.kernel)
+
+
+def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
+    """One line for all of an operation's types, which stops at the first failure."""
+    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).device_types]
+    usable = typed if route == "cpu" else runnable(typed)
+    kernels = []
+    for each in usable:
+        if (finding := _check(name, each, operands, route, fix)).level != "ok":
+            return finding
+        kernels.append(finding.text)
+    parts = [f"passed in {', '.join(each.dtype for each in usable)} ({kernels[0]})"] if usable else []
+    if left_out := [each for each in typed if each not in usable]:
+        which = f" in {', '.join(each.dtype for each in left_out)}" if usable else ""
+        parts.append(f"not run{which}, for want of {left_out[0].bind(1).library}")
+    return Finding(name, "; ".join(parts), "note" if left_out else "ok")
+
+
+def self_test(ordinals: list[int]) -> list[Finding]:
+    operands, probes = Operands(), probe_of_each_op()
+    with policy_context(mode="cpu"):
+        fix = "python -m pip install --force-reinstall numpy scipy"
+        findings = [_check_types(f"{op} on the CPU", probe, operands, "cpu", fix) for op, probe in probes.items()]
+    for ordinal in ordinals:
+        with policy_context(mode="gpu", devices=[ordinal], verify=0.0):
+            fix = "check memory_limit, and the card with `nvidia-smi -q`; GPU_LINALG_DEVICES can leave it out"
+            findings += [
+                _check_types(f"{op} on GPU {ordinal}", probe, operands, "gpu", fix) for op, probe in probes.items()
+            ]
+    return findings

@@ -1,0 +1,1 @@
+"""Fits, written on the public operations."""

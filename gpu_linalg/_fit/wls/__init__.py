@@ -1,0 +1,151 @@
+"""Penalised weighted least squares: the public function and its checks."""
+
+from contextlib import ExitStack
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpu_linalg._arrays.residency import placed
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._fit.wls.penalty import Penalty
+from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
+from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._memory.store import Store
+from gpu_linalg._operands.reading import Matrixlike, as_operand
+from gpu_linalg._ops.cross import GRAM, as_design, fitting_dtype
+from gpu_linalg._ops.sparse_products import as_rows
+from gpu_linalg._plan.call import Array, Call, Operand
+from gpu_linalg._run.path import Operation
+from gpu_linalg._run.recording import refusal_recorded
+
+Dependent = Literal["raise", "zero"]
+
+
+def wls(
+    x: Matrixlike,
+    y: Matrixlike,
+    weights: Matrixlike | None = None,
+    *,
+    penalty: Matrixlike | None = None,
+    dependent: Dependent = "raise",
+) -> Array:
+    """The β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ, with a column for each of `y` if that is a matrix.
+
+    The penalty S is a number, a diagonal or a matrix. A column of `x` that is a combination of earlier ones raises
+    `numpy.linalg.LinAlgError`, or gets the coefficient 0 with `dependent="zero"`. That error is also raised if negative
+    weights leave the sum without a minimum. NaN and inf raise `ValueError`.
+    """
+    beta = _fit(x, y, weights, penalty, dependent, only_gpu=False)
+    assert beta is not None
+    return beta
+
+
+def wls_if_gpu(
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise"
+) -> Array | None:
+    """`try_gpu(wls, ...)`: XᵀWX decides for the whole fit."""
+    return _fit(x, y, weights, penalty, dependent, only_gpu=True)
+
+
+class Problem(NamedTuple):
+    """The arguments, checked as far as shapes and types go."""
+
+    x: Operand
+    y: Operand
+    weights: Operand | None
+    penalty: Operand | None
+    dtype: np.dtype[Any]  # of the coefficients
+
+    def penalty_values(self) -> Array:
+        return np.zeros(()) if self.penalty is None else finite_values(self.penalty, "penalty")
+
+    def coefficients(self, beta: Array) -> Array:
+        """The solver's float64 matrix, in the shape and type that the caller gets."""
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(beta if self.y.array.ndim == 2 else beta[:, 0], self.dtype)
+
+
+def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> Problem:
+    if not isinstance(dependent, str) or dependent not in ("raise", "zero"):
+        raise ValueError(f"wls: dependent must be 'raise' or 'zero', not {dependent!r}")
+    design, response = as_design(x, "wls"), as_operand(y, "y")
+    vector = None if weights is None else as_operand(weights, "weights")
+    square = None if penalty is None else as_operand(penalty, "penalty")
+    (n, p), y_shape = design.array.shape, response.array.shape
+    if len(y_shape) not in (1, 2) or y_shape[0] != n:
+        raise ValueError(f"wls: y of shape {y_shape} must be a vector or matrix with the rows of x, {(n, p)}")
+    if vector is not None and vector.array.shape not in ((n,), (n, 1)):
+        raise ValueError(f"wls: weights of shape {vector.array.shape} must have one entry for each row of x, {(n, p)}")
+    if square is not None and square.array.shape not in ((), (p,), (p, p)):
+        allowed = f"a number, or of shape {(p,)} or {(p, p)}"
+        raise ValueError(f"wls: penalty of shape {square.array.shape} must be {allowed} for x, {(n, p)}")
+    named = {"x": design, "y": response, "weights": vector, "penalty": square}
+    for name, operand in named.items():
+        if operand is not None and operand.array.dtype.kind == "c":
+            raise ValueError(f"wls: {name} is complex, and only real least squares is supported")
+    # As in NumPy, a Python number does not widen the result.
+    typed = (design, response, vector, None if type(penalty) in (int, float, bool) else square)
+    narrow = fitting_dtype([operand for operand in typed if operand is not None]).itemsize <= 4
+    return Problem(design, response, vector, square, np.dtype(np.float32 if narrow else np.float64))
+
+
+def finite_values(operand: Operand, name: str) -> Array:
+    """A small operand as a dense float64 array on the host."""
+    if operand.store is not None:
+        array = Resident(operand.store, operand.transposed).numpy()
+    else:
+        array = operand.array if operand.sparse is None else operand.sparse.toarray()
+    with np.errstate(over="ignore"):
+        array = np.asarray(array, np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"wls: {name} must not contain infs or NaNs")
+    return array
+
+
+def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
+    with refusal_recorded(WLS.op, x, y, weights):
+        problem = bind_problem(x, y, weights, penalty, dependent)
+        response = finite_values(problem.y, "y")
+        vector = None if problem.weights is None else finite_values(problem.weights, "weights").reshape(-1)
+        values = problem.penalty_values()
+    with ExitStack() as stack:
+        rows = LocalRows(_held(problem.x, stack, upload_now=not only_gpu), response, vector)
+        if only_gpu and not rows.gram_if_gpu():
+            return None
+        labels = getattr(x, "columns", None)
+        beta = solve(rows, Penalty(values, rows.shape[1]), zero_dependent=dependent == "zero", labels=labels)
+    return problem.coefficients(beta)
+
+
+def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
+    """X in the form that is cheapest to pass over again and again."""
+    if design.sparse is not None:
+        return as_rows(design.sparse)
+    if design.store is not None:
+        handle = Resident(design.store, design.transposed)
+        if design.device_store is not None:
+            return handle  # the caller's, so it stays open
+        design = Operand(handle._current_values())
+    store = _store_for(design.array)
+    return stack.enter_context(placed(store) if upload_now else Resident(store))
+
+
+def _store_for(array: Array) -> Store:
+    """The loan lasts only as long as the call, so the caller's array keeps its flags throughout."""
+    store = Store(array, owned=False)
+    store.placeable, store.dtype = array.size > 0, np.dtype(np.float64)  # every step of a fit computes in float64
+    return store
+
+
+def _bind_first_step(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: str = "raise") -> Call:
+    """XᵀWX as a fit would call it."""
+    problem = bind_problem(x, y, weights, penalty, dependent)
+    design = problem.x
+    n = len(design.array)
+    if design.sparse is None and design.device_store is None:
+        design = design._replace(store=_store_for(design.array), transposed=False)
+    vector = None if problem.weights is None else Operand(np.broadcast_to(0.0, n), bare=True)
+    return GRAM.bind(design, gram_weights(design.array, vector))
+
+
+WLS = Operation("xtwx", _bind_first_step, 3)

@@ -1,0 +1,96 @@
+"""The passes over the rows that a least-squares fit needs, and those passes over arrays in this process."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpu_linalg._backends.host import all_finite
+from gpu_linalg._fit.wls.qr import Triangles, triangles_of
+from gpu_linalg._ops.cross import GRAM, crossprod, gram
+from gpu_linalg._ops.matmul import matmul
+from gpu_linalg._ops.sparse_products import is_sparse
+from gpu_linalg._plan.call import Array
+from gpu_linalg._run.path import run
+
+
+class NormalEquations(NamedTuple):
+    """Those of several sets of rows add up, field by field."""
+
+    gram: Array  # XᵀWX
+    moments: Array  # XᵀWY, p × q
+    squares: Array  # the diagonal of Xᵀ|W|X: the size of the terms, however they cancel
+
+
+class Rows(Protocol):
+    """X, Y and W, wherever they are. Every array passed or returned is float64, and has no axis of length n."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of X."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of X. Its precision sets how nearly dependent a column may be."""
+
+    def normal_equations(self) -> NormalEquations: ...
+
+    def gradient(self, beta: Array) -> Array:
+        """XᵀW(Y − Xβ), p × q, from the residuals themselves."""
+
+    def triangles(self) -> Triangles:
+        """Those of several sets of rows combine through `least_squares_qr.merged`."""
+
+    def is_finite(self) -> bool:
+        """Whether X is. Asked only if the normal equations are not."""
+
+
+def gram_weights(x: Any, weights: Any) -> Any:
+    """Weights of 1 make XᵀX of any type a float64 sum."""
+    if weights is None and x.dtype.kind == "f" and x.dtype.itemsize != 8:
+        return np.broadcast_to(1.0, x.shape[0])
+    return weights
+
+
+class LocalRows:
+    """`x` is a `Resident`, an array or the result of `as_rows`; `y` and `weights` are finite float64 arrays."""
+
+    def __init__(self, x: Any, y: Array, weights: Array | None) -> None:
+        if x.dtype.kind == "f" and x.dtype.itemsize > 8:  # long doubles would widen every product
+            x = x.astype(np.float64) if is_sparse(x) else np.asarray(x, np.float64)
+        self._x, self._y, self._weights = x, y, weights
+        self._gram: Array | None = None
+        self.shape: tuple[int, int] = x.shape
+        self.dtype: np.dtype[Any] = x.dtype
+
+    def gram_if_gpu(self) -> bool:
+        """Compute XᵀWX now if the policy takes the GPU for it, and say whether it did."""
+        self._gram = run(GRAM, (self._x, gram_weights(self._x, self._weights)), {}, only_gpu=True).result
+        return self._gram is not None
+
+    def normal_equations(self) -> NormalEquations:
+        x, weights = self._x, self._weights
+        if self._gram is None:
+            self._gram = gram(x, gram_weights(x, weights))
+        moments = _as_columns(crossprod(x, self._y, weights))
+        unsigned = self._gram if weights is None or weights.min(initial=0) >= 0 else gram(x, np.abs(weights))
+        return NormalEquations(self._gram, moments, unsigned.diagonal().copy())
+
+    def gradient(self, beta: Array) -> Array:
+        residuals = matmul(self._x, beta if self._y.ndim == 2 else beta[:, 0])
+        with np.errstate(all="ignore"):
+            np.subtract(self._y, residuals, out=residuals)
+        return _as_columns(crossprod(self._x, residuals, self._weights))
+
+    def triangles(self) -> Triangles:
+        return triangles_of(self._on_host(), _as_columns(self._y), self._weights)
+
+    def is_finite(self) -> bool:
+        x = self._on_host()
+        return all_finite(x.data if is_sparse(x) else x)
+
+    def _on_host(self) -> Any:
+        return self._x._current_values() if hasattr(self._x, "_current_values") else self._x
+
+
+def _as_columns(array: Array) -> Array:
+    return array if array.ndim == 2 else array[:, None]

@@ -1,0 +1,1 @@
+"""Who holds what on which card: row layouts, stores, the cards' accounts, their workers and the fleet."""

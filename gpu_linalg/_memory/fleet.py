@@ -1,0 +1,124 @@
+"""The process's GPUs: started late, chosen by the policy, replaced by simulated ones in tests."""
+
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from gpu_linalg._backends.cuda import find_devices
+from gpu_linalg._backends.device.protocol import Device
+from gpu_linalg._memory.gpu import Gpu, Worker
+from gpu_linalg._memory.store import rescue_results
+from gpu_linalg.diagnostics._emit import event
+from gpu_linalg.policy import Policy
+from gpu_linalg.policy._facts import DeviceState
+
+
+class Selection(NamedTuple):
+    """The workers that a policy may use, or why there are none."""
+
+    state: DeviceState
+    workers: tuple[Worker, ...] = ()
+    note: str = ""
+
+
+NOT_STARTED = Selection("not_started")
+
+
+class Fleet:
+    def __init__(self, simulated: Sequence[Device] | None = None) -> None:
+        self.simulated = simulated is not None
+        self.started = self.simulated
+        self.gpus = [Gpu(device) for device in simulated or ()]
+        self.forgone = 0.0
+        self._absence = Selection("no_device", note="there are no simulated devices")
+        self._chosen: dict[object, tuple[Worker, ...]] = {}
+        self._lock = threading.RLock()
+        _FLEETS.add(self)
+
+    def start(self) -> None:
+        with self._lock:
+            if not self.started:
+                self._absence = Selection("forked", note="this process was forked while CUDA was starting")
+                devices, note = find_devices()
+                self.gpus, self._absence = [Gpu(device) for device in devices], Selection("no_device", note=note)
+                self.started = True
+
+    def select(self, policy: Policy) -> Selection:
+        """Touches no device."""
+        if not self.started:
+            return NOT_STARTED
+        if not self.gpus:
+            return self._absence
+        chosen = self._chosen.get(policy.devices)
+        if chosen is None:
+            chosen = self._choose(policy)
+        if not chosen:
+            return Selection("no_device", note=f"the policy names no GPU below the {len(self.gpus)} present")
+        if usable := tuple([worker for worker in chosen if worker.gpu.usable]):
+            return Selection("ready", usable)
+        return Selection("device_failed", note=f"GPU {chosen[0].ordinal} was set aside: {chosen[0].gpu.failure}")
+
+    def disown(self) -> None:
+        """In a forked child: CUDA does not survive a fork, and the parent's memory is not the child's to free."""
+        self._lock = threading.RLock()
+        for gpu in self.gpus:
+            gpu.inherited = True
+        if self.gpus:
+            note = "this process was forked after CUDA started; use the 'spawn' start method to give workers a GPU"
+            self.gpus, self._absence = [], Selection("forked", note=note)
+        self.started = self.started or self._absence.state == "forked"
+
+    def _choose(self, policy: Policy) -> tuple[Worker, ...]:
+        ordinals = range(len(self.gpus)) if policy.devices == "all" else policy.devices
+        taken: Counter[int] = Counter()
+        chosen = []
+        with self._lock:
+            for ordinal in ordinals:
+                if ordinal < len(self.gpus):
+                    gpu = self.gpus[ordinal]
+                    if taken[ordinal] == len(gpu.workers):
+                        gpu.workers.append(Worker(gpu))
+                    chosen.append(gpu.workers[taken[ordinal]])
+                    taken[ordinal] += 1
+            self._chosen[policy.devices] = tuple(chosen)
+        for ordinal in sorted(set(ordinals) - set(taken)):
+            message = f"the policy's devices name GPU {ordinal}, but the ordinals here end at {len(self.gpus) - 1}"
+            event("device_missing", message, log=policy.log, warn=True, device=ordinal)
+        return tuple(chosen)
+
+
+_FLEETS: weakref.WeakSet[Fleet] = weakref.WeakSet()
+_in_force = [Fleet()]
+
+
+def current_fleet() -> Fleet:
+    return _in_force[-1]
+
+
+@contextmanager
+def replaced_by(fleet: Fleet) -> Iterator[None]:
+    """Put simulated devices in force. Resident arrays that outlive them carry on from the host."""
+    _in_force.append(fleet)
+    try:
+        yield
+    finally:
+        _in_force.remove(fleet)
+        for gpu in fleet.gpus:
+            rescue_results(gpu)
+            gpu.ended = True
+            for worker in gpu.workers:
+                worker.trim()
+            gpu.stager.stop()
+
+
+def _disown_all() -> None:
+    for fleet in _FLEETS:
+        fleet.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

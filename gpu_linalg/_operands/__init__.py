@@ -1,0 +1,1 @@
+"""What an operation is given: the kinds of operand, and reading users' containers into them."""

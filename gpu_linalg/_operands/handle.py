@@ -1,0 +1,19 @@
+"""What the one path sees of a resident array."""
+
+from gpu_linalg._memory.store import Store
+from gpu_linalg._plan.call import Operand
+
+
+class Handle:
+    __slots__ = ("__weakref__", "_store", "_transposed")
+
+    def __init__(self, store: Store, transposed: bool = False) -> None:
+        self._store = store
+        self._transposed = transposed
+
+    def _operand(self) -> Operand:
+        store = self._store
+        array = store.array
+        if store.closed:
+            raise ValueError("this resident array is closed")
+        return Operand(array.T if self._transposed else array, store, self._transposed)

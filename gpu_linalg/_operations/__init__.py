@@ -1,1 +1,0 @@
-"""The public operations. Each family's file has its checks, its cost, its kernel and its function."""

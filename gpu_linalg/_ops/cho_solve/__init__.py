@@ -1,0 +1,107 @@
+"""Solves with a Cholesky factor, as `scipy.linalg.cho_solve`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._ops.spot_checks import factored_solution_agrees
+from gpu_linalg._ops.systems import (
+    as_systems,
+    dense,
+    lapack_routine,
+    require_finite,
+    scipy_linalg,
+    surely_finite,
+)
+from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._run.entry import dispatch
+from gpu_linalg._run.path import Operation, run
+
+
+def cho_solve(
+    c_and_lower: tuple[Matrixlike, bool | Array], b: Matrixlike, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    """Solve AX = B, given what `cho_factor` returned for A, with the arguments, stacks and types of SciPy's function.
+
+    As there, the factor is trusted: a zero on its diagonal gives inf or NaN.
+    """
+    if type(c_and_lower) is tuple and len(c_and_lower) == 2:
+        c, lower = c_and_lower
+        if c is not None and b is not None:
+            return cast(Array, dispatch(_UNPACKED, (c, b), (lower, overwrite_b, check_finite), None))
+    return cast(Array, run(CHO_SOLVE, (c_and_lower, b, overwrite_b, check_finite), {}).result)
+
+
+class _FactoredSystem(NamedTuple):
+    lower: bool
+    check_finite: bool
+
+    def validate(self, c: Array, b: Array) -> None:
+        if self.check_finite:
+            require_finite("cho_solve", c=c, b=b)
+
+    def kernel(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+        return blas.solve_factored(operands[0], operands[1], out, lower=self.lower)
+
+    def agrees(self, operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
+        c, b = operands
+        if b.ndim == 1:
+            b, result = b[:, None], result[..., None]
+        return factored_solution_agrees(c if self.lower else c.mT, b, result, random)
+
+    def plain(self, potrs: Any, c: Array, b: Array) -> Any:
+        if self.check_finite and not (surely_finite(c) and surely_finite(b)):
+            self.validate(c, b)
+        if c.flags.f_contiguous or c.dtype.kind == "c":
+            return on_one_thread(potrs, c, b, self.lower)[0]
+        return on_one_thread(potrs, c.T, b, not self.lower)[0]
+
+    def sparse(self, c: Any, b: Any) -> Any:
+        c, b = dense(c), dense(b)
+        self.validate(c, b)
+        return scipy_linalg().cho_solve((c, self.lower), b, check_finite=False)
+
+
+def _bind(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Call:
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise ValueError("cho_solve: the first argument must be the pair (c, lower) that cho_factor returns")
+    return _bind_unpacked(c_and_lower[0], b, c_and_lower[1], overwrite_b, check_finite)
+
+
+def _bind_unpacked(c: Any, b: Any, lower: Any, overwrite_b: Any, check_finite: Any) -> Call:
+    systems = as_systems(c, b, "cho_solve", "c")
+    system = _FactoredSystem(_one_flag(lower), bool(check_finite))
+    potrs = lapack_routine("potrs", *systems.operands)
+    plain: Callable[..., Any] | None = None if systems.stacked else functools.partial(system.plain, potrs)
+    return Call(
+        op="potrs",
+        operands=systems.operands,
+        shapes=systems.shapes,
+        geometry=systems.geometry,
+        dtype=potrs.dtype,
+        flops=2 * systems.flops,
+        kernel=system.kernel,
+        agrees=system.agrees,
+        plain=system.sparse if systems.sparse else plain,
+        validate=system.validate,
+        order=systems.order,
+        scratch=systems.scratch,
+    )
+
+
+def _one_flag(lower: Any) -> bool:
+    """SciPy's `cho_factor` gives one for each matrix of a stack."""
+    flags = np.asarray(lower, bool)
+    if flags.any() and not flags.all():
+        raise ValueError("cho_solve: lower must be the same for every matrix of a stack")
+    return bool(flags.any())
+
+
+CHO_SOLVE = Operation("potrs", _bind, 2)
+# The memo of small calls needs the factor as an operand of its own.
+_UNPACKED = Operation("potrs", _bind_unpacked, 2)

@@ -1,0 +1,124 @@
+"""Triangular solves, as `scipy.linalg.solve_triangular`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+
+from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._ops.spot_checks import solution_agrees
+from gpu_linalg._ops.systems import (
+    as_systems,
+    dense,
+    lapack_routine,
+    require_finite,
+    scipy_linalg,
+    surely_finite,
+)
+from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._run.entry import dispatch
+from gpu_linalg._run.path import Operation
+
+_TRANSPOSES: dict[object, int] = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
+
+
+def solve_triangular(
+    a: Matrixlike,
+    b: Matrixlike,
+    trans: Literal[0, 1, 2, "N", "T", "C"] = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """Solve AX = B for a triangular A, with the arguments, stacks and types of SciPy's function.
+
+    Raises `numpy.linalg.LinAlgError` if the diagonal holds a zero.
+    """
+    options = (trans, lower, unit_diagonal, overwrite_b, check_finite)
+    return cast(Array, dispatch(SOLVE_TRIANGULAR, (a, b), options, None))
+
+
+class _System(NamedTuple):
+    """How a triangular system is to be read."""
+
+    trans: int
+    lower: bool
+    unit_diagonal: bool
+    check_finite: bool
+
+    def validate(self, a: Array, b: Array) -> None:
+        if self.check_finite:
+            require_finite("solve_triangular", a=a, b=b)
+        diagonal = a.diagonal(axis1=-2, axis2=-1)
+        if b.size and not self.unit_diagonal and not diagonal.all():
+            *matrix, position = map(int, np.argwhere(diagonal == 0)[0])
+            where = f" of matrix {tuple(matrix)}" if matrix else ""
+            raise np.linalg.LinAlgError(f"singular matrix: diagonal entry {position}{where} is zero")
+
+    def kernel(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+        a, b = operands
+        if self.trans == 2:  # complex, so on the host
+            a = a.conj()
+        return blas.solve(a, b, out, lower=self.lower, transpose=self.trans > 0, unit_diagonal=self.unit_diagonal)
+
+    def agrees(self, operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
+        a, b = operands
+        if b.ndim == 1:
+            b, result = b[:, None], result[..., None]
+        a, lower = (a.mT, not self.lower) if self.trans else (a, self.lower)
+        return solution_agrees(a, lower, self.unit_diagonal, b, result, random)
+
+    def plain(self, trtrs: Any, a: Array, b: Array) -> Any:
+        if self.check_finite and not (surely_finite(a) and surely_finite(b)):
+            self.validate(a, b)
+        if self.trans == 2 or a.flags.f_contiguous:
+            solution, singular_at = on_one_thread(trtrs, a, b, self.lower, self.trans, self.unit_diagonal)
+        else:
+            solution, singular_at = on_one_thread(trtrs, a.T, b, not self.lower, not self.trans, self.unit_diagonal)
+        if singular_at:
+            raise np.linalg.LinAlgError(f"singular matrix: diagonal entry {singular_at - 1} is zero")
+        return solution
+
+    def sparse(self, a: Any, b: Any) -> Any:
+        return scipy_linalg().solve_triangular(
+            dense(a), dense(b), self.trans, self.lower, self.unit_diagonal, check_finite=self.check_finite
+        )
+
+
+def _bind(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Call:
+    systems = as_systems(a, b, "solve_triangular", "a")
+    if not isinstance(trans, str | int | np.integer) or trans not in _TRANSPOSES:
+        raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    transposition = min(_TRANSPOSES[trans], 2 if systems.operands[0].array.dtype.kind == "c" else 1)
+    system = _System(transposition, bool(lower), bool(unit_diagonal), bool(check_finite))
+    trtrs = lapack_routine("trtrs", *systems.operands)
+    plain: Callable[..., Any] | None = None if systems.stacked else functools.partial(system.plain, trtrs)
+    return Call(
+        op="trsm",
+        operands=systems.operands,
+        shapes=systems.shapes,
+        geometry=systems.geometry,
+        dtype=trtrs.dtype,
+        flops=systems.flops,
+        kernel=system.kernel,
+        agrees=system.agrees,
+        plain=system.sparse if systems.sparse else plain,
+        validate=system.validate,
+        order=systems.order,
+        scratch=systems.scratch,
+    )
+
+
+SOLVE_TRIANGULAR = Operation("trsm", _bind, 2)

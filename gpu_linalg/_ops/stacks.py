@@ -1,0 +1,31 @@
+"""Broadcasting of stacked matrices."""
+
+import numpy as np
+
+from gpu_linalg._plan.call import Operand
+from gpu_linalg._plan.geometry import Shape
+
+
+def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
+    try:
+        return np.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
+    except ValueError:
+        raise ValueError(f"{function}: the stacks of shapes {a} and {b} do not broadcast") from None
+
+
+def without_repeats(a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """Undo `np.broadcast_to` on stacks, so that a repeated matrix is uploaded once."""
+    a = _collapsed(a, b.array.shape)
+    return a, _collapsed(b, a.array.shape)
+
+
+def _collapsed(operand: Operand, other: Shape) -> Operand:
+    array = operand.array
+    if 0 not in array.strides[:-2] or operand.bare or operand.store is not None:
+        return operand
+    # The other operand has to keep the dimension, or the result would lose it.
+    index = [
+        slice(1) if array.strides[axis] == 0 and other[axis : axis + 1] == (array.shape[axis],) else slice(None)
+        for axis in range(-array.ndim, -2)
+    ]
+    return operand._replace(array=array[tuple(index)])

@@ -1,0 +1,87 @@
+"""What the factorisations and solves have in common with each other, and with SciPy's."""
+
+import functools
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpu_linalg._backends.device.array import is_column_major
+from gpu_linalg._backends.device.blas import TABLE_BYTES_PER_SYSTEM
+from gpu_linalg._backends.host import all_finite
+from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
+from gpu_linalg._plan.call import Array, Operand
+from gpu_linalg._plan.geometry import Geometry, Shape, geometry_of
+
+_MOST_TABLE_BYTES = 1 << 20
+# A longer one wakes the threads of NumPy's OpenBLAS, which then spin on the cores that SciPy's needs.
+_LONGEST_UNTHREADED_DOT = 10_000
+
+
+class Systems(NamedTuple):
+    """Triangles and their right-hand sides, checked against each other."""
+
+    operands: tuple[Operand, Operand]
+    shapes: tuple[Shape, Shape]
+    geometry: Geometry
+    stacked: bool
+    flops: int  # of one triangular solve for each
+    order: Literal["C", "F"]
+    scratch: tuple[int, int]
+
+    @property
+    def sparse(self) -> bool:
+        return any(operand.sparse is not None for operand in self.operands)
+
+
+def as_systems(a: Any, b: Any, function: str, name: str) -> Systems:
+    """`name` is what `function` calls its triangle."""
+    factor, sides = as_operand(a, name), as_operand(b, "b")
+    a_shape, b_shape = shapes = factor.array.shape, sides.array.shape
+    if len(a_shape) < 2 or a_shape[-1] != a_shape[-2]:
+        raise ValueError(f"{function}: {name} must be square, but the shapes are {a_shape} and {b_shape}")
+    n = a_shape[-1]
+    if not b_shape or b_shape[-2 if len(b_shape) > 1 else 0] != n:
+        raise ValueError(f"{function}: b of shape {b_shape} must have the rows of {name}, {a_shape}")
+    stack = broadcast_stacks(a_shape, b_shape, function)
+    if stack:
+        factor, sides = without_repeats(factor, sides)
+    m_letter, m = ("m", b_shape[-1]) if len(b_shape) > 1 else ("", 1)
+    geometry = geometry_of(f"nn,n{m_letter}->n{m_letter}", "m", (factor.array.shape, sides.array.shape))
+    return Systems(
+        operands=(factor, sides),
+        shapes=shapes,
+        geometry=geometry,
+        stacked=bool(stack),
+        flops=geometry.batch * n * n * m,
+        order="F" if m_letter and is_column_major(sides.array) else "C",
+        scratch=(TABLE_BYTES_PER_SYSTEM, min(geometry.batch * TABLE_BYTES_PER_SYSTEM, _MOST_TABLE_BYTES)),
+    )
+
+
+def require_finite(function: str, **arrays: Array) -> None:
+    for name, array in arrays.items():
+        if not all_finite(array):
+            raise ValueError(f"{function}: {name} must not contain infs or NaNs")
+
+
+def surely_finite(array: Array) -> bool:
+    """The squares' sum is finite if all entries are, barring overflow, and costs a third as much as looking."""
+    return array.size <= _LONGEST_UNTHREADED_DOT and math.isfinite(abs(np.vdot(array, array)))
+
+
+def dense(matrix: Any) -> Any:
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
+def lapack_routine(name: str, *operands: Operand) -> Any:
+    """SciPy's choice for these operands, whose `dtype` is that of the result."""
+    return scipy_linalg().get_lapack_funcs(name, [operand.array for operand in operands])
+
+
+@functools.cache
+def scipy_linalg() -> Any:
+    import scipy.linalg  # takes longer than importing the rest of the library
+
+    return scipy.linalg

@@ -1,0 +1,95 @@
+"""A call's index space: which axes its operands and result have, and which of them may be cut."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from gpu_linalg._backends.device.array import FLOAT64, DType
+
+Shape = tuple[int, ...]
+Axes = tuple[int, ...]
+Box = Sequence[tuple[int, int]]
+
+# Every geometry's first axis has extent 1. Broadcast dimensions lie on it, and so does the cut of an uncuttable call.
+UNIT_AXIS = 0
+# The result's position, after the operands.
+RESULT = -1
+
+
+class Geometry(NamedTuple):
+    """An axis that the result lacks is summed over."""
+
+    extents: Shape
+    operands: tuple[Axes, ...]
+    result: Axes
+    splittable: Axes
+    result_shape: Shape
+    batch: int
+    narrowest: int
+    types: tuple[DType, ...]  # in which a device takes each operand, and holds the result
+    running_sum: bool = False  # whether even one stripe adds to its result again and again
+
+    @property
+    def arrays(self) -> tuple[Axes, ...]:
+        return (*self.operands, self.result)
+
+    def nbytes(self, position: int, extents: Sequence[int] | None = None) -> int:
+        """The device memory taken by an operand or by the `RESULT`, or by its part of the given extents."""
+        extents = extents or self.extents
+        return self.types[position].itemsize * math.prod([extents[axis] for axis in self.arrays[position]])
+
+    def box(self, axis: int, start: int, stop: int) -> list[tuple[int, int]]:
+        """Everything, but on one axis only a range."""
+        box = [(0, extent) for extent in self.extents]
+        box[axis] = (start, stop)
+        return box
+
+
+def ranges_of(axes: Axes, box: Box) -> list[tuple[int, int]]:
+    return [box[axis] for axis in axes]
+
+
+def part_of(array: NDArray[Any], axes: Axes, box: Box) -> NDArray[Any]:
+    return array[tuple([slice(*box[axis]) for axis in axes])] if axes else array
+
+
+@functools.lru_cache(maxsize=1024)
+def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: DType = FLOAT64) -> Geometry:
+    """Read a signature such as "np,n->pp" against shapes that fit it; "1" marks a dimension of size 1.
+
+    Dimensions before an operand's letters are a stack. Stacks broadcast, and may always be cut.
+    """
+    inputs, output = signature.split("->")
+    cores = inputs.split(",")
+    stacks = [shape[: len(shape) - len(core)] for shape, core in zip(shapes, cores, strict=True)]
+    depth = max(map(len, stacks))
+    extents = [1] * (1 + depth)
+    letters = {"1": UNIT_AXIS}
+    operands = []
+    for shape, stack, core in zip(shapes, stacks, cores, strict=True):
+        axes = []
+        for axis, size in enumerate(stack, 1 + depth - len(stack)):
+            axes.append(UNIT_AXIS if size == 1 else axis)
+            extents[axes[-1]] = size
+        for letter, size in zip(core, shape[len(stack) :], strict=True):
+            if letter not in letters:
+                letters[letter] = len(extents)
+                extents.append(size)
+            axes.append(letters[letter])
+        operands.append(tuple(axes))
+    stack_axes = tuple(range(1, 1 + depth))
+    result = (*stack_axes, *(letters[letter] for letter in output))
+    candidates = (*stack_axes, *(letters[letter] for letter in splittable if letter in letters))
+    return Geometry(
+        extents=tuple(extents),
+        operands=tuple(operands),
+        result=result,
+        splittable=tuple(axis for axis in candidates if extents[axis] > 1),
+        result_shape=tuple(extents[axis] for axis in result),
+        batch=math.prod(extents[1 : 1 + depth]),
+        narrowest=min(extents[1 + depth :]),
+        types=(dtype,) * (len(shapes) + 1),
+    )

@@ -1,0 +1,116 @@
+"""Gathering the facts for a decision, and starting CUDA when the decision calls for it."""
+
+import math
+from typing import NamedTuple
+
+from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, Selection, current_fleet
+from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.eviction import room_by_evicting
+from gpu_linalg._plan.geometry import RESULT
+from gpu_linalg._plan.partition import DEEPEST_PIPELINE
+from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of
+from gpu_linalg.policy import Policy
+from gpu_linalg.policy._cost import Rates
+from gpu_linalg.policy._decision import decide
+from gpu_linalg.policy._facts import Decision, Machine, Work
+from gpu_linalg.policy._profiles import rates_for
+
+
+class Routing(NamedTuple):
+    """A decision with all that went into it."""
+
+    decision: Decision
+    work: Work
+    machine: Machine
+    rates: Rates
+    workers: tuple[Worker, ...]  # empty unless the route is the GPU
+    fleet: Fleet
+    cuda_started: bool  # before this call
+
+
+def route(call: Call, policy: Policy) -> Routing:
+    fleet = current_fleet()
+    started = fleet.started
+    # A deterministic route must not depend on whether an earlier call has started CUDA.
+    unseen = policy.mode == "cpu" or (policy.deterministic and policy.mode == "auto")
+    routing = decide_for(call, policy, NOT_STARTED if unseen else fleet.select(policy), fleet, started)
+    if routing.decision.route == "start":
+        fleet.start()
+        routing = decide_for(call, policy, fleet.select(policy), fleet, started)
+    # Asking loads the library, so only a call that is bound for a device asks.
+    if refusal := without_library(call, routing.workers):
+        return decide_for(call, policy, refusal, fleet, started)
+    return routing
+
+
+def without_library(call: Call, workers: tuple[Worker, ...]) -> Selection | None:
+    """The selection that is left if one of the workers lacks the call's library."""
+    for worker in workers if call.library else ():
+        if note := worker.gpu.device.lacks(call.library):
+            return Selection("no_device", note=note)
+    return None
+
+
+def count_forgone_saving(routing: Routing) -> None:
+    decision = routing.decision
+    if decision.reason == "startup_cost" and decision.cpu_seconds is not None and decision.gpu_seconds is not None:
+        routing.fleet.forgone += decision.cpu_seconds - decision.gpu_seconds
+
+
+def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool) -> Routing:
+    workers = selection.workers
+    room = max([budget_of(call, worker, workers, policy) for worker in workers], default=0)
+    work = work_of(call, workers, room, policy)
+    if workers and room < work.least_bytes:
+        kept = keeps_result(call, workers, policy)
+        if room < (least := least_bytes_of(call, workers, kept)):
+            room = max(room, room_by_evicting(call, workers, policy, kept))
+        work = work_of(call, workers, room, policy)._replace(least_bytes=least)
+    cards = len({worker.ordinal for worker in workers})
+    machine = Machine(selection.state, cards, room, cpu_threads(), fleet.forgone, selection.note)
+    rates = rates_for(policy, workers[0].gpu.device.card if workers else None, machine.cpu_threads)
+    decision = decide(work, policy, machine, rates)
+    return Routing(decision, work, machine, rates, workers if decision.route == "gpu" else (), fleet, started)
+
+
+def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy | None = None) -> Work:
+    geometry = call.geometry
+    itemsize = geometry.types[0].itemsize
+    axis = axis_of(call, workers)
+    upload = shared = fetch = 0
+    for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
+        store = operand.device_store
+        if store is None:
+            nbytes = geometry.nbytes(index)
+        else:
+            nbytes = store.bytes_to_upload(workers) // store.dtype.itemsize * geometry.types[index].itemsize
+        if nbytes and store and policy and store.limit_has_risen(workers, policy):
+            nbytes = 0  # as free as a first placement, or its rows would never get a call to go up with
+        upload += nbytes
+        shared += 0 if axis in axes else nbytes
+        fetch += 0 if operand.store is None else operand.store.bytes_to_fetch()
+    result = geometry.nbytes(RESULT)
+    renewed = call.can_renew_out and not (policy and policy.deterministic)
+    stays = call.out is not None and call.out.device_store and (renewed or call.can_fill_out)
+    if 0 < room < shared:  # tiles then go up more than once
+        edge = math.sqrt(room / (3 * DEEPEST_PIPELINE * itemsize))
+        upload, shared = max(upload, int(call.flops * itemsize / edge)), 0
+    return Work(
+        op=call.op,
+        flops=call.flops,
+        rows=call.shapes[0][0],
+        batch=geometry.batch,
+        narrowest=geometry.narrowest,
+        operand_bytes=sum([operand.array.nbytes for operand in call.operands]),
+        result_bytes=math.prod(geometry.result_shape) * call.dtype.itemsize,
+        upload_bytes=upload,
+        shared_bytes=shared,
+        download_bytes=0 if stays else result,
+        fetch_bytes=fetch,
+        least_bytes=least_bytes_of(call, workers),
+        supported=call.dtype in call.device_types and not call.is_sparse,
+        empty=call.is_empty or not all(operand.array.size for operand in call.operands),
+        dtype=f"float{8 * itemsize}",
+    )

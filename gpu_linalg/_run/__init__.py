@@ -1,0 +1,1 @@
+"""Carrying a plan out, getting round failures, and leaving the record."""
