@@ -11,6 +11,7 @@ from gpu_linalg._ops.cross import crossprod, gram
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._ops.quadratic_diag import quadratic_diag
 from gpu_linalg._ops.solve_triangular import solve_triangular
+from gpu_linalg._pickling import pickle_as_public
 from gpu_linalg._run.explain import explain, try_gpu
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.policy import Policy, PolicyError, get_policy, policy_context, set_policy
@@ -44,3 +45,5 @@ __all__ = [
     "wls",
     "zeros",
 ]
+
+pickle_as_public(__name__)

@@ -127,8 +127,12 @@ class Resident(Handle):
         report_transfer("upload", self, tally.bytes_in, began)
         return capsule
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._current_values(),)
+    def __getstate__(self) -> dict[str, Array]:
+        return {"values": self._current_values()}
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        """Unpickling starts no CUDA: the copy goes to a device with the first call that takes it there."""
+        super().__init__(Store(state["values"].copy(order="K"), owned=True))
 
     def __repr__(self) -> str:
         place = "closed" if self._store.closed else f"devices={self.devices}"
@@ -166,11 +170,6 @@ class Resident(Handle):
         self._store.fetch(tally)
         report_transfer("download", self, tally.bytes_out, began)
         return array
-
-
-def _restore(array: Array) -> Resident:
-    """Unpickling starts no CUDA: the copy goes to a device with the first call that takes it there."""
-    return Resident(Store(array.copy(order="K"), owned=True))
 
 
 def report_transfer(

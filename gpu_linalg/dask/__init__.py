@@ -1,5 +1,6 @@
 """Products and least squares over Dask arrays that are chunked by rows. Each chunk is worked on where it lies."""
 
+from gpu_linalg._pickling import pickle_as_public
 from gpu_linalg.dask._requirements import require_dask
 
 require_dask()
@@ -9,3 +10,5 @@ from gpu_linalg.dask._products import crossprod, gram, matmul  # noqa: E402
 from gpu_linalg.dask._resident import Resident, resident  # noqa: E402
 
 __all__ = ["Resident", "crossprod", "gram", "matmul", "resident", "wls"]
+
+pickle_as_public(__name__)

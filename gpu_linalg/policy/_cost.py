@@ -82,6 +82,11 @@ class Rates:
     def __post_init__(self) -> None:
         object.__setattr__(self, "_by_op", {costs.op: costs for costs in self.costs})
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """What is derived is made again, since the pickle may be older than it."""
+        vars(self).update(state)
+        self.__post_init__()
+
     def of(self, op: str) -> OpCosts:
         """An operation's costs; those of a matrix product if it was never measured."""
         return self._by_op.get(op) or self._by_op["gemm"]

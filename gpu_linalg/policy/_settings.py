@@ -85,7 +85,18 @@ class Policy:
             object.__setattr__(self, field, getattr(Policy, field) if is_unset(value) else parse(field, value))
         if not isinstance(self.rates, Rates | None):
             raise PolicyError(f"rates={self.rates!r} is not allowed. Use None, or Policy.from_file(path).rates.")
+        self._derive_limits()
+
+    def _derive_limits(self) -> None:
         object.__setattr__(self, "_limits", {op: _limits_of(self, op) for op in OPS})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_limits"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may be older than some operations. Their fields keep the defaults, and get limits like the rest."""
+        vars(self).update(state)
+        self._derive_limits()
 
     @classmethod
     def from_env(cls) -> Self:

@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import pickle
+import pkgutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._cli import main
+from gpu_linalg.policy._ops import OPS
 
 FOLDER = Path(__file__).parent / "4517ad6"
 X, Y = np.arange(60.0).reshape(20, 3) % 7, np.arange(20.0) % 4
@@ -102,3 +106,61 @@ def test_a_glum_fit():
     glum = pytest.importorskip("glum")
     expected = glum.GeneralizedLinearRegressor(family="poisson").fit(X, Y)
     np.testing.assert_allclose(load("glum").predict(X), expected.predict(X), rtol=1e-6)
+
+
+def test_a_cross_validated_glum_fit():
+    glum = pytest.importorskip("glum")
+    expected = glum.GeneralizedLinearRegressorCV(family="poisson", n_alphas=3, cv=2).fit(X, Y)
+    np.testing.assert_allclose(load("glum_cv").predict(X), expected.predict(X), rtol=1e-6)
+
+
+def test_a_policy_error():
+    error = load("policy_error")
+    assert (type(error), str(error)) == (gl.PolicyError, "bad")
+
+
+def test_a_workers_record():
+    record = load("worker_record")
+    assert isinstance(record, gl.Record)
+    assert (record.op, record.worker, dataclasses.asdict(record)["flops"]) == ("xtwx", "local", 360)
+    assert "local" in str(record)
+
+
+def test_the_fields_inside_a_record_keep_their_places():
+    """They are pickled by position, so a new field goes last, with a default."""
+    work, machine = load("fields_by_position")
+    for stored, fields in (work, machine):
+        assert {name: getattr(stored, name) for name in fields} == fields
+
+
+def test_a_transposed_resident(route):
+    with load("transposed") as held:
+        np.testing.assert_array_equal(held @ Y, X.T @ Y)
+
+
+@pytest.mark.parametrize(("name", "bias"), [("layer_without_bias", 0), ("layer_with_constant", 2.5)])
+def test_a_layer_without_a_row_of_biases(route, name, bias):
+    with load(name) as layer:
+        np.testing.assert_array_equal(layer(X.T), X.T @ X + bias)
+
+
+@pytest.mark.parametrize("name", ["public_names", "dask_names"])
+def test_functions_and_classes(name):
+    if name == "dask_names":
+        pytest.importorskip("distributed")
+    stored = load(name)
+    assert stored
+    assert stored == {path: pkgutil.resolve_name(path) for path in stored}
+
+
+def test_a_policy_older_than_an_operation_routes_it(monkeypatch):
+    monkeypatch.setitem(OPS, "later", OPS["quadratic_diag"])
+    monkeypatch.setattr(gl.Policy, "later_min_flops", "auto", raising=False)
+    assert load("policy")._limits["later"].flops == 1e8
+
+
+@pytest.mark.parametrize(("name", "kind"), [("resident", "Resident"), ("layer", "Linear"), ("public_names", "dict")])
+def test_a_pickle_opens_in_a_process_that_has_imported_nothing(name, kind):
+    program = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    with (FOLDER / f"{name}.pickle").open("rb") as stored:
+        assert subprocess.check_output([sys.executable, "-c", program], stdin=stored, text=True).strip() == kind

@@ -63,8 +63,17 @@ class Linear:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._weight, self._bias, self._activation)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"weight": self._weight, "bias": self._bias, "activation": self._activation}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Like a resident array, a copy starts no CUDA: it goes to the devices with its first call there."""
+
+        def replicated(handle: Resident) -> Resident:
+            return Resident(ReplicatedStore(_snapshot(handle, ""), owned=True))
+
+        self._weight, self._activation, bias = replicated(state["weight"]), state["activation"], state["bias"]
+        self._bias = replicated(bias) if isinstance(bias, Resident) else bias
 
     def __repr__(self) -> str:
         return f"Linear({self.in_features} -> {self.out_features}, activation={self._activation!r})"
@@ -77,18 +86,6 @@ class Linear:
             return LINEAR.bind(x, self._weight, self._bias, self._activation, out=out)
 
         return Operation(LINEAR.op, bind, 1)
-
-
-def _restore(weight: Resident, bias: Any, activation: str | None) -> Linear:
-    """Like a resident array, a copy starts no CUDA: it goes to the devices with its first call there."""
-
-    def replicated(handle: Resident) -> Resident:
-        return Resident(ReplicatedStore(_snapshot(handle, ""), owned=True))
-
-    layer = Linear.__new__(Linear)
-    layer._weight, layer._activation = replicated(weight), activation
-    layer._bias = replicated(bias) if isinstance(bias, Resident) else bias
-    return layer
 
 
 def _snapshot(value: Matrixlike, name: str) -> Array:
