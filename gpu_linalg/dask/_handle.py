@@ -25,7 +25,7 @@ class Holding:
             self._finalizer.detach()
 
 
-class Handle:
+class ChunksHandle:
     def __init__(self, holding: Holding, transposed: bool = False) -> None:
         self._holding, self._transposed = holding, transposed
 

@@ -15,12 +15,12 @@ from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Array
 from gpu_linalg.dask._chunks import Chunks, blocks_of, current_client
-from gpu_linalg.dask._handle import Handle
+from gpu_linalg.dask._handle import ChunksHandle
 
 
 def as_array(value: Any, name: str) -> Any:
     """A Dask array with known chunks, or an array in this process. None stays None."""
-    if isinstance(value, Handle):
+    if isinstance(value, ChunksHandle):
         array = value._chunks().array
         return array.T if value._transposed else array
     if isinstance(value, da.Array):
@@ -46,7 +46,7 @@ def stand_in(array: Any) -> Array | None:
 
 
 def as_chunks(x: Any, function: str) -> Chunks:
-    if isinstance(x, Handle) and not x._transposed:
+    if isinstance(x, ChunksHandle) and not x._transposed:
         return x._chunks()
     array = as_array(x, "x")
     if not isinstance(array, da.Array):

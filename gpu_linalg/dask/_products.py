@@ -15,7 +15,7 @@ from gpu_linalg._ops.sparse_products import is_sparse
 from gpu_linalg._plan.call import Array
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
-from gpu_linalg.dask._handle import Handle
+from gpu_linalg.dask._handle import ChunksHandle
 from gpu_linalg.dask._jobs import Job, value_of
 from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in
 from gpu_linalg.policy import get_policy
@@ -79,12 +79,12 @@ def _summed(function: Callable[..., Array], chunks: Chunks, operands: list[Any],
 
 def _claim(operand: Any) -> int:
     """The operand with the stronger claim stays where it is, and the other travels."""
-    return 2 if isinstance(operand, Handle) else int(isinstance(operand, da.Array) and operand.ndim == 2)
+    return 2 if isinstance(operand, ChunksHandle) else int(isinstance(operand, da.Array) and operand.ndim == 2)
 
 
 def _is_transposed(matrix: Any) -> bool:
     """A plain Dask array does not say, so its chunks tell, or else its shape."""
-    if isinstance(matrix, Handle):
+    if isinstance(matrix, ChunksHandle):
         return matrix._transposed
     down, across = (count > 1 for count in matrix.numblocks)
     return bool(across if down != across else matrix.shape[1] > matrix.shape[0])

@@ -6,14 +6,14 @@ import numpy as np
 
 from gpu_linalg.dask._chunks import Chunks, HeldChunks
 from gpu_linalg.dask._cluster import ClusterChunks
-from gpu_linalg.dask._handle import Handle, Holding
+from gpu_linalg.dask._handle import ChunksHandle, Holding
 from gpu_linalg.dask._jobs import Job, only_place
 from gpu_linalg.dask._operands import as_chunks
 from gpu_linalg.dask._products import matmul
 from gpu_linalg.policy import get_policy
 
 
-class Resident(Handle):
+class Resident(ChunksHandle):
     """A matrix whose chunks are kept on their workers' GPUs, if there are any and they pay. Made by `resident`."""
 
     # Makes `array @ resident` come here, from NumPy and from Dask.

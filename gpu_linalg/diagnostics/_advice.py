@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from gpu_linalg.diagnostics._log_entries import Call, Event
+from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry
 from gpu_linalg.diagnostics._text import counted, shapes, size
 from gpu_linalg.policy._cost import predict
 from gpu_linalg.policy._profile_file import default_rates
@@ -45,7 +45,7 @@ class _Sum:
     count: int = 0
     seconds: float = 0.0
     untimed: int = 0  # those of `count` whose time is left out, as it includes starting CUDA or a fault
-    sample: Call | None = None
+    sample: CallEntry | None = None
 
 
 class _Finding(NamedTuple):
@@ -80,7 +80,7 @@ class Adviser:
         self._missed: dict[tuple[str, int, str, float], _Sum] = {}
         self._on_gpu: dict[tuple[str, int, str, str], _Sum] = {}
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: CallEntry) -> None:
         work, route = call.work, call.route
         cpu, gpu = call.predicted.get("cpu", math.inf), call.predicted.get("gpu", math.inf)
         if route == "gpu":
@@ -96,7 +96,7 @@ class Adviser:
         if work is not None and work.upload_bytes >= _LEAST_UPLOAD and (route == "gpu" or call.reason in _DECLINED):
             self._count_repeat(call)
 
-    def _count_repeat(self, call: Call) -> None:
+    def _count_repeat(self, call: CallEntry) -> None:
         # Most shapes of a varied log never come again, so a first sighting keeps only a hash and a time.
         site = call.run, call.pid, call.file, call.line
         key = hash((site, call.op, call.dtype, call.shape, call.resident, call.route))
@@ -117,7 +117,7 @@ class Adviser:
             repeat.untimed += each is None
             repeat.seconds += each or 0.0
 
-    def add_upload(self, event: Event) -> None:
+    def add_upload(self, event: EventEntry) -> None:
         upload = _sum_for(self._uploads, (event.run, event.pid, event.file, event.line, event.bytes, event.shape))
         upload.count += 1
         if upload.count > 1:
@@ -159,13 +159,13 @@ class Adviser:
             yield _Finding("slower_on_gpu", file, line, words), lost.count, lost.seconds
 
 
-def _left_to_prediction(call: Call) -> bool:
+def _left_to_prediction(call: CallEntry) -> bool:
     """Whether a CPU call would move to the GPU if only that were predicted to be faster."""
     usable = call.machine is not None and call.machine.state in ("ready", "not_started")
     return usable and all(limit == "auto" for limit in call.thresholds.values())
 
 
-def _if_resident(call: Call, repeat: _Sum) -> tuple[_Finding, float] | None:
+def _if_resident(call: CallEntry, repeat: _Sum) -> tuple[_Finding, float] | None:
     """What keeping the largest host matrix of a repeated call on the GPU would save."""
     resident = call.resident or (False,) * len(call.shape)
     on_host = [shape for shape, placed in zip(call.shape, resident, strict=False) if len(shape) > 1 and not placed]

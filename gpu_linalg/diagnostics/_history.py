@@ -15,7 +15,7 @@ _MOST_NOTES = 32
 
 
 @dataclass(slots=True)
-class Tally:
+class Counts:
     calls: int = 0
     elapsed: float = 0.0
     bytes_in: int = 0
@@ -35,14 +35,14 @@ class Capture:
 lock = threading.RLock()
 latest: deque[tuple[Record, float]] = deque(maxlen=1000)
 captures: ContextVar[tuple[Capture, ...]] = ContextVar("gpu_linalg_captures", default=())
-_tallies: dict[tuple[str, str, str, bool], Tally] = {}
-_resident = Tally()
+_tallies: dict[tuple[str, str, str, bool], Counts] = {}
+_resident = Counts()
 _notes: dict[str, None] = {}
 
 
-def tally_for(record: Record) -> Tally:
+def tally_for(record: Record) -> Counts:
     key = (record.op, record.route, record.reason, record.simulated)
-    return _tallies.get(key) or _tallies.setdefault(key, Tally())
+    return _tallies.get(key) or _tallies.setdefault(key, Counts())
 
 
 def count_transfer(bytes_in: int, bytes_out: int, elapsed: float) -> None:

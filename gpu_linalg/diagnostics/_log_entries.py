@@ -59,7 +59,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     worker: str = ""
 
 
-class Call(Entry, kw_only=True, gc=False):
+class CallEntry(Entry, kw_only=True, gc=False):
     """The fields of a call's line that reports use. Any others are passed over."""
 
     op: str
@@ -93,7 +93,7 @@ class Call(Entry, kw_only=True, gc=False):
         return not self.faults and (self.cuda_started or not self.started_cuda())
 
 
-class Event(Entry, kw_only=True, gc=False):
+class EventEntry(Entry, kw_only=True, gc=False):
     """A line of a known kind other than a call."""
 
     message: str = ""

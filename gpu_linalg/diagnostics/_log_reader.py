@@ -12,13 +12,13 @@ from typing import Any, cast
 
 import msgspec
 
-from gpu_linalg.diagnostics._log_entries import EVENT_KINDS, Call, Event
+from gpu_linalg.diagnostics._log_entries import EVENT_KINDS, CallEntry, EventEntry
 from gpu_linalg.diagnostics._log_format import VERSION
 from gpu_linalg.diagnostics._log_lines import lines
 from gpu_linalg.diagnostics._text import counted
 
 # Not strict, so that "inf" is read as a number.
-_decode_call = msgspec.json.Decoder(Call, strict=False).decode
+_decode_call = msgspec.json.Decoder(CallEntry, strict=False).decode
 _decode_leading = json.JSONDecoder().raw_decode
 _ENTRY_START = re.compile(r'(?=\{\s*"version"\s*:)')
 
@@ -42,7 +42,7 @@ class LogReader:
         self._entries = 0
         self._skipped: dict[tuple[str, str], _Skipped] = {}
 
-    def __iter__(self) -> Iterator[Call | Event]:
+    def __iter__(self) -> Iterator[CallEntry | EventEntry]:
         for path in self.paths:
             try:
                 with _opened(path) as file:
@@ -54,7 +54,7 @@ class LogReader:
         if self.warnings and not self._entries:
             raise LogError(f"found no gpu_linalg log lines (JSON Lines, plain or gzip): {self.warnings[0]}")
 
-    def _read(self, path: str, file: io.BufferedReader) -> Iterator[Call | Event]:
+    def _read(self, path: str, file: io.BufferedReader) -> Iterator[CallEntry | EventEntry]:
         for number, line in enumerate(lines(file, lambda text: self.warnings.append(f"{path}: {text}")), 1):
             try:
                 call = _decode_call(line)
@@ -66,7 +66,7 @@ class LogReader:
             else:
                 yield from self._read_slowly(path, number, line.decode(errors="replace"))
 
-    def _read_slowly(self, path: str, number: int, line: str) -> Iterator[Call | Event]:
+    def _read_slowly(self, path: str, number: int, line: str) -> Iterator[CallEntry | EventEntry]:
         """Events, and entries that share their line with something else: a cut-off one, or a progress bar."""
         line = line.strip(" \t\r\n\0\x1a\ufeff")
         whole = _leading_object(line)
@@ -79,21 +79,21 @@ class LogReader:
                 cut = fields is None and (_ENTRY_START.match(piece) or '{"version":'.startswith(piece))
                 self._skip(path, "cut off or damaged" if cut else "of other text", f"line {number}")
 
-    def _entry(self, path: str, number: int, fields: dict[str, Any]) -> Call | Event | None:
+    def _entry(self, path: str, number: int, fields: dict[str, Any]) -> CallEntry | EventEntry | None:
         version, kind = fields["version"], fields["kind"]
         if isinstance(version, int) and version > VERSION:
             raise LogError(
                 f"{path}, line {number}: the log has format version {version}, and this release reads version "
                 f"{VERSION}; upgrade gpu-linalg"
             )
-        entry: Call | Event | None = None
+        entry: CallEntry | EventEntry | None = None
         try:
             if version != VERSION:
                 raise ValueError(f"version {version!r}")
             if kind == "call":
-                entry = msgspec.convert(fields, Call, strict=False)
+                entry = msgspec.convert(fields, CallEntry, strict=False)
             elif kind in EVENT_KINDS:
-                entry = msgspec.convert(fields, Event, strict=False)
+                entry = msgspec.convert(fields, EventEntry, strict=False)
             else:
                 self._skip(path, "of a kind that this release does not know", f"line {number} ({kind!r:.40})")
         except (msgspec.ValidationError, ValueError) as error:

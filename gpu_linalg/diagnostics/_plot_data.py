@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gpu_linalg.diagnostics._log_entries import Call
+from gpu_linalg.diagnostics._log_entries import CallEntry
 
 _MOST_SPANS = 3000
 _CELLS_PER_DECADE = 8
@@ -44,7 +44,7 @@ class PlotData:
         self.points: dict[tuple[str, int, int], Point] = {}
         self._bin_seconds = 2.0**-16
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: CallEntry) -> None:
         end, elapsed = call.time, call.elapsed
         if end:
             key = (call.op, call.route, int(end / self._bin_seconds))

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from gpu_linalg.diagnostics._advice import Adviser
-from gpu_linalg.diagnostics._log_entries import Call, Event
+from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry
 from gpu_linalg.diagnostics._reasons import meaning
 
 VERSION = 1
@@ -59,7 +59,7 @@ class Report:
         self._errors = self._simulated = 0
         self._adviser = Adviser()
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: CallEntry) -> None:
         route = call.route
         key = (call.op, route, call.reason, call.file, call.line, call.dtype)
         totals = self._groups.get(key)
@@ -89,7 +89,7 @@ class Report:
             accuracy.elapsed += call.elapsed
         self._adviser.add_call(call)
 
-    def add_event(self, event: Event) -> None:
+    def add_event(self, event: EventEntry) -> None:
         if event.kind == "upload":
             self._resident.add(_Totals(0, event.elapsed, event.bytes, 0))
             self._adviser.add_upload(event)

@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 
-from gpu_linalg.diagnostics._log_entries import Call, Event, LoggedWork
+from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry, LoggedWork
 from gpu_linalg.policy._facts import Work
 from gpu_linalg.policy._ops import OPS
 
@@ -51,9 +51,9 @@ class Workload:
         self.on_gpu, self.started_cuda = array("b"), array("b")
         self._size_index: dict[object, int] = {}
 
-    def add(self, entry: Call | Event) -> None:
+    def add(self, entry: CallEntry | EventEntry) -> None:
         self.elapsed += entry.elapsed
-        if isinstance(entry, Event):
+        if isinstance(entry, EventEntry):
             return
         self.calls += 1
         self.simulated += entry.simulated
@@ -91,7 +91,7 @@ class Workload:
         self.on_gpu.append(entry.route == "gpu")
         self.started_cuda.append(starts)
 
-    def _note_settings(self, call: Call) -> None:
+    def _note_settings(self, call: CallEntry) -> None:
         self.deterministic |= call.deterministic
         self.settings["mode"].add(call.mode)
         for field, value in call.thresholds.items():

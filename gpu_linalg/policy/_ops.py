@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Routing(NamedTuple):
+class OpSettings(NamedTuple):
     """Which settings apply to an operation, besides its own `<op>_min_flops`."""
 
     follows: str | None = None  # the field that stands in while its own is "auto"
@@ -11,19 +11,19 @@ class Routing(NamedTuple):
     extends_gemm: bool = False  # whether it is a product and more, so that a profile's gemm says much of its costs
 
 
-OPS: dict[str, Routing] = {
-    "gemm": Routing(),
-    "gemv": Routing(),
-    "batched_gemm": Routing(follows="gemm_min_flops"),
-    "xtwx": Routing(follows="gemm_min_flops", min_rows="xtwx_min_rows"),
-    "xtwy": Routing(follows="gemm_min_flops", min_rows="xtwx_min_rows"),
-    "trsm": Routing(),
-    "potrf": Routing(),
-    "potrs": Routing(),
-    "quadratic_diag": Routing(follows="gemm_min_flops"),
-    "linear": Routing(follows="gemm_min_flops", extends_gemm=True),
-    "gather_gemm": Routing(follows="gemm_min_flops", extends_gemm=True),
-    "conv": Routing(follows="gemm_min_flops", extends_gemm=True),
-    "conv_backward_data": Routing(follows="gemm_min_flops", extends_gemm=True),
-    "conv_backward_filter": Routing(follows="gemm_min_flops", extends_gemm=True),
+OPS: dict[str, OpSettings] = {
+    "gemm": OpSettings(),
+    "gemv": OpSettings(),
+    "batched_gemm": OpSettings(follows="gemm_min_flops"),
+    "xtwx": OpSettings(follows="gemm_min_flops", min_rows="xtwx_min_rows"),
+    "xtwy": OpSettings(follows="gemm_min_flops", min_rows="xtwx_min_rows"),
+    "trsm": OpSettings(),
+    "potrf": OpSettings(),
+    "potrs": OpSettings(),
+    "quadratic_diag": OpSettings(follows="gemm_min_flops"),
+    "linear": OpSettings(follows="gemm_min_flops", extends_gemm=True),
+    "gather_gemm": OpSettings(follows="gemm_min_flops", extends_gemm=True),
+    "conv": OpSettings(follows="gemm_min_flops", extends_gemm=True),
+    "conv_backward_data": OpSettings(follows="gemm_min_flops", extends_gemm=True),
+    "conv_backward_filter": OpSettings(follows="gemm_min_flops", extends_gemm=True),
 }

@@ -35,7 +35,7 @@ def _write_page(page: Path, text: str) -> None:
 def run(arguments: argparse.Namespace) -> int:
     # Imported here, so that the other commands neither wait for these nor need them.
     from gpu_linalg._cli.report import html, terminal
-    from gpu_linalg.diagnostics._log_entries import Call
+    from gpu_linalg.diagnostics._log_entries import CallEntry
     from gpu_linalg.diagnostics._log_reader import LogReader
     from gpu_linalg.diagnostics._plot_data import PlotData
     from gpu_linalg.diagnostics._report import Report
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         _check_page(page)
     reader, report, plots = LogReader(log_paths(arguments)), Report(), PlotData()
     for entry in reader:
-        if isinstance(entry, Call):
+        if isinstance(entry, CallEntry):
             report.add_call(entry)
             if page:
                 plots.add_call(entry)
