@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 
 # Re-entrant, since the collector may give an array back at any point.
 _lock = threading.RLock()

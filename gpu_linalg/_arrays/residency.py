@@ -15,10 +15,12 @@ from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.store import Store, results_on
 from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, as_operand
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cross import GRAM
 from gpu_linalg._ops.matmul import MATMUL
-from gpu_linalg._plan.call import Array, Operand
 from gpu_linalg._plan.router import route
 from gpu_linalg.policy import get_policy
 
@@ -37,9 +39,9 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
         with handle:
             return resident(handle, dtype=dtype)
     operand = as_operand(x, "x")
-    if operand.sparse is not None:
+    if isinstance(operand, Sparse):
         raise TypeError("a sparse matrix cannot be resident; pass it to the operations as it is")
-    array = x._current_values() if isinstance(x, Resident) else operand.array
+    array = x._current_values() if isinstance(x, Resident) else operand.values
     if dtype is not None and array.dtype != np.dtype(dtype):
         return placed(Store(_converted(array, np.dtype(dtype)), owned=True))
     if isinstance(x, np.ndarray) and x.dtype == array.dtype and not copy:
@@ -52,7 +54,7 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
 
 def zeros(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
     """A resident array of zeros, to pass as `out`."""
-    store = Store(as_operand(np.zeros(shape, dtype), "the array").array, owned=True)
+    store = Store(as_operand(np.zeros(shape, dtype), "the array").values, owned=True)
     store.blank = True
     return placed(store)
 
@@ -105,7 +107,7 @@ def _from_device(x: Any, place: dlpack.Place, copy: bool) -> Resident:
         array = np.from_dlpack(x, device="cpu")
     except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"x cannot be used in place ({adopted}), nor copied to the host ({error})") from error
-    store = Store(as_operand(np.require(array, requirements="W"), "x").array, owned=True)
+    store = Store(as_operand(np.require(array, requirements="W"), "x").values, owned=True)
     report_transfer("download", Resident(store), array.nbytes, began, f"; it cannot be used in place, as {adopted}")
     return placed(store)
 
@@ -115,7 +117,7 @@ def placed(store: Store) -> Resident:
     handle, policy, began, tally = Resident(store), get_policy(), perf_counter(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
-    whole = Operand(store.array, store)
+    whole = Dense(store.array, store)
     if store.array.ndim == 2:
         probe = GRAM.bind(whole)
     else:

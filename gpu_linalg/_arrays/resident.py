@@ -11,9 +11,9 @@ from gpu_linalg._backends import dlpack
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.handle import Handle
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._ops.matmul import matmul
-from gpu_linalg._plan.call import Array
 from gpu_linalg._run.recording import conversion_of
 from gpu_linalg.diagnostics._emit import Emitter, event
 from gpu_linalg.policy import get_policy

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg import cho_solve, nn
+from gpu_linalg._operands.dense import bare_operand
+from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._plan.call import Call
-from gpu_linalg._plan.geometry import Shape
-from gpu_linalg._run.explain import bare_operand, bind_shapes
+from gpu_linalg._run.explain import bind_shapes
 
 Function = Callable[..., Any]
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, cast
 from gpu_linalg._backends.device.protocol import Device, Event, Routines, Stream
 from gpu_linalg._backends.device.staging import Lane, Stager
 from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemory
-from gpu_linalg._plan.partition import DEEPEST_PIPELINE
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy, get_policy
 from gpu_linalg.policy._settings import memory_limit_bytes
 
+# One stripe each is being staged, on the link, computed and brought back.
+DEEPEST_PIPELINE = 4
 # A larger arena is given back after its call: the card is shared with other libraries.
 _LARGEST_IDLE_ARENA = 1 << 30
 

@@ -16,10 +16,10 @@ from gpu_linalg._backends.device.protocol import Stream
 from gpu_linalg._backends.device.staging import Lane, Move, Transfer
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
+from gpu_linalg._memory.layout import split
 from gpu_linalg._memory.parallel import run_all
 from gpu_linalg._memory.shard import Export, Shard
 from gpu_linalg._memory.tally import Tally
-from gpu_linalg._plan.partition import split
 from gpu_linalg.policy import Policy
 
 _RESERVE_BYTES = 512 << 20
@@ -51,6 +51,10 @@ class Store:
     @property
     def row_bytes(self) -> int:
         return self.array.size // len(self.array) * self.dtype.itemsize
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        return tuple([(shard.worker, shard.start, shard.stop, shard.current) for shard in self.shards])
 
     @property
     def exported(self) -> bool:

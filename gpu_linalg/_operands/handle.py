@@ -1,7 +1,9 @@
 """What the one path sees of a resident array."""
 
+from typing import TypeVar
+
 from gpu_linalg._memory.store import Store
-from gpu_linalg._plan.call import Operand
+from gpu_linalg._operands.dense import Dense
 
 
 class Handle:
@@ -11,9 +13,13 @@ class Handle:
         self._store = store
         self._transposed = transposed
 
-    def _operand(self) -> Operand:
+    def _operand(self) -> Dense:
         store = self._store
         array = store.array
         if store.closed:
             raise ValueError("this resident array is closed")
-        return Operand(array.T if self._transposed else array, store, self._transposed)
+        return Dense(array.T if self._transposed else array, store, self._transposed)
+
+
+# A resident `out`, which is what its call returns.
+Out = TypeVar("Out", bound=Handle)

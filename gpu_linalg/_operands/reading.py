@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpu_linalg._backends.dlpack import place_of
+from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.handle import Handle
-from gpu_linalg._plan.call import Array, Operand
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._operands.sparse import Sparse
 
 _NUMERIC_KINDS = "biufc"
 _KIND_NAMES = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
 
 
-class _Sparse(Protocol):
+class _SparseMatrix(Protocol):
     def toarray(self) -> Any: ...
 
 
@@ -24,30 +25,32 @@ class DeviceTensor(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-Matrixlike = ArrayLike | Handle | _Sparse
+Matrixlike = ArrayLike | Handle | _SparseMatrix
 
 
-def as_operand(value: Any, name: str) -> Operand:
+def as_operand(value: Any, name: str) -> Dense | Sparse:
     """NumPy arrays of numbers are viewed, never copied."""
     if type(value) is np.ndarray and value.dtype.kind in _NUMERIC_KINDS:
-        return Operand(value)
+        return Dense(value)
     if isinstance(value, Handle):
         return value._operand()
-    if isinstance(value, Operand):
+    if isinstance(value, Dense | Sparse):
         return value
     # A library that is not imported yet cannot have made the value.
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
-        return Operand(np.broadcast_to(np.zeros((), value.dtype), value.shape), sparse=value)
-    return Operand(_as_numbers(value, name))
+        return Sparse(value)
+    return Dense(_as_numbers(value, name))
 
 
-def as_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> Operand | None:
+def as_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> Dense | None:
     if out is None:
         return None
     if isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray):
-        operand = Operand(np.asarray(out))
-    elif isinstance(out, Handle | Operand):
-        operand = as_operand(out, "out")
+        operand = Dense(np.asarray(out))
+    elif isinstance(out, Handle):
+        operand = out._operand()
+    elif isinstance(out, Dense):
+        operand = out
     else:
         raise TypeError(f"out must be a NumPy array or a Resident, not {type(out).__name__}")
     array = operand.array

@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.host import cpu_threads, team
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
 
 _BLOCK_ENTRIES = 1 << 17
 # BLAS does this many multiplications in the time that a sparse product takes for one.
 _BLAS_ADVANTAGE = 60
-
-
-def is_sparse(matrix: Any) -> bool:
-    return hasattr(matrix, "tocsr")
 
 
 def as_rows(matrix: Any) -> Any:

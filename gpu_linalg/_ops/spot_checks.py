@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpu_linalg._backends.device.array import sum_type
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _TINY = float(np.finfo(np.float64).tiny)

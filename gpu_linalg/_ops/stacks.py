@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpu_linalg._plan.call import Operand
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Operand, Shape
 
 
 def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
@@ -15,14 +15,14 @@ def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
 
 def without_repeats(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     """Undo `np.broadcast_to` on stacks, so that a repeated matrix is uploaded once."""
-    a = _collapsed(a, b.array.shape)
-    return a, _collapsed(b, a.array.shape)
+    a = _collapsed(a, b.shape)
+    return a, _collapsed(b, a.shape)
 
 
 def _collapsed(operand: Operand, other: Shape) -> Operand:
-    array = operand.array
-    if 0 not in array.strides[:-2] or operand.bare or operand.store is not None:
+    if not isinstance(operand, Dense) or operand.bare or operand.store or 0 not in operand.array.strides[:-2]:
         return operand
+    array = operand.array
     # The other operand has to keep the dimension, or the result would lose it.
     index = [
         slice(1) if array.strides[axis] == 0 and other[axis : axis + 1] == (array.shape[axis],) else slice(None)

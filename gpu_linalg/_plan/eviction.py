@@ -48,7 +48,7 @@ def for_any_stripes(call: Call, gpu: Gpu, workers: Sequence[Worker], policy: Pol
     """The call's own arrays go last, and its `out` only if the result is not `kept` there. None if nothing helps."""
     out = _overwritten(call)
     stores = [s for s in live_stores() if (not (kept or s.exported) if s is out else s.evictable)]
-    least = least_bytes(call.geometry, (*[True] * len(call.operands), not kept), call.scratch[0])
+    least = least_bytes(call.geometry, (*[True] * len(call.operands), not kept), call.kernel.scratch[0])
     # The bare least would leave stripes of one row.
     return _plan(call, gpu, workers, policy, stores, least, stripe_reserve(gpu, policy))
 

@@ -3,13 +3,11 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import FLOAT64, DType
+from gpu_linalg._operands.protocol import Shape
 
-Shape = tuple[int, ...]
 Axes = tuple[int, ...]
 Box = Sequence[tuple[int, int]]
 
@@ -24,9 +22,8 @@ class Geometry(NamedTuple):
 
     extents: Shape
     operands: tuple[Axes, ...]
-    result: Axes
+    results: tuple[Axes, ...]
     splittable: Axes
-    result_shape: Shape
     batch: int
     narrowest: int
     types: tuple[DType, ...]  # in which a device takes each operand, and holds the result
@@ -34,7 +31,18 @@ class Geometry(NamedTuple):
 
     @property
     def arrays(self) -> tuple[Axes, ...]:
-        return (*self.operands, self.result)
+        return (*self.operands, *self.results)
+
+    @property
+    def result(self) -> Axes:
+        return self.results[0]
+
+    @property
+    def result_shape(self) -> Shape:
+        return self.shape_of(self.result)
+
+    def shape_of(self, axes: Axes) -> Shape:
+        return tuple([self.extents[axis] for axis in axes])
 
     def nbytes(self, position: int, extents: Sequence[int] | None = None) -> int:
         """The device memory taken by an operand or by the `RESULT`, or by its part of the given extents."""
@@ -50,10 +58,6 @@ class Geometry(NamedTuple):
 
 def ranges_of(axes: Axes, box: Box) -> list[tuple[int, int]]:
     return [box[axis] for axis in axes]
-
-
-def part_of(array: NDArray[Any], axes: Axes, box: Box) -> NDArray[Any]:
-    return array[tuple([slice(*box[axis]) for axis in axes])] if axes else array
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,15 +85,14 @@ def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...], dtyp
             axes.append(letters[letter])
         operands.append(tuple(axes))
     stack_axes = tuple(range(1, 1 + depth))
-    result = (*stack_axes, *(letters[letter] for letter in output))
+    results = tuple((*stack_axes, *(letters[letter] for letter in core)) for core in output.split(","))
     candidates = (*stack_axes, *(letters[letter] for letter in splittable if letter in letters))
     return Geometry(
         extents=tuple(extents),
         operands=tuple(operands),
-        result=result,
+        results=results,
         splittable=tuple(axis for axis in candidates if extents[axis] > 1),
-        result_shape=tuple(extents[axis] for axis in result),
         batch=math.prod(extents[1 : 1 + depth]),
         narrowest=min(extents[1 + depth :]),
-        types=(dtype,) * (len(shapes) + 1),
+        types=(dtype,) * (len(shapes) + len(results)),
     )

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import ITEM_BYTES, DType, sum_type
-from gpu_linalg._plan.geometry import RESULT, UNIT_AXIS, Axes, Box, Geometry, Shape
+from gpu_linalg._memory.gpu import DEEPEST_PIPELINE
+from gpu_linalg._operands.protocol import Shape
+from gpu_linalg._plan.geometry import RESULT, UNIT_AXIS, Axes, Box, Geometry
 
-# One stripe each is being staged, on the link, computed and brought back.
-DEEPEST_PIPELINE = 4
 # BLAS runs well below its rate on stripes thinner than this.
 _THIN_STRIPE = 128
 _ALIGNMENT = 256
@@ -52,22 +52,6 @@ def choose_axis(geometry: Geometry, costs: Sequence[tuple[Axes, int]]) -> int:
         key=lambda axis: sum([nbytes for axes, nbytes in costs if axis not in axes]),
         default=UNIT_AXIS,
     )
-
-
-def split(length: int, weights: Sequence[float], capacities: Sequence[int] | None = None) -> list[int]:
-    """Lengths in proportion to the weights. What one cannot hold goes to the others, as far as they can."""
-    capacities = capacities or [length] * len(weights)
-    lengths = [0] * len(weights)
-    remaining = sum(weights)
-    for index in sorted(range(len(weights)), key=lambda i: capacities[i] / weights[i]):
-        lengths[index] = min(capacities[index], length, math.ceil(length * weights[index] / remaining - 1e-6))
-        length -= lengths[index]
-        remaining = max(remaining - weights[index], min(weights))
-    for index, capacity in enumerate(capacities):  # what rounding left over
-        extra = min(length, capacity - lengths[index])
-        lengths[index] += extra
-        length -= extra
-    return lengths
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, Selection, current_fleet
-from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import room_by_evicting
 from gpu_linalg._plan.geometry import RESULT
-from gpu_linalg._plan.partition import DEEPEST_PIPELINE
 from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
@@ -47,8 +46,8 @@ def route(call: Call, policy: Policy) -> Routing:
 
 def without_library(call: Call, workers: tuple[Worker, ...]) -> Selection | None:
     """The selection that is left if one of the workers lacks the call's library."""
-    for worker in workers if call.library else ():
-        if note := worker.gpu.device.lacks(call.library):
+    for worker in workers if call.kernel.library else ():
+        if note := worker.gpu.device.lacks(call.kernel.library):
             return Selection("no_device", note=note)
     return None
 
@@ -103,14 +102,14 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         rows=call.shapes[0][0],
         batch=geometry.batch,
         narrowest=geometry.narrowest,
-        operand_bytes=sum([operand.array.nbytes for operand in call.operands]),
+        operand_bytes=sum([operand.nbytes for operand in call.operands]),
         result_bytes=math.prod(geometry.result_shape) * call.dtype.itemsize,
         upload_bytes=upload,
         shared_bytes=shared,
         download_bytes=0 if stays else result,
         fetch_bytes=fetch,
         least_bytes=least_bytes_of(call, workers),
-        supported=call.dtype in call.device_types and not call.is_sparse,
-        empty=call.is_empty or not all(operand.array.size for operand in call.operands),
+        supported=call.dtype in call.kernel.device_types,
+        empty=call.is_empty or not all(operand.size for operand in call.operands),
         dtype=f"float{8 * itemsize}",
     )

@@ -9,10 +9,12 @@ from gpu_linalg._backends.device.array import DType
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.layout import split
 from gpu_linalg._memory.shard import Shard
-from gpu_linalg._plan.call import Call, Operand
+from gpu_linalg._operands.protocol import Operand
+from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import RESULT, Axes, Box
-from gpu_linalg._plan.partition import Demand, choose_axis, least_bytes, split
+from gpu_linalg._plan.partition import Demand, choose_axis, least_bytes
 from gpu_linalg.policy import Policy
 
 Span = tuple[int, int]
@@ -49,7 +51,7 @@ def axis_of(call: Call, workers: Sequence[Worker]) -> int:
         if store is None:
             costs.append((axes, geometry.nbytes(index)))
         elif (len(workers) > 1 and not store.replicated) or store.bytes_to_upload(workers):
-            costs.append(((axes[operand.row_dimension],), geometry.nbytes(index)))
+            costs.append(((axes[(-1 if operand.transposed else 0)],), geometry.nbytes(index)))
         elif store.dtype != geometry.types[index]:  # it is converted a stripe at a time
             costs.append((axes, geometry.nbytes(index)))
     return choose_axis(geometry, costs)
@@ -85,7 +87,7 @@ def demand_of(call: Call, share: Share) -> Demand:
     longest = max(1, min(int(call.geometry.extents[share.axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
     held = zip(share.shards, call.geometry.types, strict=True)
     moving = tuple([shard is None or shard.array.dtype != dtype for shard, dtype in held])
-    return Demand(call.geometry, share.axis, stop - start, moving, call.scratch, gpu.device.link.stripe, longest)
+    return Demand(call.geometry, share.axis, stop - start, moving, call.kernel.scratch, gpu.device.link.stripe, longest)
 
 
 def keeps_result(call: Call, workers: Sequence[Worker], policy: Policy) -> bool:
@@ -105,7 +107,7 @@ def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) ->
         or store.bytes_to_upload(workers) > 0
         for store, dtype in zip([operand.device_store for operand in call.operands], call.geometry.types, strict=False)
     ]
-    return 0 if call.is_empty else least_bytes(call.geometry, (*moving, not kept), call.scratch[0])
+    return 0 if call.is_empty else least_bytes(call.geometry, (*moving, not kept), call.kernel.scratch[0])
 
 
 def budget_of(call: Call, worker: Worker, workers: Sequence[Worker], policy: Policy) -> int:
@@ -136,7 +138,7 @@ def _anchor_shards(call: Call, axis: int) -> list[Shard]:
         if (store := operand.device_store)
         and store.shards
         and not store.replicated
-        and axes[operand.row_dimension] == axis
+        and axes[(-1 if operand.transposed else 0)] == axis
     ]
     return list(max(stores, key=lambda store: store.array.size).shards) if stores else []
 
@@ -149,7 +151,7 @@ def _share(call: Call, worker: Worker, axis: int, start: int, stop: int, keep_re
     result = _shard(call.out, geometry.result, box, worker) if keep_result and call.out is not None else None
     if result is not None and call.out is not None:
         # A shard is either all on the device or all on the host, so the share has to be exactly its rows.
-        rows = geometry.result[call.out.row_dimension]
+        rows = geometry.result[(-1 if call.out.transposed else 0)]
         whole = rows == axis or stop - start == geometry.extents[axis]
         result = result if whole and box[rows] == (result.start, result.stop) else None
     return Share(worker, axis, box, (*shards, result))
@@ -162,4 +164,4 @@ def _serves(shard: Shard, dtype: DType) -> bool:
 
 def _shard(operand: Operand, axes: Axes, box: Box, worker: Worker) -> Shard | None:
     store = operand.device_store
-    return None if store is None else store.shard_with(worker, *box[axes[operand.row_dimension]])
+    return None if store is None else store.shard_with(worker, *box[axes[(-1 if operand.transposed else 0)]])

@@ -13,9 +13,11 @@ from gpu_linalg._memory.gpu import NoRoom, Worker
 from gpu_linalg._memory.parallel import run_all
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.tally import Tally, Tape
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._operands.dense import part_of
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import evictions_for
-from gpu_linalg._plan.geometry import Box, part_of
+from gpu_linalg._plan.geometry import Box, ranges_of
 from gpu_linalg._plan.partition import choose_tiling
 from gpu_linalg._plan.shares import Share, Span, axis_of, budget_of, demand_of, share_out
 from gpu_linalg._run import host_route
@@ -136,7 +138,7 @@ class DeviceRun:
                     raise NoRoom(f"not even the smallest stripe fits in the {budget} bytes available")
                 arena = worker.reserve_arena(tiling.nbytes, budget, policy)
                 pipeline = Pipeline(call, share, tiling, queues, arena, target, progress)
-                if all(share.shards):
+                if all(share.shards) and call.kernel.replayable:
                     commands = queues.routines.recorder.taped(pipeline.run, cancelled)
                     progress.tally.tapes = (Tape(commands, cast(list[Shard], [*share.shards]), worker.arena),)
                 else:
@@ -205,12 +207,12 @@ class DeviceRun:
     def _agrees(self, axis: int, start: int, stop: int, target: Array) -> bool:
         operands, result = self._parts(self._call.geometry.box(axis, start, stop), target)
         with np.errstate(all="ignore"):
-            return self._call.agrees(operands, result, np.random.default_rng(_SAMPLER.getrandbits(64)))
+            return self._call.kernel.spot_check(operands, [result], np.random.default_rng(_SAMPLER.getrandbits(64)))
 
     def _parts(self, box: Box, target: Array) -> tuple[list[Array], Array]:
         geometry = self._call.geometry
-        operands = [part_of(o.array, axes, box) for o, axes in zip(self._call.operands, geometry.operands, strict=True)]
-        return operands, part_of(target, geometry.result, box)
+        operands = [o.cut(ranges_of(axes, box)) for o, axes in zip(self._call.operands, geometry.operands, strict=True)]
+        return operands, part_of(target, ranges_of(geometry.result, box))
 
     def _add_sums(self, target: Array) -> None:
         first, *rest = [part for _, part in sorted(self._sums, key=lambda item: item[0])]

@@ -1,6 +1,5 @@
 """The entry of every public operation: short calls that are known to stay on the CPU skip all planning."""
 
-import dataclasses
 from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Any
@@ -10,10 +9,12 @@ from numpy import ndarray
 
 from gpu_linalg._memory.fleet import Fleet, current_fleet
 from gpu_linalg._operands.handle import Handle
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op
 from gpu_linalg._run import host_route
 from gpu_linalg._run.host_route import QUIET
-from gpu_linalg._run.path import Completed, Operation, run
+from gpu_linalg._run.path import Completed, run
 from gpu_linalg._run.replay import run_into_resident
 from gpu_linalg.policy import Policy, get_policy
 
@@ -27,10 +28,10 @@ _LASTING_REASONS = frozenset({"mode_cpu", "below_threshold", "unsupported_type",
 _shortcuts: dict[Hashable, tuple[Policy, Fleet, bool, Callable[..., Any], Callable[[float], None]]] = {}
 
 
-def dispatch(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+def dispatch(operation: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
     """`operands` and `options` are the public function's positional arguments; a missing operand is None."""
     began = perf_counter()
-    key: Hashable | None = (operation.op, *options) if options else operation.op
+    key: Hashable | None = (operation.logged_as, *options) if options else operation.logged_as
     arrays = []
     for operand in operands:
         if type(operand) is ndarray:
@@ -76,21 +77,21 @@ def _remember(key: Hashable, completed: Completed, arrays: list[Array]) -> None:
     plain = host_route.plain_function(call)
     short = plain is not None or (call.out is None and (decision.cpu_seconds or work.flops * 1e-9) < _LONGEST_SECONDS)
     as_given = all(
-        (operand.array.shape, operand.array.dtype) == (array.shape, array.dtype)
+        (operand.shape, operand.dtype) == (array.shape, array.dtype)
         for operand, array in zip(call.operands, arrays, strict=True)
     )
     if short and as_given:
         if len(_shortcuts) >= _MOST_SHORTCUTS:
             _shortcuts.clear()
-        function = plain or _whole_call(dataclasses.replace(call, operands=()))
+        function = plain or _whole_call(call._replace(operands=()))
         _shortcuts[key] = completed.policy, routing.fleet, routing.cuda_started, function, completed.emitter.emit
 
 
 def _whole_call(call: Call) -> Callable[..., Any]:
     def compute(*arrays: Array) -> Any:
-        if call.validate is not None:
-            call.validate(*arrays)
-        target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.order)
+        for check in call.kernel.checks:
+            check.on_host(arrays[check.position])
+        target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.results[0].order)
         host_route.compute(call, arrays, target)
         return target if target.ndim else target[()]
 

@@ -8,7 +8,8 @@ import numpy as np
 from gpu_linalg._backends import host
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.tally import Tally
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.call import Call
 from gpu_linalg._run import host_route
 from gpu_linalg._run.device_route import DeviceRun
 from gpu_linalg._run.renewal import result_beside
@@ -19,7 +20,7 @@ def host_values(call: Call, tally: Tally) -> list[Any]:
     for operand in call.operands:
         if operand.store is not None:
             operand.store.fetch(tally)
-    return [operand.array if operand.sparse is None else operand.sparse for operand in call.operands]
+    return [operand.values for operand in call.operands]
 
 
 def execute(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally) -> Array:
@@ -42,7 +43,7 @@ def execute(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally)
                 if store is not None:
                     store.begin_overwrite()
             else:
-                target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.order)
+                target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.results[0].order)
             if workers:
                 DeviceRun(call, workers, policy, tally).run(target, keep_result=overwriting)
             else:

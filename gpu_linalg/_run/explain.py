@@ -5,45 +5,24 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from gpu_linalg._fit.wls import WLS, wls, wls_if_gpu
-from gpu_linalg._ops.cho_solve import CHO_SOLVE, cho_solve
-from gpu_linalg._ops.cholesky import CHOLESKY, as_pair, cho_factor, cholesky
-from gpu_linalg._ops.cross import CROSSPROD, GRAM, crossprod, gram
-from gpu_linalg._ops.matmul import MATMUL, matmul
-from gpu_linalg._ops.quadratic_diag import QUADRATIC_DIAG, quadratic_diag
-from gpu_linalg._ops.solve_triangular import SOLVE_TRIANGULAR, solve_triangular
-from gpu_linalg._plan.call import Call, Operand
+from gpu_linalg._operands.dense import bare_operand
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import OPS, Op
 from gpu_linalg._plan.router import route
-from gpu_linalg._run.path import Operation, foresee, run
+from gpu_linalg._run.path import foresee, run
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.policy import get_policy
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# `gpu_linalg.nn` adds its own when it is imported.
-OPERATIONS: dict[Callable[..., Any], Operation] = {
-    matmul: MATMUL,
-    gram: GRAM,
-    crossprod: CROSSPROD,
-    solve_triangular: SOLVE_TRIANGULAR,
-    cholesky: CHOLESKY,
-    cho_factor: CHOLESKY,
-    cho_solve: CHO_SOLVE,
-    quadratic_diag: QUADRATIC_DIAG,
-    wls: WLS,
-}
-
 
 def try_gpu(
     function: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result | None:
     """The operation's result if the policy takes the GPU; otherwise None, with no work done."""
-    if cast(object, function) is wls:
-        return cast(Callable[..., Result | None], wls_if_gpu)(*args, **kwargs)
-    result = run(_operation_of(function), args, kwargs, only_gpu=True).result
-    if result is not None and cast(object, function) is cho_factor:
-        result = as_pair(result, *args, **kwargs)
+    op = _operation_of(function)
+    result = op.if_gpu(*args, **kwargs) if op.if_gpu else run(op, args, kwargs, only_gpu=True).result
     return cast(Result | None, result)
 
 
@@ -62,13 +41,13 @@ def bind_shapes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> C
     return operation.bind(*map(_stand_in, args[: operation.operands]), *args[operation.operands :], **named)
 
 
-def _operation_of(function: Callable[..., Any]) -> Operation:
-    if isinstance(own := getattr(function, "_operation", None), Operation):  # a layer, which brings its weights
+def _operation_of(function: Callable[..., Any]) -> Op:
+    if isinstance(own := getattr(function, "_operation", None), Op):  # a layer, which brings its weights
         return own
-    for known, operation in OPERATIONS.items():
+    for known, operation in OPS.items():
         if function is known:
             return operation
-    names = ", ".join(known.__name__ for known in OPERATIONS)
+    names = ", ".join(known.__name__ for known in OPS)
     raise TypeError(f"expected one of gpu_linalg's functions ({names}), not {function!r}")
 
 
@@ -78,11 +57,3 @@ def _stand_in(value: Any) -> Any:
     if type(value) is not tuple or not all(isinstance(size, int | np.integer) for size in value):
         return value
     return bare_operand(value)
-
-
-def bare_operand(shape: tuple[int, ...], dtype: Any = np.float64) -> Operand:
-    """An operand that takes no memory."""
-    try:
-        return Operand(np.broadcast_to(np.zeros((), dtype), shape), bare=True)
-    except ValueError:
-        raise ValueError(f"no array can have the shape {shape}") from None

@@ -1,27 +1,19 @@
 """The way of every call: bind, decide, execute, record."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from gpu_linalg._backends.errors import DeviceError
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op
 from gpu_linalg._plan.router import Routing, count_forgone_saving, route
 from gpu_linalg._run.executor import execute, host_values
 from gpu_linalg._run.recording import forecast, record_of, refusal_of
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record, Route
 from gpu_linalg.policy import Policy, get_policy
-
-
-class Operation(NamedTuple):
-    """`bind` takes the public function's arguments, the first `operands` of them arrays, and checks them."""
-
-    op: str  # in the record of a call whose input is refused
-    bind: Callable[..., Call]
-    operands: int
-    settings: tuple[str, ...] = ()  # keywords whose tuples are no shapes of arrays
 
 
 class Completed(NamedTuple):
@@ -33,7 +25,7 @@ class Completed(NamedTuple):
     emitter: Emitter
 
 
-def run(operation: Operation, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_gpu: bool = False) -> Completed:
+def run(operation: Op, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_gpu: bool = False) -> Completed:
     """Leaves exactly one record, however it ends."""
     began = perf_counter()
     policy = get_policy()
@@ -41,7 +33,7 @@ def run(operation: Operation, args: Sequence[Any], kwargs: Mapping[str, Any], *,
         call = operation.bind(*args, **kwargs)
         routing = route(call, policy)
     except BaseException as error:
-        Emitter(refusal_of(operation.op, args[: operation.operands], policy, error), policy.log).emit(
+        Emitter(refusal_of(operation.logged_as, args[: operation.operands], policy, error), policy.log).emit(
             perf_counter() - began
         )
         raise
@@ -54,9 +46,9 @@ def run(operation: Operation, args: Sequence[Any], kwargs: Mapping[str, Any], *,
         if routing.decision.route == "none":
             raise _no_device(routing)
         if routing.workers or not only_gpu:
-            if call.validate is not None and not call.is_sparse:
+            for check in call.kernel.checks:
                 reason = "invalid_input"
-                call.validate(*host_values(call, tally))
+                check.on_host(host_values(call, tally)[check.position])
             taken, reason = "gpu" if routing.workers else "cpu", routing.decision.reason
             filled = execute(call, routing.workers, policy, tally)
             result = kwargs["out"] if call.out is not None else filled if filled.ndim else filled[()]

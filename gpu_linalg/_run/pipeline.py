@@ -14,8 +14,10 @@ from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._backends.nvtx_ranges import stage
 from gpu_linalg._memory.gpu import Queues
 from gpu_linalg._memory.tally import Tally
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._plan.geometry import RESULT, Box, part_of, ranges_of
+from gpu_linalg._operands.dense import part_of
+from gpu_linalg._operands.protocol import Array, Operand
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.geometry import RESULT, Box, ranges_of
 from gpu_linalg._plan.partition import Tiling, blocks_of
 from gpu_linalg._plan.shares import Share
 
@@ -122,12 +124,12 @@ class Pipeline:
             if rows is not None and rows.dtype == dtype:
                 stripe.operands.append(rows)
                 continue
-            array, fresh = self._slot(index, ranges, operand.array, dtype)
+            array, fresh = self._slot(index, ranges, operand.values, dtype)
             stripe.operands.append(array)
             if fresh and rows is not None:
                 stripe.promoted.append((rows, array))
             elif fresh:
-                piece = part_of(operand.array, axes, box)
+                piece = operand.cut(ranges)
                 stripe.transfer = transfer = stripe.transfer or Transfer()
                 self._worker.gpu.stager.submit(
                     transfer, Lane.upload, self._worker.lane, self._queues.upload, array, piece, self._together
@@ -143,7 +145,7 @@ class Pipeline:
         turn = (turn + 1) % ring.slots
         shape = tuple([stop - start for start, stop in ranges])
         address = self._arena + ring.offset + turn * ring.slot_bytes
-        if self._call.any_strides:
+        if self._call.kernel.any_strides:
             array = dense_like(address, shape, host, dtype)
         else:
             array = dense(address, shape, is_column_major(host), dtype)
@@ -162,10 +164,8 @@ class Pipeline:
         with stage(self._call.op):
             for rows, slot in stripe.promoted:
                 queues.routines.convert(rows, slot)
-            blas = DeviceBlas(queues.routines, queues.compute, self._scratch, add=not stripe.first)
-            self._tally.note_kernel(self._call.kernel(blas, stripe.operands, stripe.result))
-            if stripe.last and self._call.symmetric:
-                blas.mirror(stripe.result)
+            blas = DeviceBlas(queues.routines, queues.compute, self._scratch, (not stripe.first,), stripe.last)
+            self._tally.note_kernel(self._call.kernel.on_device(blas, stripe.operands, [stripe.result]))
             if stripe.last and stripe.home is not None:
                 queues.routines.convert(stripe.result, stripe.home)
         if self._overlapped:
@@ -175,7 +175,7 @@ class Pipeline:
 
     def _touch_result(self, stripe: _Stripe) -> None:
         """Page faults are most of a download's time, and the threads are idle while a lone stripe is computed."""
-        worker, piece = self._worker, part_of(self._target, self._call.geometry.result, stripe.box)
+        worker, piece = self._worker, part_of(self._target, ranges_of(self._call.geometry.result, stripe.box))
         if piece.nbytes > 2 * worker.gpu.device.link.stripe[0]:
             stripe.transfer = Transfer()
             worker.gpu.stager.submit(
@@ -189,7 +189,7 @@ class Pipeline:
         if self._overlapped:
             stripe.computed.synchronize()
         if stripe.last and self._share.shards[-1] is None:
-            piece = part_of(self._target, self._call.geometry.result, stripe.box)
+            piece = part_of(self._target, ranges_of(self._call.geometry.result, stripe.box))
             stripe.transfer = Transfer()
             self._downloading.append(stripe)
             worker, stream = self._worker, self._queues.download

@@ -1,15 +1,17 @@
 """Turning what is known about a call into its record."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from typing import Any
 
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
-from gpu_linalg._plan.call import Call, Operand
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Operand
+from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import evictions_for
 from gpu_linalg._plan.geometry import RESULT
 from gpu_linalg._plan.partition import choose_tiling
@@ -42,7 +44,7 @@ def record_of(
         error=None if error is None else _error_text(error),
         kernel=", ".join(tally.kernels),
         faults=tally.faults,
-        layouts=tuple([operand.layout for operand in call.operands]),
+        layouts=tuple([operand.form for operand in call.operands]),
         resident=tuple([operand.store is not None for operand in call.operands]),
         mode=policy.mode,
         deterministic=policy.deterministic,
@@ -88,15 +90,15 @@ def conversion_of(operand: Operand, policy: Policy, tally: Tally, error: BaseExc
     fleet = current_fleet()
     return Record(
         op="asarray",
-        shape=(operand.array.shape,),
-        dtype=operand.array.dtype.name,
+        shape=(operand.shape,),
+        dtype=operand.dtype.name,
         route="cpu",
         reason="converted",
         bytes_out=tally.bytes_out,
         simulated=fleet.simulated,
         error=None if error is None else _error_text(error),
         faults=tally.faults,
-        layouts=(operand.layout,),
+        layouts=(operand.form,),
         resident=(True,),
         mode=policy.mode,
         deterministic=policy.deterministic,
@@ -108,7 +110,7 @@ def forecast(call: Call, policy: Policy, routing: Routing) -> Tally:
     """What running the call would tally, if no device fails."""
     workers, work = routing.workers, routing.work
     if not workers:
-        kernel = call.planned_kernel if plain_function(call) is None else PLAIN_KERNEL
+        kernel = call.kernel.foreseen_on_host() if plain_function(call) is None else PLAIN_KERNEL
         return Tally(bytes_out=work.fetch_bytes, kernels=(kernel,))
     budgets = {worker: budget_of(call, worker, workers, policy) for worker in workers}
     for gpu, stores, reserve, room in evictions_for(call, workers, policy):
@@ -124,23 +126,23 @@ def forecast(call: Call, policy: Policy, routing: Routing) -> Tally:
     kept = all(share.shards[-1] is not None for share in shares) or (len(shares) == 1 and not work.download_bytes)
     terms = 1 if axis in call.geometry.result else len(shares)
     entry_bytes = (tilings[0].result_type if tilings else call.geometry.types[RESULT]).itemsize
-    name = call.planned_device_kernel
+    name = call.kernel.foreseen_on_device
     return Tally(
         devices=tuple(worker.ordinal for worker in workers if any(share.worker is worker for share in shares)),
         stripes=sum(tiling.stripes for tiling in tilings),
         bytes_in=work.upload_bytes + work.shared_bytes * (len(shares) - 1),
         bytes_out=0 if kept else terms * math.prod(call.geometry.result_shape) * entry_bytes,
-        kernels=tuple({name(routing.fleet.simulated, t.rings[-1].slot_bytes): None for t in tilings} if name else ()),
+        kernels=tuple({name(routing.fleet.simulated, t.rings[-1].slot_bytes): None for t in tilings}),
     )
 
 
 def _streaming(call: Call, stores: list[Store]) -> Call:
     """The same call, if these arrays were on the host."""
 
-    def on_host(operand: Operand) -> Operand:
-        return operand._replace(store=None) if operand.store in stores else operand
+    def on_host(operand: Any) -> Any:
+        return Dense(operand.values) if operand.store in stores else operand
 
-    return dataclasses.replace(call, operands=tuple(map(on_host, call.operands)), out=call.out and on_host(call.out))
+    return call._replace(operands=tuple(map(on_host, call.operands)), out=call.out and on_host(call.out))
 
 
 def _dtype_name(call: Call) -> str:

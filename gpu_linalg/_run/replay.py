@@ -14,7 +14,8 @@ from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tape
 from gpu_linalg._operands.handle import Handle
-from gpu_linalg._run.path import Completed, Operation, run
+from gpu_linalg._plan.op import Op
+from gpu_linalg._run.path import Completed, run
 from gpu_linalg.policy import get_policy
 
 # A longer call hardly notices its planning.
@@ -32,7 +33,7 @@ class _Repeat(NamedTuple):
 _repeats: weakref.WeakKeyDictionary[Store, _Repeat] = weakref.WeakKeyDictionary()
 
 
-def run_into_resident(operation: Operation, args: tuple[Any, ...], out: Handle, **options: Any) -> Any:
+def run_into_resident(operation: Op, args: tuple[Any, ...], out: Handle, **options: Any) -> Any:
     began = perf_counter()
     repeat = _repeats.get(out._store)
     arguments = (*args, *options.values(), out)
@@ -45,7 +46,7 @@ def run_into_resident(operation: Operation, args: tuple[Any, ...], out: Handle, 
     return out
 
 
-def _key(operation: Operation, arguments: tuple[Any, ...]) -> list[Any] | None:
+def _key(operation: Op, arguments: tuple[Any, ...]) -> list[Any] | None:
     """All that the plan depends on; None unless every array is up to date on one worker, and the rest are constants."""
     key = [operation, get_policy(), current_fleet(), cpu_threads()]
     for argument in arguments:

@@ -1,7 +1,6 @@
 """Least squares over the chunks of X: the local solver, with each of its passes spread over the workers."""
 
 # mypy: allow-untyped-calls
-
 import functools
 from contextlib import ExitStack
 from typing import Any
@@ -15,9 +14,10 @@ from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.qr import Triangles, merged
 from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
 from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.sparse_products import as_rows
-from gpu_linalg._plan.call import Array
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._jobs import Job
@@ -74,7 +74,7 @@ class _ChunkedRows:
 def _local_pass(method: str, arguments: tuple[Array, ...], x: Any, y: Any, weights: Any) -> Any:
     if not isinstance(x, LocalResident):
         design = as_operand(x, "x")
-        x = design.array if design.sparse is None else as_rows(design.sparse)
+        x = as_rows(design.values) if isinstance(design, Sparse) else design.values
     response = finite_values(as_operand(y, "y"), "y")
     vector = None if weights is None else finite_values(as_operand(weights, "weights"), "weights").reshape(-1)
     return getattr(LocalRows(x, response, vector), method)(*arguments)

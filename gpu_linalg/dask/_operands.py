@@ -1,7 +1,6 @@
 """Checking what users pass, and cutting it to match the chunks of X."""
 
 # mypy: allow-untyped-calls
-
 import itertools
 import math
 from typing import Any
@@ -11,9 +10,10 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.sparse_products import as_rows
-from gpu_linalg._plan.call import Array
 from gpu_linalg.dask._chunks import Chunks, blocks_of, current_client
 from gpu_linalg.dask._handle import ChunksHandle
 
@@ -37,7 +37,7 @@ def as_array(value: Any, name: str) -> Any:
     if isinstance(value, Resident):
         return value.numpy()
     operand = as_operand(value, name)
-    return operand.array if operand.sparse is None else as_rows(operand.sparse)
+    return as_rows(operand.values) if isinstance(operand, Sparse) else operand.values
 
 
 def stand_in(array: Any) -> Array | None:

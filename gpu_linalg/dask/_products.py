@@ -9,10 +9,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops import cross as crossproducts
 from gpu_linalg._ops import matmul as products
-from gpu_linalg._ops.sparse_products import is_sparse
-from gpu_linalg._plan.call import Array
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._handle import ChunksHandle

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 
 Activation = Callable[[Array], object]
 

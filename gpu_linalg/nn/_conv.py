@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
-from gpu_linalg._plan.call import Array
-from gpu_linalg._run.explain import OPERATIONS
-from gpu_linalg._run.path import Operation
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg.nn._conv_calls import Settings, bind_backward_data, bind_backward_filter, bind_forward
 from gpu_linalg.nn._entry import run_call
 
@@ -180,8 +179,6 @@ def conv_backward_filter(
 
 
 _SETTINGS = (*Settings._fields, "x_shape", "w_shape")
-CONV = OPERATIONS[conv] = Operation("conv", bind_forward, 2, _SETTINGS)
-BACKWARD_DATA = OPERATIONS[conv_backward_data] = Operation("conv_backward_data", bind_backward_data, 2, _SETTINGS)
-BACKWARD_FILTER = OPERATIONS[conv_backward_filter] = Operation(
-    "conv_backward_filter", bind_backward_filter, 2, _SETTINGS
-)
+CONV = register(conv, Op("conv", bind_forward, 2, _SETTINGS))
+BACKWARD_DATA = register(conv_backward_data, Op("conv_backward_data", bind_backward_data, 2, _SETTINGS))
+BACKWARD_FILTER = register(conv_backward_filter, Op("conv_backward_filter", bind_backward_filter, 2, _SETTINGS))

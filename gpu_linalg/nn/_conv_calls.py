@@ -9,10 +9,11 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT64, dense, dense_like, is_column_major
 from gpu_linalg._backends.host import all_finite
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import as_out
 from gpu_linalg._ops.cross import fitting_dtype
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._plan.call import Call
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device.algorithms import ALGORITHMS, Convolution
@@ -83,7 +84,7 @@ def bind_forward(
     **options: Any,
 ) -> Call:
     inputs, filters, settings = as_dense(x, "x"), as_dense(w, "w"), Settings.of(options)
-    window = settings.window("conv", inputs.array.shape, filters.array.shape)
+    window = settings.window("conv", inputs.shape, filters.shape)
     if residual is None and residual_scale is not None:
         raise ValueError("conv: residual_scale was given without a residual")
     x_labels, w_labels, y_labels = _labels(window)
@@ -107,7 +108,7 @@ def bind_forward(
 def bind_backward_data(dy: Any, w: Any, x_shape: Any, *, out: Any = None, **options: Any) -> Call:
     op, settings = "conv_backward_data", Settings.of(options)
     gradient, filters, shape = as_dense(dy, "dy"), as_dense(w, "w"), as_shape(x_shape, "x_shape")
-    window = settings.window(op, shape, filters.array.shape)
+    window = settings.window(op, shape, filters.shape)
     _require_result_shape(op, gradient, window)
     dtype = fitting_dtype((gradient, filters))
     tiling = settings.tiling(window, dtype, "dx")
@@ -131,7 +132,7 @@ def bind_backward_data(dy: Any, w: Any, x_shape: Any, *, out: Any = None, **opti
 def bind_backward_filter(x: Any, dy: Any, w_shape: Any, *, out: Any = None, **options: Any) -> Call:
     op, settings = "conv_backward_filter", Settings.of(options)
     inputs, gradient, shape = as_dense(x, "x"), as_dense(dy, "dy"), as_shape(w_shape, "w_shape")
-    window = settings.window(op, inputs.array.shape, shape)
+    window = settings.window(op, inputs.shape, shape)
     _require_result_shape(op, gradient, window)
     dtype = fitting_dtype((inputs, gradient))
     tiling = settings.tiling(window, dtype, "dw")
@@ -145,13 +146,12 @@ def bind_backward_filter(x: Any, dy: Any, w_shape: Any, *, out: Any = None, **op
     operands = [(inputs, x_labels), (gradient, y_labels)]
     convolution = settings.on_device("dw", window, dtype, Epilogue())
     call = _call(op, operands, (shape, w_labels), convolution, tiling.workspace, on_host, out)
-    call.geometry = call.geometry._replace(running_sum=True)
-    return call
+    return call._replace(geometry=call.geometry._replace(running_sum=True))
 
 
-def _require_result_shape(function: str, dy: Operand, window: Window) -> None:
-    if dy.array.shape != window.result_shape:
-        raise ValueError(f"{function}: dy has shape {dy.array.shape}, but the convolution gives {window.result_shape}")
+def _require_result_shape(function: str, dy: Dense, window: Window) -> None:
+    if dy.shape != window.result_shape:
+        raise ValueError(f"{function}: dy has shape {dy.shape}, but the convolution gives {window.result_shape}")
 
 
 def _labels(window: Window) -> tuple[Labels, Labels, Labels]:
@@ -160,7 +160,7 @@ def _labels(window: Window) -> tuple[Labels, Labels, Labels]:
     return "ncDHW"[: 2 + count], "fgdhw"[: 2 + count], "nfZYX"[: 2 + count]
 
 
-def _lands_in_c_order(operand: Operand) -> bool:
+def _lands_in_c_order(operand: Dense) -> bool:
     array = operand.array
     if operand.device_store:
         return is_c_contiguous(dense(0, array.shape, is_column_major(array))) and not operand.transposed
@@ -169,7 +169,7 @@ def _lands_in_c_order(operand: Operand) -> bool:
 
 def _call(
     op: str,
-    operands: list[tuple[Operand, Labels]],
+    operands: list[tuple[Dense, Labels]],
     result: tuple[Shape, Labels],
     convolution: Convolution,
     workspace: int,
@@ -177,16 +177,16 @@ def _call(
     out: Any,
 ) -> Call:
     window, target = convolution.window, as_out(out, result[0], convolution.dtype)
-    filled = [target] if target and target.array.dtype == convolution.dtype else []
+    filled = [target] if target and target.dtype == convolution.dtype else []
     convolution = convolution._replace(in_c_order=all(map(_lands_in_c_order, [operands[0][0], *filled])))
     kernel = f"gather: tiles into gemm, with a workspace of {size(workspace)}"
     kernel += "" if convolution.algorithm in ("auto", "gather") else " (the CPU has no other algorithm)"
     agrees = functools.partial(convolution_agrees, convolution)
-    implementation = Implementation(on_host, kernel, convolution.run, convolution.scratch, agrees)
+    implementation = Implementation(on_host, kernel, convolution.run, convolution.scratch, agrees, convolution.planned)
     sides = window.groups * window.batch * math.prod(window.outputs), window.depth, window.filters
     call = call_of(op, operands, result, implementation, splittable="n", sides=sides, dtype=convolution.dtype, out=out)
-    call.planned_device_kernel, call.any_strides = convolution.planned, True
+    implementation.any_strides = True
     steps = [number for axis in window.axes for number in (axis.span, axis.before, axis.stride, axis.dilation)]
     if max(steps) > _FURTHEST_ON_DEVICE or max(window.depth, window.groups * window.filters) > _DEEPEST_ON_DEVICE:
-        call.device_types = ()
+        implementation.device_types = ()
     return call

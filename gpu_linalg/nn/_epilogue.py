@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._ops.cross import fitting_dtype
-from gpu_linalg._plan.call import Array, Operand
-from gpu_linalg._plan.geometry import Shape
 from gpu_linalg.nn._activations import ACTIVATIONS, activation_name
 from gpu_linalg.nn._binding import Labels, as_dense, broadcast_labels
 
@@ -66,12 +66,12 @@ class Epilogue(NamedTuple):
 
 class BoundEpilogue(NamedTuple):
     epilogue: Epilogue
-    operands: list[tuple[Operand, Labels]]
+    operands: list[tuple[Dense, Labels]]
     dtype: np.dtype[Any]  # of the result
 
 
 def bind_epilogue(
-    factors: Sequence[Operand],
+    factors: Sequence[Dense],
     result: tuple[Shape, Labels],
     activation: object,
     clip: object,
@@ -83,11 +83,11 @@ def bind_epilogue(
     shape, labels = result
     constants = {name: value for name, value in terms.items() if is_constant(value, name)}
     arrays = {name: as_dense(v, name) for name, v in terms.items() if v is not None and name not in constants}
-    vectors = tuple([name for name, operand in arrays.items() if by_channel and operand.array.ndim == 1])
-    operands: list[tuple[Operand, Labels]] = []
+    vectors = tuple([name for name, operand in arrays.items() if by_channel and operand.ndim == 1])
+    operands: list[tuple[Dense, Labels]] = []
     for name, operand in arrays.items():
         if name in vectors:
-            if (own := operand.array.shape) not in ((1,), shape[1:2]):
+            if (own := operand.shape) not in ((1,), shape[1:2]):
                 raise ValueError(f"{name} of shape {own} must have one entry for each channel of {shape}")
             operands.append((operand, [None] if own == (1,) else labels[1:2]))
         else:

@@ -10,10 +10,12 @@ import numpy as np
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._run.explain import OPERATIONS
-from gpu_linalg._run.path import Operation, run
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op, register
+from gpu_linalg._run.path import run
 from gpu_linalg.nn._binding import Implementation, as_dense, call_of
 from gpu_linalg.nn._device import products
 from gpu_linalg.nn._device.kernels import Ending
@@ -89,13 +91,12 @@ def _bind(
 ) -> Call:
     left, values = as_dense(a, "a"), as_dense(data, "data")
     rows, columns = _as_offsets(row_offsets, "row_offsets"), _as_offsets(col_offsets, "col_offsets")
-    if values.array.ndim != 1:
-        raise ValueError(f"gather_matmul: data must be a vector, but has shape {values.array.shape}; use data.ravel()")
-    labels, result = rows_times(left, "a", columns.array.shape)
-    if left.array.shape[-1:] != rows.array.shape:
+    if values.ndim != 1:
+        raise ValueError(f"gather_matmul: data must be a vector, but has shape {values.shape}; use data.ravel()")
+    labels, result = rows_times(left, "a", columns.shape)
+    if left.shape[-1:] != rows.shape:
         raise ValueError(
-            f"gather_matmul: row_offsets of shape {rows.array.shape} must have an entry for each column of a, "
-            f"{left.array.shape}"
+            f"gather_matmul: row_offsets of shape {rows.shape} must have an entry for each column of a, {left.shape}"
         )
     epilogue, terms, dtype = bind_epilogue((left, values), result, activation, clip, bias=bias, scale=scale)
 
@@ -115,11 +116,10 @@ def _bind(
         "gather_gemm", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out
     )
     types = call.geometry.types
-    call.geometry = call.geometry._replace(types=(*types[:2], _OFFSET, _OFFSET, *types[4:]))
-    return call
+    return call._replace(geometry=call.geometry._replace(types=(*types[:2], _OFFSET, _OFFSET, *types[4:])))
 
 
-def _as_offsets(value: Any, name: str) -> Operand:
+def _as_offsets(value: Any, name: str) -> Dense:
     offsets = as_dense(value, name)
     array = offsets.array
     if array.ndim != 1:
@@ -143,4 +143,4 @@ def _require_in_range(length: int, rows: Array, columns: Array) -> None:
             )
 
 
-GATHER_MATMUL = OPERATIONS[gather_matmul] = Operation("gather_gemm", _bind, 4, settings=("clip",))
+GATHER_MATMUL = register(gather_matmul, Op("gather_gemm", _bind, 4, settings=("clip",), reads_values=True))

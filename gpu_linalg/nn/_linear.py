@@ -10,11 +10,11 @@ import numpy as np
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.device.array import DeviceArray, DType, sum_type
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import Matrixlike
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._plan.geometry import Shape
-from gpu_linalg._run.explain import OPERATIONS
-from gpu_linalg._run.path import Operation
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of
 from gpu_linalg.nn._device import products
 from gpu_linalg.nn._device.kernels import Ending
@@ -65,9 +65,9 @@ def linear(
     return run_call(LINEAR, (x, weight, bias, activation), {"scale": scale, "clip": clip}, out)
 
 
-def rows_times(left: Operand, name: str, columns: Shape) -> tuple[Labels, tuple[Shape, Labels]]:
+def rows_times(left: Dense, name: str, columns: Shape) -> tuple[Labels, tuple[Shape, Labels]]:
     """The labels of the left side of a product, and the result's shape and labels."""
-    shape = left.array.shape
+    shape = left.shape
     if not shape:
         raise ValueError(f"{name} must be a vector, a matrix or a stack, not a scalar")
     rows = list(range(len(shape) - 1))
@@ -85,7 +85,7 @@ def _bind(
     out: Any = None,
 ) -> Call:
     left, right = as_dense(x, "x"), as_dense(weight, "weight")
-    x_shape, weight_shape = left.array.shape, right.array.shape
+    x_shape, weight_shape = left.shape, right.shape
     if len(weight_shape) not in (1, 2) or x_shape[-1:] != weight_shape[:1]:
         hint = "; pass weight.T for PyTorch's layout" if x_shape and x_shape[-1:] == weight_shape[1:] else ""
         raise ValueError(
@@ -110,7 +110,7 @@ def _bind(
     scratch = products.linear_scratch(math.prod(result[0]), dtype)
     implementation = Implementation(on_host, _KERNEL, on_device, scratch, functools.partial(linear_agrees, epilogue))
     call = call_of("linear", operands, result, implementation, splittable=result[1], sides=sides, dtype=dtype, out=out)
-    call.plain = functools.partial(_plain, epilogue, dtype, sum_type(dtype))
+    implementation.plain = functools.partial(_plain, epilogue, dtype, sum_type(dtype))
     return call
 
 
@@ -122,4 +122,4 @@ def _plain(epilogue: Epilogue, dtype: DType, working: DType, x: Array, weight: A
     return result if product.ndim else result[0]
 
 
-LINEAR = OPERATIONS[linear] = Operation("linear", _bind, 3, settings=("clip",))
+LINEAR = register(linear, Op("linear", _bind, 3, settings=("clip",)))

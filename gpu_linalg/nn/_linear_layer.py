@@ -7,9 +7,10 @@ import numpy as np
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._memory.replicas import ReplicatedStore
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
-from gpu_linalg._plan.call import Array, Call
-from gpu_linalg._run.path import Operation
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op
 from gpu_linalg.nn._activations import activation_name
 from gpu_linalg.nn._binding import as_dense
 from gpu_linalg.nn._epilogue import is_constant
@@ -79,13 +80,13 @@ class Linear:
         return f"Linear({self.in_features} -> {self.out_features}, activation={self._activation!r})"
 
     @property
-    def _operation(self) -> Operation:
+    def _operation(self) -> Op:
         """For `explain` and `try_gpu`."""
 
         def bind(x: Any, *, out: Any = None) -> Call:
             return LINEAR.bind(x, self._weight, self._bias, self._activation, out=out)
 
-        return Operation(LINEAR.op, bind, 1)
+        return Op(LINEAR.logged_as, bind, 1)
 
 
 def _snapshot(value: Matrixlike, name: str) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpu_linalg._backends.host.layout import ceil_div
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Shape
 from gpu_linalg.nn._window import Axis, Window
 
 

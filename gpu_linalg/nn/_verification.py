@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpu_linalg._backends.device.array import sum_type
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg.nn._device.algorithms import Convolution
 from gpu_linalg.nn._epilogue import Epilogue
 from gpu_linalg.nn._window import Window

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Shape
 
 # What is computed: the convolution, or one of its gradients.
 Result = Literal["y", "dx", "dw"]

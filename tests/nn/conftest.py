@@ -1,14 +1,14 @@
 import pytest
 
 from gpu_linalg._backends.host import pools, row_blocks, team
-from gpu_linalg._run import host_route
+from gpu_linalg._plan.kernel import Kernel
 from gpu_linalg.nn._host import blocks, tiling
 
 
 @pytest.fixture
 def tiny_tiles(monkeypatch):
     """Small operands are cut as large ones are, and shared among three threads."""
-    monkeypatch.setattr(host_route, "_PLAIN_FLOPS", -1)
+    monkeypatch.setattr(Kernel, "plain_flops", -1)
     monkeypatch.setattr(pools, "cpu_threads", lambda: 3)
     monkeypatch.setattr(team, "THREAD_COST", 50)
     monkeypatch.setattr(row_blocks, "BLOCK_BYTES", 256)

@@ -19,18 +19,27 @@ TABLE_BYTES_PER_SYSTEM = 16
 class DeviceBlas:
     """Queues one stripe's arithmetic. With `add`, products are added to `out`, which holds earlier stripes' sum."""
 
-    def __init__(self, routines: Routines, stream: Stream, scratch: DeviceArray, add: bool) -> None:
+    def __init__(
+        self,
+        routines: Routines,
+        stream: Stream,
+        scratch: DeviceArray,
+        adds: tuple[bool, ...] = (False,),
+        last: bool = True,
+    ) -> None:
         self.routines = routines
         self._stream = stream
         self.scratch = scratch
-        self.add = add
+        self.adds = adds  # for each result, whether it holds the value of earlier stripes
+        self.add = adds[0]
+        self.last = last  # whether no later stripe of this worker's adds to the first result
 
     def adding(self, add: bool) -> "DeviceBlas":
-        return DeviceBlas(self.routines, self._stream, self.scratch, add)
+        return DeviceBlas(self.routines, self._stream, self.scratch, (add,), self.last)
 
     def within(self, scratch_bytes: int) -> "DeviceBlas":
         entries = min(self.scratch.size, -(-scratch_bytes // ITEM_BYTES))
-        return DeviceBlas(self.routines, self._stream, self.scratch.rows(0, entries), self.add)
+        return DeviceBlas(self.routines, self._stream, self.scratch.rows(0, entries), self.adds, self.last)
 
     def product(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> str:
         if b.ndim == 1:
@@ -138,7 +147,7 @@ class DeviceBlas:
 
     def _widened(self, method: Callable[..., str], operands: tuple[DeviceArray, ...], out: DeviceArray) -> str:
         for number, (blocks, rest) in enumerate(widened_blocks(self.routines, self.scratch, *operands)):
-            routine = method(DeviceBlas(self.routines, self._stream, rest, self.add or number > 0), *blocks, out)
+            routine = method(DeviceBlas(self.routines, self._stream, rest, (self.add or number > 0,)), *blocks, out)
         return f"{routine} in float32"
 
     def _multiply(self, a: DeviceArray, b: DeviceArray, out: DeviceArray, add: bool) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 from gpu_linalg import cho_solve, cholesky, crossprod, gram, matmul, nn, quadratic_diag, solve_triangular
 from gpu_linalg._cli.arguments import Function, arguments_of, array_shapes, bind_call, is_offsets
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._plan.call import Array, Call
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._plan.call import Call
 from gpu_linalg.policy._cost import LOWER_PRECISIONS
 
 _PERIOD = 1_000_003  # a prime, so that no matrix repeats its rows
@@ -153,13 +153,15 @@ def probe_of_each_op() -> dict[str, Probe]:
 def runnable(probes: Sequence[Probe]) -> list[Probe]:
     """Those whose library the GPUs have. CUDA has started."""
     devices = [gpu.device for gpu in current_fleet().gpus]
-    return [p for p in probes if not (library := p.bind(1).library) or not any(d.lacks(library) for d in devices)]
+    return [
+        p for p in probes if not (library := p.bind(1).kernel.library) or not any(d.lacks(library) for d in devices)
+    ]
 
 
 def footprint(call: Call) -> int:
     """The bytes of a call's operands and result."""
     result = math.prod(call.geometry.result_shape) * call.dtype.itemsize
-    return result + sum(operand.array.nbytes for operand in call.operands)
+    return result + sum(operand.nbytes for operand in call.operands)
 
 
 class Operands:

@@ -21,14 +21,14 @@ def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) ->
     record = records[-1]
     if record.route != route:
         return Finding(name, f"did not finish there in {probe.dtype}. {record.detail}", "problem", fix)
-    if not probe.bind(_ENTRIES).agrees(arrays, result, np.random.default_rng(0)):
+    if not probe.bind(_ENTRIES).kernel.spot_check(arrays, [result], np.random.default_rng(0)):
         return Finding(name, f"gave a wrong result in {probe.dtype} ({record.kernel})", "problem", fix)
     return Finding(name, record.kernel)
 
 
 def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
     """One line for all of an operation's types, which stops at the first failure."""
-    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).device_types]
+    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).kernel.device_types]
     usable = typed if route == "cpu" else runnable(typed)
     kernels = []
     for each in usable:
@@ -38,7 +38,7 @@ def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: s
     parts = [f"passed in {', '.join(each.dtype for each in usable)} ({kernels[0]})"] if usable else []
     if left_out := [each for each in typed if each not in usable]:
         which = f" in {', '.join(each.dtype for each in left_out)}" if usable else ""
-        parts.append(f"not run{which}, for want of {left_out[0].bind(1).library}")
+        parts.append(f"not run{which}, for want of {left_out[0].bind(1).kernel.library}")
     return Finding(name, "; ".join(parts), "note" if left_out else "ok")
 
 

@@ -13,8 +13,8 @@ from gpu_linalg._cli.explain.stand_ins import card_of, fleet_like, fleet_of, pla
 from gpu_linalg._cli.profiles import find_profile
 from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, current_fleet
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import OPS
 from gpu_linalg._plan.router import decide_for, without_library
-from gpu_linalg._run.explain import OPERATIONS
 from gpu_linalg._run.path import foresee
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.diagnostics._text import counted, duration, printable, size
@@ -25,7 +25,7 @@ from gpu_linalg.policy._sources import FIELD_OF_VARIABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FUNCTION", help=", ".join(known.__name__ for known in OPERATIONS))
+    parser.add_argument("function", metavar="FUNCTION", help=", ".join(known.__name__ for known in OPS))
     parser.add_argument(
         "shapes", metavar="SHAPE", nargs="+", help="one for each operand, such as 2000000x256 or 2Mx256"
     )
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _function_named(name: str) -> Function:
-    functions = {function.__name__: function for function in OPERATIONS}
+    functions = {function.__name__: function for function in OPS}
     by_op = {op: probe.function for op, probe in probe_of_each_op().items()}
     if function := (by_op | functions).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
         return function
@@ -44,7 +44,7 @@ def _function_named(name: str) -> Function:
 
 def _bind(arguments: argparse.Namespace) -> Call:
     function, shapes = _function_named(arguments.function), parse_shapes(arguments.shapes)
-    count = OPERATIONS[function].operands + (function in GRADIENTS)
+    count = OPS[function].operands + (function in GRADIENTS)
     operands = list(inspect.signature(function).parameters.values())[:count]
     needed = [operand.name for operand in operands if operand.default is operand.empty]
     if not len(needed) <= len(shapes) <= len(operands):

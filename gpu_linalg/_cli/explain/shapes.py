@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Shape
 
 _TIMES = re.compile(r"\s*[xX×*]\s*")
 _OPERAND = re.compile(r"\((?P<round>[^()]*)\)|\[(?P<square>[^\[\]]*)\]|(?P<bare>\S+)")

@@ -1,7 +1,7 @@
 """Resident arrays and GPUs that can be planned for, and that hold no memory."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.device.protocol import Link
@@ -10,6 +10,7 @@ from gpu_linalg._memory.fleet import Fleet
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.dense import Dense
 from gpu_linalg._plan.call import Call
 from gpu_linalg.policy import Policy, PolicyError
 from gpu_linalg.policy._facts import Card
@@ -83,9 +84,9 @@ def fleet_of(card: Card, policy: Policy) -> Fleet:
 def with_resident(call: Call) -> Call:
     """The same call, with its largest operand declared resident."""
     operands = list(call.operands)
-    largest = max(range(len(operands)), key=lambda index: operands[index].array.size)
-    operands[largest] = operands[largest]._replace(store=Store(operands[largest].array, owned=False))
-    return dataclasses.replace(call, operands=tuple(operands))
+    largest = max(range(len(operands)), key=lambda index: operands[index].size)
+    operands[largest] = cast(Dense, operands[largest])._replace(store=Store(operands[largest].values, owned=False))
+    return call._replace(operands=tuple(operands))
 
 
 def place_residents(call: Call, workers: Sequence[Worker], policy: Policy) -> None:

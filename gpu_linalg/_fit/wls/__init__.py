@@ -11,11 +11,14 @@ from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
 from gpu_linalg._fit.wls.solver import solve
 from gpu_linalg._memory.store import Store
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cross import GRAM, as_design, fitting_dtype
 from gpu_linalg._ops.sparse_products import as_rows
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._run.path import Operation
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.recording import refusal_recorded
 
 Dependent = Literal["raise", "zero"]
@@ -62,7 +65,7 @@ class Problem(NamedTuple):
     def coefficients(self, beta: Array) -> Array:
         """The solver's float64 matrix, in the shape and type that the caller gets."""
         with np.errstate(over="ignore"):
-            return np.ascontiguousarray(beta if self.y.array.ndim == 2 else beta[:, 0], self.dtype)
+            return np.ascontiguousarray(beta if self.y.ndim == 2 else beta[:, 0], self.dtype)
 
 
 def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> Problem:
@@ -71,17 +74,17 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
     design, response = as_design(x, "wls"), as_operand(y, "y")
     vector = None if weights is None else as_operand(weights, "weights")
     square = None if penalty is None else as_operand(penalty, "penalty")
-    (n, p), y_shape = design.array.shape, response.array.shape
+    (n, p), y_shape = design.shape, response.shape
     if len(y_shape) not in (1, 2) or y_shape[0] != n:
         raise ValueError(f"wls: y of shape {y_shape} must be a vector or matrix with the rows of x, {(n, p)}")
-    if vector is not None and vector.array.shape not in ((n,), (n, 1)):
-        raise ValueError(f"wls: weights of shape {vector.array.shape} must have one entry for each row of x, {(n, p)}")
-    if square is not None and square.array.shape not in ((), (p,), (p, p)):
+    if vector is not None and vector.shape not in ((n,), (n, 1)):
+        raise ValueError(f"wls: weights of shape {vector.shape} must have one entry for each row of x, {(n, p)}")
+    if square is not None and square.shape not in ((), (p,), (p, p)):
         allowed = f"a number, or of shape {(p,)} or {(p, p)}"
-        raise ValueError(f"wls: penalty of shape {square.array.shape} must be {allowed} for x, {(n, p)}")
+        raise ValueError(f"wls: penalty of shape {square.shape} must be {allowed} for x, {(n, p)}")
     named = {"x": design, "y": response, "weights": vector, "penalty": square}
     for name, operand in named.items():
-        if operand is not None and operand.array.dtype.kind == "c":
+        if operand is not None and operand.dtype.kind == "c":
             raise ValueError(f"wls: {name} is complex, and only real least squares is supported")
     # As in NumPy, a Python number does not widen the result.
     typed = (design, response, vector, None if type(penalty) in (int, float, bool) else square)
@@ -94,7 +97,7 @@ def finite_values(operand: Operand, name: str) -> Array:
     if operand.store is not None:
         array = Resident(operand.store, operand.transposed).numpy()
     else:
-        array = operand.array if operand.sparse is None else operand.sparse.toarray()
+        array = operand.values.toarray() if isinstance(operand, Sparse) else operand.values
     with np.errstate(over="ignore"):
         array = np.asarray(array, np.float64)
     if not np.isfinite(array).all():
@@ -103,7 +106,7 @@ def finite_values(operand: Operand, name: str) -> Array:
 
 
 def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
-    with refusal_recorded(WLS.op, x, y, weights):
+    with refusal_recorded(WLS.logged_as, x, y, weights):
         problem = bind_problem(x, y, weights, penalty, dependent)
         response = finite_values(problem.y, "y")
         vector = None if problem.weights is None else finite_values(problem.weights, "weights").reshape(-1)
@@ -119,14 +122,14 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
 
 def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
     """X in the form that is cheapest to pass over again and again."""
-    if design.sparse is not None:
-        return as_rows(design.sparse)
+    if isinstance(design, Sparse):
+        return as_rows(design.values)
     if design.store is not None:
         handle = Resident(design.store, design.transposed)
         if design.device_store is not None:
             return handle  # the caller's, so it stays open
-        design = Operand(handle._current_values())
-    store = _store_for(design.array)
+        design = Dense(handle._current_values())
+    store = _store_for(design.values)
     return stack.enter_context(placed(store) if upload_now else Resident(store))
 
 
@@ -141,11 +144,11 @@ def _bind_first_step(x: Any, y: Any, weights: Any = None, *, penalty: Any = None
     """XᵀWX as a fit would call it."""
     problem = bind_problem(x, y, weights, penalty, dependent)
     design = problem.x
-    n = len(design.array)
-    if design.sparse is None and design.device_store is None:
+    n = design.shape[0]
+    if isinstance(design, Dense) and design.device_store is None:
         design = design._replace(store=_store_for(design.array), transposed=False)
-    vector = None if problem.weights is None else Operand(np.broadcast_to(0.0, n), bare=True)
-    return GRAM.bind(design, gram_weights(design.array, vector))
+    vector = None if problem.weights is None else Dense(np.broadcast_to(0.0, n), bare=True)
+    return GRAM.bind(design, gram_weights(design, vector))
 
 
-WLS = Operation("xtwx", _bind_first_step, 3)
+WLS = register(wls, Op("xtwx", _bind_first_step, 3, if_gpu=wls_if_gpu))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigenvalue below this share of the largest is the rounding error of a singular matrix.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._ops.sparse_products import is_sparse
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
 
 _BLOCK_ENTRIES = 1 << 17
 _PANEL = 32

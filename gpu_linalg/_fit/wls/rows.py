@@ -6,10 +6,10 @@ import numpy as np
 
 from gpu_linalg._backends.host import all_finite
 from gpu_linalg._fit.wls.qr import Triangles, triangles_of
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross import GRAM, crossprod, gram
 from gpu_linalg._ops.matmul import matmul
-from gpu_linalg._ops.sparse_products import is_sparse
-from gpu_linalg._plan.call import Array
 from gpu_linalg._run.path import run
 
 

@@ -13,9 +13,9 @@ from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_ab
 from gpu_linalg._fit.wls.qr import Triangles, dependent_columns
 from gpu_linalg._fit.wls.rows import NormalEquations, Rows
 from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cho_solve import cho_solve
 from gpu_linalg._ops.cholesky import cho_factor
-from gpu_linalg._plan.call import Array
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record
 from gpu_linalg.policy import get_policy

@@ -1,26 +1,34 @@
 """Solves with a Cholesky factor, as `scipy.linalg.cho_solve`."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.spot_checks import factored_solution_agrees
 from gpu_linalg._ops.systems import (
+    Finite,
     as_systems,
+    check_all,
     dense,
     lapack_routine,
-    require_finite,
     scipy_linalg,
     surely_finite,
 )
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.kernel import HostOnly, Kernel
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg._run.path import Operation, run
+from gpu_linalg._run.path import run
 
 
 def cho_solve(
@@ -37,33 +45,37 @@ def cho_solve(
     return cast(Array, run(CHO_SOLVE, (c_and_lower, b, overwrite_b, check_finite), {}).result)
 
 
-class _FactoredSystem(NamedTuple):
-    lower: bool
-    check_finite: bool
+class _FactoredSystem(Kernel):
+    def __init__(self, lower: bool, check_finite: bool) -> None:
+        self.lower = lower
+        self.checks = [Finite(0, "cho_solve", "c"), Finite(1, "cho_solve", "b")] if check_finite else []
 
-    def validate(self, c: Array, b: Array) -> None:
-        if self.check_finite:
-            require_finite("cho_solve", c=c, b=b)
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return self._run(HostBlas(), operands, results[0])
 
-    def kernel(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return self._run(blas, operands, results[0])
+
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
         return blas.solve_factored(operands[0], operands[1], out, lower=self.lower)
 
-    def agrees(self, operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        (result,) = results
         c, b = operands
         if b.ndim == 1:
             b, result = b[:, None], result[..., None]
         return factored_solution_agrees(c if self.lower else c.mT, b, result, random)
 
-    def plain(self, potrs: Any, c: Array, b: Array) -> Any:
-        if self.check_finite and not (surely_finite(c) and surely_finite(b)):
-            self.validate(c, b)
+    def small(self, potrs: Any, c: Array, b: Array) -> Any:
+        if self.checks and not (surely_finite(c) and surely_finite(b)):
+            check_all(self.checks, c, b)
         if c.flags.f_contiguous or c.dtype.kind == "c":
             return on_one_thread(potrs, c, b, self.lower)[0]
         return on_one_thread(potrs, c.T, b, not self.lower)[0]
 
     def sparse(self, c: Any, b: Any) -> Any:
         c, b = dense(c), dense(b)
-        self.validate(c, b)
+        check_all(self.checks, c, b)
         return scipy_linalg().cho_solve((c, self.lower), b, check_finite=False)
 
 
@@ -77,20 +89,15 @@ def _bind_unpacked(c: Any, b: Any, lower: Any, overwrite_b: Any, check_finite: A
     systems = as_systems(c, b, "cho_solve", "c")
     system = _FactoredSystem(_one_flag(lower), bool(check_finite))
     potrs = lapack_routine("potrs", *systems.operands)
-    plain: Callable[..., Any] | None = None if systems.stacked else functools.partial(system.plain, potrs)
+    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, potrs)
     return Call(
         op="potrs",
         operands=systems.operands,
         shapes=systems.shapes,
         geometry=systems.geometry,
-        dtype=potrs.dtype,
+        results=(Result(potrs.dtype, systems.order),),
         flops=2 * systems.flops,
-        kernel=system.kernel,
-        agrees=system.agrees,
-        plain=system.sparse if systems.sparse else plain,
-        validate=system.validate,
-        order=systems.order,
-        scratch=systems.scratch,
+        kernel=HostOnly(system.sparse) if any_sparse(systems.operands) else system,
     )
 
 
@@ -102,6 +109,6 @@ def _one_flag(lower: Any) -> bool:
     return bool(flags.any())
 
 
-CHO_SOLVE = Operation("potrs", _bind, 2)
+CHO_SOLVE = register(cho_solve, Op("potrs", _bind, 2))
 # The memo of small calls needs the factor as an operand of its own.
-_UNPACKED = Operation("potrs", _bind_unpacked, 2)
+_UNPACKED = Op("potrs", _bind_unpacked, 2)

@@ -1,22 +1,30 @@
 """Cholesky factors, as `scipy.linalg.cholesky` and `cho_factor`."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.cholesky import scratch_bytes
 from gpu_linalg._backends.device.protocol import SOLVER
+from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.cholesky import small_factor, wrapped_potrf
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.spot_checks import factor_agrees
-from gpu_linalg._ops.systems import dense, lapack_routine, require_finite, surely_finite
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._ops.systems import Finite, check_all, dense, lapack_routine, surely_finite
+from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import geometry_of
+from gpu_linalg._plan.kernel import HostOnly, Kernel
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg._run.path import Operation
+from gpu_linalg._run.path import run
 
 
 def cholesky(a: Matrixlike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
@@ -34,69 +42,70 @@ def cho_factor(
     return dispatch(CHOLESKY, (a,), (lower, overwrite_a, check_finite), None), bool(lower)
 
 
-def as_pair(factor: Array, /, a: object, lower: object = False, *rest: object, **named: object) -> tuple[Array, bool]:
-    """What `cho_factor` returns, given the factor and its own arguments."""
-    return factor, bool(lower)
+def _pair_if_gpu(a: Any, lower: Any = False, *rest: Any, **named: Any) -> tuple[Array, bool] | None:
+    factor = run(CHOLESKY, (a, lower, *rest), named, only_gpu=True).result
+    return None if factor is None else (factor, bool(lower))
 
 
-class _Factorisation(NamedTuple):
+class _Factorisation(Kernel):
     """An upper factor is the transpose of the transpose's lower one, for complex matrices too."""
 
-    lower: bool
-    check_finite: bool
+    library = SOLVER
 
-    def validate(self, a: Array) -> None:
-        if self.check_finite:
-            require_finite("cholesky", a=a)
+    def __init__(self, lower: bool, check_finite: bool) -> None:
+        self.lower, self.checks = lower, [Finite(0, "cholesky", "a")] if check_finite else []
 
-    def kernel(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return self._run(HostBlas(), operands, results[0])
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return self._run(blas, operands, results[0])
+
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
         return blas.cholesky(operands[0], out) if self.lower else blas.cholesky(operands[0].mT, out.mT)
 
-    def agrees(self, operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        (result,) = results
         a, factor = (operands[0], result) if self.lower else (operands[0].mT, result.mT)
         return factor_agrees(a, factor, random)
 
-    def plain(self, potrf: Any, a: Array) -> Array:
-        if self.check_finite and not surely_finite(a):
-            self.validate(a)
+    def small(self, potrf: Any, a: Array) -> Array:
+        if self.checks and not surely_finite(a):
+            check_all(self.checks, a)
         return small_factor(potrf, a) if self.lower else small_factor(potrf, a.T).T
 
     def sparse(self, potrf: Any, a: Any) -> Array:
-        return self.plain(potrf, dense(a))
+        return self.small(potrf, dense(a))
 
 
 def _bind(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Call:
     matrix = as_operand(a, "a")
     # SciPy takes a lone number for a matrix.
-    if matrix.array.shape in ((), (1,)) and matrix.store is None and matrix.sparse is None:
+    if matrix.shape in ((), (1,)) and isinstance(matrix, Dense) and matrix.store is None:
         matrix = matrix._replace(array=matrix.array.reshape(1, 1))
-    shape = matrix.array.shape
+    shape = matrix.shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
         raise ValueError(f"cholesky: a must be square, but has shape {shape}")
     n, geometry = shape[-1], geometry_of("nn->nn", "", (shape,))
     factorisation = _Factorisation(bool(lower), bool(check_finite))
     dtype = lapack_routine("potrf", matrix).dtype
-    plain: Callable[..., Any] | None = None
-    if matrix.sparse is not None:
-        plain = functools.partial(factorisation.sparse, wrapped_potrf(dtype))
+    factorisation.scratch = scratch_bytes(n, geometry.batch)
+    kernel: Kernel = factorisation
+    if isinstance(matrix, Sparse):
+        kernel = HostOnly(functools.partial(factorisation.sparse, wrapped_potrf(dtype)))
     elif len(shape) == 2:
-        plain = functools.partial(factorisation.plain, wrapped_potrf(dtype))
+        kernel.plain = functools.partial(factorisation.small, wrapped_potrf(dtype))
     return Call(
         op="potrf",
         operands=(matrix,),
         shapes=(shape,),
         geometry=geometry,
-        dtype=dtype,
-        flops=max(geometry.batch * n**3 // 3, min(matrix.array.size, 1)),
-        kernel=factorisation.kernel,
-        agrees=factorisation.agrees,
-        plain=plain,
-        validate=factorisation.validate,
         # The lower factor then runs down its columns, which is cuSOLVER's fast case.
-        order="F" if factorisation.lower else "C",
-        scratch=scratch_bytes(n, geometry.batch),
-        library=SOLVER,
+        results=(Result(dtype, "F" if factorisation.lower else "C"),),
+        flops=max(geometry.batch * n**3 // 3, min(matrix.size, 1)),
+        kernel=kernel,
     )
 
 
-CHOLESKY = Operation("potrf", _bind, 1)
+CHOLESKY = register(cholesky, Op("potrf", _bind, 1))
+register(cho_factor, Op("potrf", _bind, 1, if_gpu=_pair_if_gpu))

@@ -2,25 +2,29 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import FLOAT16, FLOATS, ITEM_BYTES, DeviceArray, device_type, sum_type
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.elementwise import mirror
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.handle import Out
+from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
+from gpu_linalg._operands.sparse import Sparse, any_sparse
 from gpu_linalg._ops.matmul import plain_product
 from gpu_linalg._ops.sparse_products import sparse_cross
 from gpu_linalg._ops.spot_checks import product_agrees
-from gpu_linalg._plan.call import Array, Call, Operand
-from gpu_linalg._plan.geometry import Geometry, Shape, geometry_of
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.geometry import Geometry, geometry_of
+from gpu_linalg._plan.kernel import HostOnly, Kernel
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg._run.path import Operation
-
-if TYPE_CHECKING:
-    from gpu_linalg._arrays.resident import Resident
 
 # Room on a device for the fused kernel's partial sums, or for a block of weighted rows.
 _MOST_SCRATCH_BYTES = 128 << 20
@@ -31,7 +35,7 @@ _WIDEST_CACHED_INDEX = 128
 @overload
 def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: Array | None = None) -> Array: ...
 @overload
-def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: "Resident") -> "Resident": ...
+def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: Out) -> Out: ...
 def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: Any = None) -> Any:
     """XᵀWX for an n × p matrix and n weights of any sign. The result is exactly symmetric.
 
@@ -45,7 +49,7 @@ def crossprod(
     x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *, out: Array | None = None
 ) -> Array: ...
 @overload
-def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *, out: "Resident") -> "Resident": ...
+def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *, out: Out) -> Out: ...
 def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *, out: Any = None) -> Any:
     """XᵀWY for an n × p matrix X, a vector or matrix Y of n rows, and n weights of any sign.
 
@@ -56,9 +60,9 @@ def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *
 
 def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
     design = as_design(x, "gram")
-    n, p = design.array.shape
+    n, p = design.shape
     operands, letters = _with_weights((design,), weights, "gram")
-    shapes = tuple([operand.array.shape for operand in operands])
+    shapes = tuple([operand.shape for operand in operands])
     dtype = fitting_dtype(operands)
     geometry = _geometry(f"np{letters}->pp", "n", shapes, dtype)
     return Call(
@@ -66,26 +70,24 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
         operands=operands,
         shapes=shapes,
         geometry=geometry,
-        dtype=dtype,
+        results=(Result(dtype),),
         flops=2 * n * p * p,
-        kernel=_gram_kernel,
-        agrees=_gram_agrees,
-        plain=_plain_form(_plain_gram(plain_product(geometry), p, letters), _sparse_gram, operands, dtype),
+        kernel=HostOnly(functools.partial(_sparse_gram, dtype))
+        if any_sparse(operands)
+        else _Gram(
+            _in_type(_plain_gram(plain_product(geometry), p, letters), operands, dtype), _scratch(n, p, p, dtype), dtype
+        ),
         out=as_out(out, (p, p), dtype),
-        symmetric=True,
-        scratch=_scratch(n, p, p, dtype),
-        device_types=FLOATS,
-        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 
 def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> Call:
     design, response = as_design(x, "crossprod"), as_operand(y, "y")
-    (n, p), y_shape = design.array.shape, response.array.shape
+    (n, p), y_shape = design.shape, response.shape
     if len(y_shape) not in (1, 2) or y_shape[0] != n:
         raise ValueError(f"crossprod: y of shape {y_shape} must be a vector or matrix with the rows of x, {(n, p)}")
     operands, letters = _with_weights((design, response), weights, "crossprod")
-    shapes = tuple([operand.array.shape for operand in operands])
+    shapes = tuple([operand.shape for operand in operands])
     dtype = fitting_dtype(operands)
     q_letter, q = ("q", y_shape[1]) if len(y_shape) == 2 else ("", 1)
     geometry = _geometry(f"np,n{q_letter}{letters}->p{q_letter}", "npq", shapes, dtype)
@@ -94,37 +96,38 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
         operands=operands,
         shapes=shapes,
         geometry=geometry,
-        dtype=dtype,
+        results=(Result(dtype),),
         flops=2 * n * p * q,
-        kernel=_cross_kernel,
-        agrees=_cross_agrees,
-        plain=_plain_form(_plain_cross(plain_product(geometry), y_shape, letters), sparse_cross, operands, dtype),
+        kernel=HostOnly(functools.partial(sparse_cross, dtype))
+        if any_sparse(operands)
+        else _Cross(
+            _in_type(_plain_cross(plain_product(geometry), y_shape, letters), operands, dtype),
+            _scratch(n, p, q, dtype) if letters else (0, 0),
+            dtype,
+        ),
         out=as_out(out, geometry.result_shape, dtype),
-        scratch=_scratch(n, p, q, dtype) if letters else (0, 0),
-        device_types=FLOATS,
-        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 
-def as_design(x: Any, function: str) -> Operand:
+def as_design(x: Any, function: str) -> Dense | Sparse:
     design = as_operand(x, "x")
-    if design.array.ndim != 2:
-        hint = "; use x[:, None] for a single column" if design.array.ndim == 1 else ""
-        raise ValueError(f"{function}: x must be a matrix, but has shape {design.array.shape}{hint}")
+    if design.ndim != 2:
+        hint = "; use x[:, None] for a single column" if design.ndim == 1 else ""
+        raise ValueError(f"{function}: x must be a matrix, but has shape {design.shape}{hint}")
     return design
 
 
 def fitting_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
     """Counts and dummies are numbers here: they neither overflow nor combine by logic."""
-    return np.result_type(*[o.array.dtype if o.array.dtype.kind in "fc" else np.float64 for o in operands])
+    return np.result_type(*[o.dtype if o.dtype.kind in "fc" else np.float64 for o in operands])
 
 
 def _with_weights(operands: tuple[Operand, ...], weights: Any, function: str) -> tuple[tuple[Operand, ...], str]:
     """The operands with the weights last, and what those add to the signature."""
     if weights is None:
         return operands, ""
-    vector, x_shape = as_operand(weights, "weights"), operands[0].array.shape
-    shape: Shape = vector.array.shape
+    vector, x_shape = as_operand(weights, "weights"), operands[0].shape
+    shape: Shape = vector.shape
     if shape not in ((x_shape[0],), (x_shape[0], 1)):
         raise ValueError(f"{function}: weights of shape {shape} must have one entry for each row of x, {x_shape}")
     return (*operands, vector), ",n" if len(shape) == 1 else ",n1"
@@ -149,16 +152,34 @@ def _weights_of(rest: Sequence[Any]) -> Any:
     return column[:, 0]
 
 
-def _gram_kernel(blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-    return blas.gram(operands[0], _weights_of(operands[1:]), out)
+class _Cross(Kernel):
+    device_types, replayable = FLOATS, True
+
+    def __init__(self, plain: Callable[..., Any], scratch: tuple[int, int], dtype: np.dtype[Any]) -> None:
+        self.plain, self.scratch, self.library = plain, scratch, COMPILER if dtype == FLOAT16 else ""
+
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return self._run(HostBlas(), operands, results[0])
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return self._run(blas, operands, results[0])
+
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+        return blas.cross(operands[0], operands[1], _weights_of(operands[2:]), out)
+
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        return _cross_agrees(operands, results[0], random)
 
 
-def _cross_kernel(blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-    return blas.cross(operands[0], operands[1], _weights_of(operands[2:]), out)
+class _Gram(_Cross):
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+        routine = blas.gram(operands[0], _weights_of(operands[1:]), out)
+        if not isinstance(blas, DeviceBlas) or blas.last:
+            blas.mirror(out)
+        return routine
 
-
-def _gram_agrees(operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
-    return _cross_agrees([operands[0], *operands], result, random)
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        return _cross_agrees([operands[0], *operands], results[0], random)
 
 
 def _cross_agrees(operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
@@ -168,12 +189,10 @@ def _cross_agrees(operands: Sequence[Array], result: Array, random: np.random.Ge
     return product_agrees(x.T, _weights_of(operands[2:]), y, result, random)
 
 
-def _plain_form(dense: Any, sparse: Any, operands: Sequence[Operand], dtype: np.dtype[Any]) -> Any:
-    if any(operand.sparse is not None for operand in operands):
-        return functools.partial(sparse, dtype)
+def _in_type(dense: Any, operands: Sequence[Operand], dtype: np.dtype[Any]) -> Any:
     if dtype == FLOAT16:
         return lambda *arrays: dense(*[array.astype(sum_type(dtype)) for array in arrays]).astype(dtype)
-    if all(operand.array.dtype == dtype for operand in operands):
+    if all(operand.dtype == dtype for operand in operands):
         return dense
     return lambda *arrays: dense(*[array.astype(dtype, copy=False) for array in arrays])
 
@@ -215,5 +234,5 @@ def _mirror_index(size: int) -> Array:
     return np.maximum(index, index.T)
 
 
-GRAM = Operation("xtwx", _bind_gram, 2)
-CROSSPROD = Operation("xtwy", _bind_crossprod, 3)
+GRAM = register(gram, Op("xtwx", _bind_gram, 2))
+CROSSPROD = register(crossprod, Op("xtwy", _bind_crossprod, 3))

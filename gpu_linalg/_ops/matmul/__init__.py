@@ -2,30 +2,33 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
-from gpu_linalg._backends.device.array import FLOAT16, FLOATS, device_type
+from gpu_linalg._backends.device.array import FLOAT16, FLOATS, DeviceArray, device_type
+from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._backends.host import HostBlas
+from gpu_linalg._operands.handle import Out
+from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.sparse_products import sparse_product
 from gpu_linalg._ops.spot_checks import product_agrees
 from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
-from gpu_linalg._plan.call import Array, Call, Operand
+from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry, geometry_of
+from gpu_linalg._plan.kernel import HostOnly, Kernel
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg._run.path import Operation
-
-if TYPE_CHECKING:
-    from gpu_linalg._arrays.resident import Resident
 
 
 @overload
 def matmul(a: Matrixlike, b: Matrixlike, *, out: Array | None = None) -> Array: ...
 @overload
-def matmul(a: Matrixlike, b: Matrixlike, *, out: "Resident") -> "Resident": ...
+def matmul(a: Matrixlike, b: Matrixlike, *, out: Out) -> Out: ...
 def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
     """The product of vectors, matrices or stacks, with `numpy.matmul`'s broadcasting and types.
 
@@ -35,8 +38,10 @@ def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
 
 
 def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
+    left: Operand
+    right: Operand
     left, right = as_operand(a, "a"), as_operand(b, "b")
-    a_shape, b_shape = shapes = left.array.shape, right.array.shape
+    a_shape, b_shape = shapes = left.shape, right.shape
     if not a_shape or not b_shape:
         raise ValueError(f"matmul takes no scalars, but the shapes are {a_shape} and {b_shape}; use * to scale")
     inner = b_shape[-2 if len(b_shape) > 1 else 0]
@@ -46,28 +51,24 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
     if stack:
         left, right = without_repeats(left, right)
     m, n = "m" * (len(a_shape) > 1), "n" * (len(b_shape) > 1)
-    dtype = np.result_type(left.array.dtype, right.array.dtype)
-    geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.array.shape, right.array.shape), device_type(dtype))
+    dtype = np.result_type(left.dtype, right.dtype)
+    geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.shape, right.shape), device_type(dtype))
     return Call(
         op="batched_gemm" if stack else "gemm" if m and n else "gemv",
         operands=(left, right),
         shapes=shapes,
         geometry=geometry,
-        dtype=dtype,
+        results=(Result(dtype),),
         flops=2 * math.prod(geometry.extents),
-        kernel=_kernel,
-        agrees=_agrees,
-        plain=_plain_form(left, right, geometry),
+        kernel=_kernel_for(left, right, geometry, dtype),
         out=as_out(out, geometry.result_shape, dtype),
-        device_types=FLOATS,
-        library=COMPILER if dtype == FLOAT16 else "",
     )
 
 
-def _plain_form(a: Operand, b: Operand, geometry: Geometry) -> Callable[..., Any]:
-    if a.sparse is not None or b.sparse is not None:
-        return sparse_product
-    return np.matmul if max(a.array.ndim, b.array.ndim) > 2 else plain_product(geometry)
+def _kernel_for(a: Operand, b: Operand, geometry: Geometry, dtype: np.dtype[Any]) -> Kernel:
+    if isinstance(a, Sparse) or isinstance(b, Sparse):
+        return HostOnly(sparse_product)
+    return _Product(np.matmul if max(a.ndim, b.ndim) > 2 else plain_product(geometry), dtype)
 
 
 def plain_product(geometry: Geometry) -> Callable[..., Any]:
@@ -75,8 +76,23 @@ def plain_product(geometry: Geometry) -> Callable[..., Any]:
     return np.ndarray.dot if geometry.narrowest > 1 else np.matmul
 
 
-def _kernel(blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-    return blas.product(operands[0], operands[1], out)
+class _Product(Kernel):
+    device_types, replayable = FLOATS, True
+
+    def __init__(self, plain: Callable[..., Any], dtype: np.dtype[Any]) -> None:
+        self.plain, self.library = plain, COMPILER if dtype == FLOAT16 else ""
+
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return self._run(HostBlas(), operands, results[0])
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return self._run(blas, operands, results[0])
+
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+        return blas.product(operands[0], operands[1], out)
+
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        return _agrees(operands, results[0], random)
 
 
 def _agrees(operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
@@ -88,4 +104,4 @@ def _agrees(operands: Sequence[Array], result: Array, random: np.random.Generato
     return product_agrees(a, None, b, result, random)
 
 
-MATMUL = Operation("gemm", _bind, 2)
+MATMUL = register(matmul, Op("gemm", _bind, 2))

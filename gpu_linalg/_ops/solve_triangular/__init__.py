@@ -1,26 +1,33 @@
 """Triangular solves, as `scipy.linalg.solve_triangular`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from gpu_linalg._backends.blas import Blas
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.spot_checks import solution_agrees
 from gpu_linalg._ops.systems import (
+    Finite,
     as_systems,
+    check_all,
     dense,
     lapack_routine,
-    require_finite,
     scipy_linalg,
     surely_finite,
 )
-from gpu_linalg._plan.call import Array, Call
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.kernel import HostOnly, Kernel
+from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg._run.path import Operation
 
 _TRANSPOSES: dict[object, int] = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
@@ -42,39 +49,51 @@ def solve_triangular(
     return cast(Array, dispatch(SOLVE_TRIANGULAR, (a, b), options, None))
 
 
-class _System(NamedTuple):
-    """How a triangular system is to be read."""
+class _NonzeroDiagonal(NamedTuple):
+    position: int
 
-    trans: int
-    lower: bool
-    unit_diagonal: bool
-    check_finite: bool
-
-    def validate(self, a: Array, b: Array) -> None:
-        if self.check_finite:
-            require_finite("solve_triangular", a=a, b=b)
-        diagonal = a.diagonal(axis1=-2, axis2=-1)
-        if b.size and not self.unit_diagonal and not diagonal.all():
+    def on_host(self, values: Array) -> None:
+        diagonal = values.diagonal(axis1=-2, axis2=-1)
+        if not diagonal.all():
             *matrix, position = map(int, np.argwhere(diagonal == 0)[0])
             where = f" of matrix {tuple(matrix)}" if matrix else ""
             raise np.linalg.LinAlgError(f"singular matrix: diagonal entry {position}{where} is zero")
 
-    def kernel(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
+    def passes_on_device(self, blas: DeviceBlas, rows: DeviceArray, start: int) -> bool:
+        return False
+
+
+class _System(Kernel):
+    """How a triangular system is to be read."""
+
+    def __init__(self, trans: int, lower: bool, unit_diagonal: bool, check_finite: bool, divides: bool) -> None:
+        self.trans, self.lower, self.unit_diagonal, self.check_finite = trans, lower, unit_diagonal, check_finite
+        finite = [Finite(0, "solve_triangular", "a"), Finite(1, "solve_triangular", "b")] if check_finite else []
+        self.checks = [*finite, *([_NonzeroDiagonal(0)] if divides else [])]
+
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return self._run(HostBlas(), operands, results[0])
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return self._run(blas, operands, results[0])
+
+    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
         a, b = operands
         if self.trans == 2:  # complex, so on the host
             a = a.conj()
         return blas.solve(a, b, out, lower=self.lower, transpose=self.trans > 0, unit_diagonal=self.unit_diagonal)
 
-    def agrees(self, operands: Sequence[Array], result: Array, random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+        (result,) = results
         a, b = operands
         if b.ndim == 1:
             b, result = b[:, None], result[..., None]
         a, lower = (a.mT, not self.lower) if self.trans else (a, self.lower)
         return solution_agrees(a, lower, self.unit_diagonal, b, result, random)
 
-    def plain(self, trtrs: Any, a: Array, b: Array) -> Any:
+    def small(self, trtrs: Any, a: Array, b: Array) -> Any:
         if self.check_finite and not (surely_finite(a) and surely_finite(b)):
-            self.validate(a, b)
+            check_all(self.checks, a, b)
         if self.trans == 2 or a.flags.f_contiguous:
             solution, singular_at = on_one_thread(trtrs, a, b, self.lower, self.trans, self.unit_diagonal)
         else:
@@ -101,24 +120,25 @@ def _bind(
     systems = as_systems(a, b, "solve_triangular", "a")
     if not isinstance(trans, str | int | np.integer) or trans not in _TRANSPOSES:
         raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
-    transposition = min(_TRANSPOSES[trans], 2 if systems.operands[0].array.dtype.kind == "c" else 1)
-    system = _System(transposition, bool(lower), bool(unit_diagonal), bool(check_finite))
+    transposition = min(_TRANSPOSES[trans], 2 if systems.operands[0].dtype.kind == "c" else 1)
+    system = _System(
+        transposition,
+        bool(lower),
+        bool(unit_diagonal),
+        bool(check_finite),
+        bool(systems.operands[1].size) and not unit_diagonal,
+    )
     trtrs = lapack_routine("trtrs", *systems.operands)
-    plain: Callable[..., Any] | None = None if systems.stacked else functools.partial(system.plain, trtrs)
+    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, trtrs)
     return Call(
         op="trsm",
         operands=systems.operands,
         shapes=systems.shapes,
         geometry=systems.geometry,
-        dtype=trtrs.dtype,
+        results=(Result(trtrs.dtype, systems.order),),
         flops=systems.flops,
-        kernel=system.kernel,
-        agrees=system.agrees,
-        plain=system.sparse if systems.sparse else plain,
-        validate=system.validate,
-        order=systems.order,
-        scratch=systems.scratch,
+        kernel=HostOnly(system.sparse) if any_sparse(systems.operands) else system,
     )
 
 
-SOLVE_TRIANGULAR = Operation("trsm", _bind, 2)
+SOLVE_TRIANGULAR = register(solve_triangular, Op("trsm", _bind, 2))

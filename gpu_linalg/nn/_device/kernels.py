@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.protocol import Routines
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Shape
 from gpu_linalg.nn._device.space import Space
 from gpu_linalg.nn._device.views import broadcast, sliced
 from gpu_linalg.nn._epilogue import Epilogue

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray, sum_type
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
-from gpu_linalg._plan.call import Array
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.space import Space
 from gpu_linalg.nn._window import Axis, Result, Window

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gpu_linalg._backends.device.array import DeviceArray
-from gpu_linalg._plan.geometry import Shape
+from gpu_linalg._operands.protocol import Shape
 
 
 def broadcast(array: DeviceArray, shape: Shape) -> DeviceArray:
