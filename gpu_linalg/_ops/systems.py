@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray, is_column_major
-from gpu_linalg._backends.device.blas import TABLE_BYTES_PER_SYSTEM, DeviceBlas
+from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.device.protocol import TABLE_BYTES_PER_SYSTEM
 from gpu_linalg._backends.host import all_finite
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand, Shape

@@ -12,7 +12,7 @@ from gpu_linalg._backends.host import all_finite
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import as_out
-from gpu_linalg._ops.cross import fitting_dtype
+from gpu_linalg._ops.products import fitting_dtype
 from gpu_linalg._plan.call import Call
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._binding import Implementation, Labels, as_dense, call_of

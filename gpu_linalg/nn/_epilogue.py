@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Shape
-from gpu_linalg._ops.cross import fitting_dtype
+from gpu_linalg._ops.products import fitting_dtype
 from gpu_linalg.nn._activations import ACTIVATIONS, activation_name
 from gpu_linalg.nn._binding import Labels, as_dense, broadcast_labels
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from tests.support.checks import check
@@ -46,8 +47,11 @@ def no_kernels(route, monkeypatch):
     routines = SimulatedRoutines
     if route.real:
         from gpu_linalg._backends.cuda.routines import CublasRoutines as routines
-    for name in ("copy_lower", "row_dots"):
-        monkeypatch.setattr(routines, name, lambda *arguments: False)
+
+    def launch(self, kernel, *arguments):
+        raise KernelUnavailable("NVRTC did not load")
+
+    monkeypatch.setattr(routines, "launch", launch)
 
 
 @over_routes(lambda route: len(route.ordinals) == 1)
@@ -66,3 +70,10 @@ def test_factorisations_without_the_kernels(route, no_kernels, shape):
 def test_quadratic_forms_without_the_kernels(route, no_kernels, shape):
     for layout in (c_order, f_order):
         check(route, gl.quadratic_diag, layout(normal(*shape)), normal(shape[1], shape[1], seed=1))
+
+
+@over_routes(lambda route: len(route.ordinals) == 1)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(5, 1), (900, 13)], ids=str)
+def test_gram_without_the_kernels(route, no_kernels, shape, dtype):
+    check(route, gl.gram, normal(*shape).astype(dtype), normal(shape[0], seed=1).astype(dtype))

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import HostBlas, layout, pools, products, routines, row_blocks, team, tiles, triangular
+from gpu_linalg._backends.host import layout, pools, routines, team
+from gpu_linalg._ops.cross import row_blocks, tiles
+from gpu_linalg._ops.matmul import host as products
+from gpu_linalg._ops.solve_triangular import host as triangular
+from tests.host import arithmetic
 
-blas = HostBlas()
 CASES = 120
 LAYOUTS = ["C", "F", "C", "F", "padded", "reversed", "stepped", "swapped", "unaligned"]
 INEXACT = ["f8", "f8", "f8", "f4", "c16", "c8", "f2", "g"]
@@ -105,7 +108,7 @@ def test_product():
         a, b = (operand(rng, shape, dtype) for shape in product_shapes(rng))
         expected = wide(a) @ wide(b)
         out = dirty(rng, expected.shape, dtype)
-        blas.product(a, b, out)
+        arithmetic.product(a, b, out)
         assert_within_bound(out, expected, abs(wide(a)) @ abs(wide(b)), a.shape[-1])
 
 
@@ -115,14 +118,14 @@ def test_integer_product_wraps_as_numpy_does(dtype):
         rng = np.random.default_rng(seed)
         a, b = (lay_out(rng, (rng.integers(-9, 9, shape) // 8 * 101).astype(dtype)) for shape in product_shapes(rng))
         out = dirty(rng, (a @ b).shape, dtype)
-        blas.product(a, b, out)
+        arithmetic.product(a, b, out)
         np.testing.assert_array_equal(out, a @ b)
 
 
 def test_product_with_own_transpose_is_exactly_symmetric():
     a = np.random.default_rng(0).normal(size=(12, 900))[:, :900]
     out = np.empty((12, 12))
-    blas.product(a, a.T, out)
+    arithmetic.product(a, a.T, out)
     assert_within_bound(out, wide(a) @ wide(a).T, abs(a) @ abs(a).T, 900)
     np.testing.assert_array_equal(out, out.T)
 
@@ -138,11 +141,10 @@ def test_gram_and_cross(symmetric):
         scaled = wide(x).T * (1 if weights is None else wide(weights))
         out = dirty(rng, x.shape[1:] + y.shape[1:], dtype)
         if symmetric:
-            blas.gram(x, weights, out)
-            blas.mirror(out)
+            arithmetic.gram(x, weights, out)
             np.testing.assert_array_equal(out, out.T)
         else:
-            blas.cross(x, y, weights, out)
+            arithmetic.cross(x, y, weights, out)
         assert_within_bound(out, scaled @ wide(y), abs(scaled) @ abs(wide(y)), n)
 
 
@@ -157,8 +159,8 @@ def test_special_values_spread_as_in_numpy_and_raise_nothing(columns, weight, va
         expected = (x[:, :, None] * (weights[:, None] * x)[:, None, :]).sum(axis=0)
     gram, cross = np.empty((2, columns, columns))
     with np.errstate(all="raise"):
-        blas.gram(x, weights, gram)
-        blas.cross(x, x, weights, cross)
+        arithmetic.gram(x, weights, gram)
+        arithmetic.cross(x, x, weights, cross)
     np.testing.assert_allclose(np.tril(gram), np.tril(expected), atol=1e-12)
     np.testing.assert_allclose(cross, expected, atol=1e-12)
 
@@ -166,7 +168,7 @@ def test_special_values_spread_as_in_numpy_and_raise_nothing(columns, weight, va
 @pytest.mark.parametrize("dtype", [bool, np.int8])
 def test_dummies_are_counted(dtype):
     out = np.empty((7, 7))
-    blas.gram(np.ones((300, 7), dtype), np.ones(300, dtype), out)
+    arithmetic.gram(np.ones((300, 7), dtype), np.ones(300, dtype), out)
     assert (out[np.tril_indices(7)] == 300).all()
 
 
@@ -185,7 +187,7 @@ def test_solve_has_a_small_residual_and_ignores_what_is_unused():
         b = operand(rng, (n,) if rng.random() < 0.25 else (*right, n, size(rng)), dtype)
         shape = (*left, n) if b.ndim == 1 else np.broadcast_shapes(left, right) + b.shape[-2:]
         out = dirty(rng, shape, dtype)
-        blas.solve(a, b, out, lower=lower, transpose=transpose, unit_diagonal=unit)
+        arithmetic.solve(a, b, out, lower=lower, transpose=transpose, unit_diagonal=unit)
         x, b = (wide(out)[..., None], b[:, None]) if b.ndim == 1 else (wide(out), b)
         matrix, limits = wide(triangle.mT if transpose else triangle), np.finfo(dtype)
         bound = (n + 4) * limits.eps * (abs(matrix) @ (abs(x) + limits.tiny))
@@ -195,7 +197,7 @@ def test_solve_has_a_small_residual_and_ignores_what_is_unused():
 def test_overflow_raises_nothing():
     huge, out = np.full((20, 20), 1e300), np.empty((20, 20), np.float32)
     with np.errstate(all="raise"):
-        blas.product(huge, huge, out)
+        arithmetic.product(huge, huge, out)
         assert np.isposinf(out).all()
-        blas.solve(np.eye(20), huge, out, lower=True, transpose=False, unit_diagonal=False)
+        arithmetic.solve(np.eye(20), huge, out, lower=True, transpose=False, unit_diagonal=False)
         assert not np.isfinite(out).any()

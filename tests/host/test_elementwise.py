@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import HostBlas, all_finite, copy, elementwise, team
+from gpu_linalg._backends.host import all_finite, copy, elementwise, team
 
 VIEWS = [lambda a: a, lambda a: a.T, lambda a: a[::-1, :, ::2], lambda a: a.transpose(1, 2, 0), np.ravel]
 
@@ -61,5 +61,5 @@ def test_copy_refuses_what_numpy_refuses():
 def test_mirror(size, order):
     values = np.arange(size * size).reshape(size, size) * (1 + 1j)
     out = np.where(np.tri(size), values, np.nan).copy(order)
-    HostBlas().mirror(out)
+    elementwise.mirror(out)
     np.testing.assert_array_equal(out, np.tril(values) + np.tril(values, -1).T)

@@ -5,10 +5,11 @@ import sys
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import HostBlas, all_finite, pools, scratch, tiles
+from gpu_linalg._backends.host import all_finite, pools, scratch
+from gpu_linalg._ops.cross import tiles
+from tests.host import arithmetic
 from tests.support.memory import peak_of
 
-blas = HostBlas()
 pytestmark = pytest.mark.usefixtures("four_threads")
 
 
@@ -22,27 +23,27 @@ def test_leading_dimensions_around_the_32_bit_limit(tmp_path, monkeypatch, leadi
     path.unlink()
     x[:] = values = np.random.default_rng(0).integers(1, 9, x.shape).astype(np.float32)
     out = np.empty((3, 3), np.float32)
-    blas.gram(x, None, out)
+    arithmetic.gram(x, None, out)
     np.testing.assert_array_equal(np.tril(out), np.tril(values.T @ values))
-    blas.cross(x, x, x[:, 0], out)
+    arithmetic.cross(x, x, x[:, 0], out)
     np.testing.assert_array_equal(out, values.T * values[:, 0] @ values)
-    blas.product(x.T, x, out)
+    arithmetic.product(x.T, x, out)
     np.testing.assert_array_equal(out, values.T @ values)
-    blas.solve(x[:3], x[3:6], x[6:9], lower=True, transpose=False, unit_diagonal=True)
+    arithmetic.solve(x[:3], x[3:6], x[6:9], lower=True, transpose=False, unit_diagonal=True)
     np.testing.assert_array_equal((np.tril(values[:3], -1) + np.eye(3)) @ x[6:9], values[3:6])
 
 
 def solve(a, b, out):
-    blas.solve(a, b, out, lower=True, transpose=False, unit_diagonal=True)
+    arithmetic.solve(a, b, out, lower=True, transpose=False, unit_diagonal=True)
 
 
 CALLS = {
-    "gram": ((50, 50), lambda x, out: blas.gram(x.reshape(-1, 50), x.ravel()[:320_000], out)),
-    "narrow gram": ((4, 4), lambda x, out: blas.gram(x.reshape(-1, 4), x.ravel()[::4], out)),
-    "cross": ((4000,), lambda x, out: blas.cross(x, x[0], x[1], out)),
-    "product": ((4000, 2), lambda x, out: blas.product(x, x[:, :2], out)),
-    "dot": ((), lambda x, out: blas.product(x.ravel(), x.ravel(), out)),
-    "stack": ((40_000, 20), lambda x, out: blas.product(x.reshape(-1, 20, 20), x[0, :20], out)),
+    "gram": ((50, 50), lambda x, out: arithmetic.gram(x.reshape(-1, 50), x.ravel()[:320_000], out)),
+    "narrow gram": ((4, 4), lambda x, out: arithmetic.gram(x.reshape(-1, 4), x.ravel()[::4], out)),
+    "cross": ((4000,), lambda x, out: arithmetic.cross(x, x[0], x[1], out)),
+    "product": ((4000, 2), lambda x, out: arithmetic.product(x, x[:, :2], out)),
+    "dot": ((), lambda x, out: arithmetic.product(x.ravel(), x.ravel(), out)),
+    "stack": ((40_000, 20), lambda x, out: arithmetic.product(x.reshape(-1, 20, 20), x[0, :20], out)),
     "solve": ((4000,), lambda x, out: solve(x, x[0], out)),
     "solve stack": ((40_000, 20), lambda x, out: solve(x.reshape(-1, 20, 20), x[0, :20], out)),
 }

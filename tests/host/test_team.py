@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import HostBlas, pools, row_blocks, team
-
-blas = HostBlas()
+from gpu_linalg._backends.host import pools, team
+from gpu_linalg._ops.cross import row_blocks
+from tests.host import arithmetic
 
 
 def scipy_limits():
@@ -23,7 +23,7 @@ def scipy_limits():
 
 def gram(x, weights):
     out = np.empty((x.shape[1],) * 2)
-    blas.gram(x, weights, out)
+    arithmetic.gram(x, weights, out)
     return np.tril(out)
 
 
@@ -138,7 +138,8 @@ def test_operands_are_not_kept_alive():
 FORK = """
 import os, threading
 import numpy as np
-from gpu_linalg._backends.host import HostBlas, pools, team
+from gpu_linalg._backends.host import pools, team
+from gpu_linalg._ops.cross.host import gram
 
 limits = lambda: [pool.read() for pool in pools.scipy_pools()]
 before, inside, leave = limits(), threading.Barrier(3), threading.Event()
@@ -148,7 +149,7 @@ inside.wait(30)
 if not os.fork():
     restored, barrier, out = limits() == before, threading.Barrier(2), np.empty((40, 40))
     team.run(lambda _: barrier.wait(30), 2, 2)
-    HostBlas().gram(np.ones((60_000, 40)), None, out)
+    gram(np.ones((60_000, 40)), None, out)
     print(restored, out[1, 0], limits() == before, flush=True)
     os._exit(0)
 os.wait()

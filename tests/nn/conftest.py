@@ -1,6 +1,7 @@
 import pytest
 
-from gpu_linalg._backends.host import pools, row_blocks, team
+from gpu_linalg._backends.host import pools, team
+from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg._plan.kernel import Kernel
 from gpu_linalg.nn._host import blocks, tiling
 

@@ -7,31 +7,29 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._backends.device.convert import CONVERT
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable
 from gpu_linalg._backends.device.protocol import COMPILER
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-class CompilerUnavailable(Exception):
-    """No kernel can be had."""
-
-
 def machine_code(package: str, file: str, macros: Mapping[str, int | str], capability: tuple[int, int]) -> bytes:
-    """`file` lies in the package's `kernels` folder, and may include the headers there and beside this module's."""
-    source = _folder(package).joinpath(file).read_bytes()
-    found = [entry for owner in (__package__, package) for entry in _folder(owner).iterdir()]
+    """Of an `OwnKernel`'s source."""
+    source = resources.files(package).joinpath(file).read_bytes()
+    owners = (CONVERT.package, package.rpartition(".")[0] or package, package)
+    found = [entry for owner in owners for entry in resources.files(owner).iterdir()]
     headers = dict(sorted((entry.name.encode(), entry.read_bytes()) for entry in found if entry.name.endswith(".cuh")))
     options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", "--std=c++17"]
     options += [f"-D{name}={value if isinstance(value, str) else int(value)}" for name, value in macros.items()]
     if problem := nvrtc_problem():
-        raise CompilerUnavailable(f"NVRTC did not load: {problem}")
+        raise KernelUnavailable(f"NVRTC did not load: {problem}")
     key = hashlib.sha256(repr((source, headers, options, _nvrtc_version())).encode()).hexdigest()[:32]
     path = platformdirs.user_cache_path("gpu-linalg", appauthor=False) / "kernels" / f"{key}.cubin"
     code = _read(path)
@@ -47,10 +45,6 @@ def nvrtc_problem() -> str:
     return load_library(COMPILER, _nvrtc_version)
 
 
-def _folder(package: str) -> Traversable:
-    return resources.files(package).joinpath("kernels")
-
-
 def _nvrtc_version() -> str:
     from cuda.bindings import nvrtc
 
@@ -62,7 +56,7 @@ def _compile(source: bytes, name: str, headers: dict[bytes, bytes], options: lis
 
     def checked(outcome: tuple[Any, ...]) -> Any:
         if outcome[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompilerUnavailable(f"NVRTC could not compile {name}: {outcome[0].name}")
+            raise KernelUnavailable(f"NVRTC could not compile {name}: {outcome[0].name}")
         return outcome[-1]
 
     program = checked(nvrtc.nvrtcCreateProgram(source, name.encode(), len(headers), [*headers.values()], [*headers]))

@@ -10,8 +10,8 @@ import numpy as np
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.cuda import INSTALL_HINT, driver
 from gpu_linalg._backends.cuda.driver import attribute, checked, cu
-from gpu_linalg._backends.cuda.fused import FusedKernels
 from gpu_linalg._backends.cuda.link import link_for
+from gpu_linalg._backends.cuda.modules import Programs
 from gpu_linalg._backends.cuda.routines import CublasRoutines
 from gpu_linalg._backends.cuda.solver import solver_problem
 from gpu_linalg._backends.cuda.streams import CudaEvent, CudaStream
@@ -45,7 +45,7 @@ class CudaDevice:
         self.link = link_for(cards)
         self._activation: _Activation | None = None
         self._retaining = threading.Lock()
-        self._kernels = FusedKernels(self.card)
+        self._programs = Programs(self.card)
 
     def activate(self) -> _Activation:
         if self._activation is None:
@@ -76,12 +76,12 @@ class CudaDevice:
         return CudaEvent()
 
     def create_routines(self, stream: Stream) -> CublasRoutines:
-        return CublasRoutines(cast(CudaStream, stream).handle, self._kernels)
+        return CublasRoutines(cast(CudaStream, stream).handle, self._programs)
 
     def _compiler_problem(self) -> str:
         try:
             with self.activate():
-                cause = self._kernels.problem()
+                cause = self._programs.problem()
         except DeviceFault:  # the call will meet the same fault, and deal with it
             return ""
         return cause and f"{cause}; {INSTALL_HINT}"

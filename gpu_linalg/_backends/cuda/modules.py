@@ -1,63 +1,88 @@
-"""Loading and launching compiled kernels."""
+"""Loading and launching the package's own kernels."""
 
 import ctypes
 import threading
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpu_linalg._backends.cuda.compiler import CompilerUnavailable, machine_code
+from gpu_linalg._backends.cuda.compiler import machine_code
 from gpu_linalg._backends.cuda.driver import checked, cu
+from gpu_linalg._backends.device.convert import CONVERT
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, Macros, OwnKernel
 from gpu_linalg._backends.device.replay import Recorder
-from gpu_linalg._backends.errors import DeviceLost
+from gpu_linalg.policy._facts import Card
 
 
-class Modules:
-    """One card's kernels, each compiled when first needed. Its context is current in every call."""
+class CudaProgram:
+    """One source file on one card, compiled as it is needed. The card's context is current in every call."""
 
-    def __init__(self, capability: tuple[int, int]) -> None:
-        self._capability = capability
+    def __init__(self, card: Card, package: str, file: str) -> None:
+        self.card, self._package, self._file = card, package, file
+        self._modules: dict[tuple[object, ...], Any] = {}  # or the reason why there is none
         self._functions: dict[tuple[object, ...], Any] = {}
+        self._blocks: dict[tuple[object, ...], int] = {}
         self._loading = threading.Lock()
 
-    def function(self, package: str, name: str, **macros: int | str) -> Any:
-        """The one kernel of the file of that name, or a string that says why it cannot be had."""
-        key = (package, name, *macros.values())
+    def function(self, name: str, macros: Macros) -> Any:
+        key = (name, *macros.items())
         if key not in self._functions:
-            with self._loading:
-                try:
-                    if key not in self._functions:
-                        module = self.load(package, f"{name}.cu", macros)
-                        self._functions[key] = checked(cu.cuModuleGetFunction(module, name.encode()))
-                except CompilerUnavailable as problem:
-                    self._functions[key] = str(problem)
+            symbol = name or self._file.removesuffix(".cu")
+            self._functions[key] = checked(cu.cuModuleGetFunction(self._module(macros), symbol.encode()))
         return self._functions[key]
 
-    def required(self, package: str, name: str, **macros: int | str) -> Any:
-        """The same for a kernel that nothing stands in for. The call has been told that kernels compile here."""
-        function = self.function(package, name, **macros)
-        if isinstance(function, str):
-            raise DeviceLost(function)
-        return function
+    def blocks_at_once(self, function: str, macros: Macros, threads: int, shared_bytes: int) -> int:
+        key = (function, threads, shared_bytes, *macros.items())
+        if key not in self._blocks:
+            handle = self.function(function, macros)
+            limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(cu.cuFuncSetAttribute(handle, limit, shared_bytes))
+            each = checked(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes))
+            self._blocks[key] = each * self.card.multiprocessors
+        return self._blocks[key]
 
-    def load(self, package: str, file: str, macros: Mapping[str, int | str]) -> Any:
-        outcome = cu.cuModuleLoadData(machine_code(package, file, macros, self._capability))
+    def queue(self, launch: Launch, stream: Any, recorder: Recorder) -> None:
+        function = self.function(launch.function, launch.macros)
+        settings = (function, *launch.grid, 1, *launch.block, 1, launch.shared_bytes, stream)
+        recorder.run(_launch, settings, ctypes.c_char_p(launch.argument))
+
+    def _module(self, macros: Macros) -> Any:
+        key = tuple(macros.items())
+        with self._loading:
+            if key not in self._modules:
+                try:
+                    self._modules[key] = self._load(macros)
+                except KernelUnavailable as problem:
+                    self._modules[key] = str(problem)
+        if isinstance(module := self._modules[key], str):
+            raise KernelUnavailable(module)
+        return module
+
+    def _load(self, macros: Macros) -> Any:
+        outcome = cu.cuModuleLoadData(machine_code(self._package, self._file, macros, self.card.capability))
         if outcome[0] not in (cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY):
-            raise CompilerUnavailable(f"the driver refused NVRTC's code: {outcome[0].name}")
+            raise KernelUnavailable(f"the driver refused NVRTC's code: {outcome[0].name}")
         return checked(outcome)
 
 
-class Launcher(NamedTuple):
-    """Of kernels on one stream."""
+class Programs:
+    """One card's, which its workers share."""
 
-    stream: Any
-    recorder: Recorder
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._by_file: dict[tuple[str, str], CudaProgram] = {}
 
-    def __call__(
-        self, kernel: Any, grid: tuple[int, int], block: tuple[int, int], shared_bytes: int, argument: bytes
-    ) -> None:
-        """Each kernel takes one struct, which the driver has copied when this returns."""
-        self.recorder.run(_launch, (kernel, *grid, 1, *block, 1, shared_bytes, self.stream), ctypes.c_char_p(argument))
+    def of(self, kernel: OwnKernel[...]) -> CudaProgram:
+        key = kernel.package, kernel.file
+        return self._by_file.get(key) or self._by_file.setdefault(key, CudaProgram(self._card, *key))
+
+    def problem(self) -> str:
+        """Why no kernel can be had, or nothing. NVRTC may load and yet not know the card, or outdate the driver."""
+        try:
+            self.of(CONVERT).function("", {"SOURCE": "float", "TARGET": "double", "DIMENSIONS": 1})
+        except KernelUnavailable as problem:
+            return str(problem)
+        return ""
 
 
 def _launch(settings: tuple[Any, ...], argument: ctypes.c_char_p) -> None:
+    """The driver has copied the struct when this returns."""
     checked(cu.cuLaunchKernel(*settings, ctypes.addressof(argument), 0))

@@ -8,11 +8,12 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from gpu_linalg._backends.cuda.driver import library_fault
-from gpu_linalg._backends.cuda.fused import FusedKernels
-from gpu_linalg._backends.cuda.modules import Launcher
+from gpu_linalg._backends.cuda.modules import Programs
 from gpu_linalg._backends.cuda.solver import Solver
 from gpu_linalg._backends.cuda.streams import upload_table
-from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray, DType
+from gpu_linalg._backends.device.convert import CONVERT
+from gpu_linalg._backends.device.own_kernel import OwnKernel
 from gpu_linalg._backends.device.protocol import SOLVER, Matrix
 from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.errors import OutOfDeviceMemory
@@ -48,11 +49,10 @@ class CublasRoutines:
     name = "cuBLAS"
     solver_name = SOLVER
 
-    def __init__(self, stream: Any, kernels: FusedKernels) -> None:
+    def __init__(self, stream: Any, programs: Programs) -> None:
         self.stream = stream
-        self.kernels = kernels
+        self._programs = programs
         self.recorder = Recorder()
-        self.launch = Launcher(stream, self.recorder)
         self._solver: Solver | None = None
         try:
             self._handle = cublas.create()
@@ -95,7 +95,7 @@ class CublasRoutines:
             for factor, sides in addresses.T.tolist():
                 self._call(cublas.dtrsm_64, *form, factor, a.leading, sides, b.leading)
             return
-        upload_table(table, addresses, self.stream)
+        self.recorder.run(upload_table, table, addresses, self.stream)
         self._call(cublas.dtrsm_batched_64, *form, table, a.leading, table + addresses[0].nbytes, b.leading, count)
 
     def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:
@@ -104,6 +104,9 @@ class CublasRoutines:
 
     def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
         self._call(cublas.dgeam_64, a.transposed, _NO_TRANSPOSE, m, n, _ONE, *a[:2], _ZERO, *c[:2], *c[:2])
+
+    def copy(self, n: int, x: int, x_step: int, y: int, y_step: int, dtype: DType) -> None:
+        self._call(cublas.dcopy_64 if dtype == FLOAT64 else cublas.scopy_64, n, x, x_step, y, y_step)
 
     def clear(self, m: int, n: int, c: Matrix) -> None:
         # With both factors zero, geam reads neither operand.
@@ -118,34 +121,13 @@ class CublasRoutines:
     def potrf_batched(self, n: int, a: Matrix, count: int, info: int, table: int) -> None:
         self._open_solver().potrf_batched(n, a, count, info, table)
 
-    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        return self.kernels.copy_lower(n, a, c, count, self.launch)
-
-    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        return self.kernels.row_dots(x, y, out, self.launch)
-
     def convert(self, source: DeviceArray, target: DeviceArray) -> None:
-        self.kernels.convert(source, target, self.launch)
+        self.launch(CONVERT, source, target)
 
-    def mirror(self, n: int, c: Matrix) -> None:
-        if self.kernels.mirror(n, c, self.launch):
-            return
-        routine, size = cublas.dcopy_64 if c.dtype == FLOAT64 else cublas.scopy_64, c.dtype.itemsize
-        for index in range(n - 1):
-            diagonal = c.address + index * (c.leading + 1) * size
-            below, beside = diagonal + size, diagonal + c.leading * size
-            self._call(routine, n - 1 - index, below, 1, beside, c.leading)
-
-    def fused_cross(
-        self,
-        x: DeviceArray,
-        y: DeviceArray | None,
-        weights: DeviceArray | None,
-        out: DeviceArray,
-        scratch: DeviceArray,
-        add: bool,
-    ) -> str | None:
-        return self.kernels.cross(x, y, weights, out, scratch, add, self.launch)
+    def launch(self, kernel: OwnKernel[...], *arguments: Any) -> None:
+        program = self._programs.of(kernel)
+        for launch in kernel.launches(program, *arguments):
+            program.queue(launch, self.stream, self.recorder)
 
     def _narrow_gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
         """COMPUTE_32F takes float16 to the tensor cores, and never rounds float32 to TF32."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device.array import FLOAT64, DeviceArray, DType
+from gpu_linalg._backends.device.own_kernel import OwnKernel
 from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg.policy._facts import Card
 
@@ -13,10 +14,12 @@ Pinned = NDArray[Any]
 
 # The library behind the `potrf` routines, which a device may lack.
 SOLVER = "cuSOLVER"
-# And the one behind `convert`, which builds the package's own kernels.
+# And the one that builds the package's own kernels, such as `convert`.
 COMPILER = "NVRTC"
 # A grid dimension's limit, which some batched routines inherit.
 LARGEST_BATCH = 65_535
+# The addresses that a batched `trsm` needs on the device.
+TABLE_BYTES_PER_SYSTEM = 16
 
 
 class Link(NamedTuple):
@@ -35,6 +38,10 @@ class Matrix(NamedTuple):
     transposed: bool = False
     stride: int = 0  # elements from one matrix of a batch to the next
     dtype: DType = FLOAT64
+
+    def member(self, index: int) -> "Matrix":
+        """Of its batch."""
+        return self._replace(address=self.address + index * self.stride * self.dtype.itemsize)
 
 
 class Event(Protocol):
@@ -78,13 +85,16 @@ class Routines(Protocol):
     def trsm(
         self, m: int, n: int, a: Matrix, b: Matrix, left: bool, lower: bool, unit: bool, count: int, table: int
     ) -> None:
-        """B = A⁻¹B, or BA⁻¹, for each of `count` matrices. `table` has 16 spare bytes for each."""
+        """B = A⁻¹B, or BA⁻¹, for each of `count` matrices. `table` has room for their addresses."""
 
     def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:
         """C = WA, or AW, for a diagonal W."""
 
     def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
         """C = A."""
+
+    def copy(self, n: int, x: int, x_step: int, y: int, y_step: int, dtype: DType) -> None:
+        """y = x."""
 
     def clear(self, m: int, n: int, c: Matrix) -> None:
         """C = 0."""
@@ -98,28 +108,11 @@ class Routines(Protocol):
     def potrf_batched(self, n: int, a: Matrix, count: int, info: int, table: int) -> None:
         """The same for `count` matrices, whose upper triangles it spoils. `table` has 8 spare bytes for each."""
 
-    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        """C = the lower triangle of A, which may be C, with zeros above it. False if there is no such kernel."""
-
-    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        """The dot product of each pair of rows, for any strides. False if there is no such kernel."""
-
     def convert(self, source: DeviceArray, target: DeviceArray) -> None:
-        """Copy between arrays of one shape, and of any types and strides."""
+        """Copy between arrays of one shape, and of any real types and strides."""
 
-    def mirror(self, n: int, c: Matrix) -> None:
-        """Copy the lower triangle onto the upper one."""
-
-    def fused_cross(
-        self,
-        x: DeviceArray,
-        y: DeviceArray | None,
-        weights: DeviceArray | None,
-        out: DeviceArray,
-        scratch: DeviceArray,
-        add: bool,
-    ) -> str | None:
-        """XᵀWY in one pass; without `y`, the lower triangle of XᵀWX. Returns None, or why it did not run."""
+    def launch(self, kernel: OwnKernel[...], *arguments: Any) -> None:
+        """Raises `KernelUnavailable` if it cannot run here."""
 
 
 class Device(Protocol):

@@ -3,8 +3,7 @@
 # SciPy imports this, which Python refuses once the main thread has ended.
 import concurrent.futures.thread  # noqa: F401
 
-from gpu_linalg._backends.host.blas import HostBlas
 from gpu_linalg._backends.host.elementwise import all_finite, copy
 from gpu_linalg._backends.host.pools import cpu_threads
 
-__all__ = ["HostBlas", "all_finite", "copy", "cpu_threads"]
+__all__ = ["all_finite", "copy", "cpu_threads"]

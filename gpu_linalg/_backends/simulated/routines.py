@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import FLOAT16, ITEM_BYTES, DeviceArray, sum_type
+from gpu_linalg._backends.device.array import FLOAT16, ITEM_BYTES, DeviceArray, DType, sum_type
+from gpu_linalg._backends.device.convert import CONVERT
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, OwnKernel
 from gpu_linalg._backends.device.protocol import Matrix
 from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.simulated.memory import Memory
@@ -81,6 +83,10 @@ class SimulatedRoutines:
     def geam(self, m: int, n: int, a: Matrix, c: Matrix) -> None:
         self.queue(lambda: np.copyto(self._stack(c, m, n), self._stack(a, m, n)), c)
 
+    def copy(self, n: int, x: int, x_step: int, y: int, y_step: int, dtype: DType) -> None:
+        vector = self.memory.vector
+        self.queue(lambda: np.copyto(vector(y, n, y_step, dtype), vector(x, n, x_step, dtype)))
+
     def clear(self, m: int, n: int, c: Matrix) -> None:
         self.queue(lambda: self._stack(c, m, n).fill(0.0), c)
 
@@ -108,36 +114,21 @@ class SimulatedRoutines:
 
         self.queue(run, a)
 
-    def copy_lower(self, n: int, a: Matrix, c: Matrix, count: int) -> bool:
-        self.queue(lambda: np.copyto(self._stack(c, n, n, count), np.tril(self._stack(a, n, n, count))), c)
-        return True
-
-    def row_dots(self, x: DeviceArray, y: DeviceArray, out: DeviceArray) -> bool:
-        view = self.memory.view
-        self.queue(lambda: np.copyto(view(*out), (view(*x) * view(*y)).sum(axis=1)))
-        return True
-
     def convert(self, source: DeviceArray, target: DeviceArray) -> None:
-        view = self.memory.view
-        self.queue(lambda: np.copyto(view(*target), view(*source), casting="unsafe"))
+        self.launch(CONVERT, source, target)
 
-    def mirror(self, n: int, c: Matrix) -> None:
-        def run() -> None:
-            square = self._stack(c, n, n)[0]
-            np.copyto(square.T, square.copy(), where=np.tri(n, dtype=bool))
+    def launch(self, kernel: OwnKernel[...], *arguments: Any) -> None:
+        if (in_numpy := kernel.in_numpy) is None:
+            raise KernelUnavailable("")
+        self.queue(lambda: in_numpy(*map(self._viewed, arguments)))
 
-        self.queue(run, c)
-
-    def fused_cross(
-        self,
-        x: DeviceArray,
-        y: DeviceArray | None,
-        weights: DeviceArray | None,
-        out: DeviceArray,
-        scratch: DeviceArray,
-        add: bool,
-    ) -> str | None:
-        return ""
+    def _viewed(self, argument: Any) -> Any:
+        """With a view for each device array, inside named tuples too."""
+        if isinstance(argument, DeviceArray):
+            return self.memory.view(*argument)
+        if isinstance(argument, tuple):
+            return getattr(argument, "_make", tuple)(map(self._viewed, argument))
+        return argument
 
     def _factorise(self, n: int, a: Matrix, count: int, info: int) -> None:
         """As in cuSOLVER, a NaN pivot goes unreported, and a failed matrix may look like a sound one."""

@@ -15,7 +15,8 @@ from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
-from gpu_linalg._ops.cross import GRAM, as_design, fitting_dtype
+from gpu_linalg._ops.cross import GRAM
+from gpu_linalg._ops.products import as_design, fitting_dtype
 from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register

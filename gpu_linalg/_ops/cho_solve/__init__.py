@@ -6,14 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.pools import on_one_thread
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.solve_triangular import device, host
 from gpu_linalg._ops.spot_checks import factored_solution_agrees
 from gpu_linalg._ops.systems import (
     Finite,
@@ -51,13 +50,20 @@ class _FactoredSystem(Kernel):
         self.checks = [Finite(0, "cho_solve", "c"), Finite(1, "cho_solve", "b")] if check_finite else []
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        (c, b), (out,) = operands, results
+        if b.ndim == 1:
+            b, out = b[:, None], out[..., None]
+        adjoint = c.conj().mT if c.dtype.kind == "c" else c.mT
+        host.solve(c if self.lower else adjoint, b, out, lower=True, unit_diagonal=False)
+        return host.solve(adjoint if self.lower else c, out, out, lower=False, unit_diagonal=False)
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        return blas.solve_factored(operands[0], operands[1], out, lower=self.lower)
+        (c, b), (out,) = operands, results
+        if b.ndim == 1:
+            b, out = b.with_axis(1), out.with_axis(out.ndim)
+        lower = c if self.lower else c.mT
+        device.solve(blas, lower, b, out, lower=True, unit_diagonal=False)
+        return device.solve(blas, lower.mT, out, out, lower=False, unit_diagonal=False)
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         (result,) = results

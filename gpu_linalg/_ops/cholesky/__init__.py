@@ -6,17 +6,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.device.cholesky import scratch_bytes
 from gpu_linalg._backends.device.protocol import SOLVER
-from gpu_linalg._backends.host import HostBlas
-from gpu_linalg._backends.host.cholesky import small_factor, wrapped_potrf
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
+from gpu_linalg._ops.cholesky import device, host
+from gpu_linalg._ops.cholesky.device import scratch_bytes
+from gpu_linalg._ops.cholesky.host import small_factor, wrapped_potrf
 from gpu_linalg._ops.spot_checks import factor_agrees
 from gpu_linalg._ops.systems import Finite, check_all, dense, lapack_routine, surely_finite
 from gpu_linalg._plan.call import Call, Result
@@ -56,13 +55,12 @@ class _Factorisation(Kernel):
         self.lower, self.checks = lower, [Finite(0, "cholesky", "a")] if check_finite else []
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        a, out = operands[0], results[0]
+        return host.factorise(a, out) if self.lower else host.factorise(a.mT, out.mT)
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        return blas.cholesky(operands[0], out) if self.lower else blas.cholesky(operands[0].mT, out.mT)
+        a, out = operands[0], results[0]
+        return device.factorise(blas, a, out) if self.lower else device.factorise(blas, a.mT, out.mT)
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         (result,) = results

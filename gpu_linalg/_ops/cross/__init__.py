@@ -6,18 +6,16 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import FLOAT16, FLOATS, ITEM_BYTES, DeviceArray, device_type, sum_type
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
-from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.elementwise import mirror
-from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
-from gpu_linalg._operands.sparse import Sparse, any_sparse
-from gpu_linalg._ops.matmul import plain_product
+from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.cross import device, host
+from gpu_linalg._ops.products import as_design, fitting_dtype, plain_product
 from gpu_linalg._ops.sparse_products import sparse_cross
 from gpu_linalg._ops.spot_checks import product_agrees
 from gpu_linalg._plan.call import Call, Result
@@ -109,19 +107,6 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
     )
 
 
-def as_design(x: Any, function: str) -> Dense | Sparse:
-    design = as_operand(x, "x")
-    if design.ndim != 2:
-        hint = "; use x[:, None] for a single column" if design.ndim == 1 else ""
-        raise ValueError(f"{function}: x must be a matrix, but has shape {design.shape}{hint}")
-    return design
-
-
-def fitting_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
-    """Counts and dummies are numbers here: they neither overflow nor combine by logic."""
-    return np.result_type(*[o.dtype if o.dtype.kind in "fc" else np.float64 for o in operands])
-
-
 def _with_weights(operands: tuple[Operand, ...], weights: Any, function: str) -> tuple[tuple[Operand, ...], str]:
     """The operands with the weights last, and what those add to the signature."""
     if weights is None:
@@ -159,24 +144,21 @@ class _Cross(Kernel):
         self.plain, self.scratch, self.library = plain, scratch, COMPILER if dtype == FLOAT16 else ""
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        return host.cross(operands[0], operands[1], _weights_of(operands[2:]), results[0])
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        return blas.cross(operands[0], operands[1], _weights_of(operands[2:]), out)
+        return device.cross(blas, operands[0], operands[1], _weights_of(operands[2:]), results[0])
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         return _cross_agrees(operands, results[0], random)
 
 
 class _Gram(_Cross):
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        routine = blas.gram(operands[0], _weights_of(operands[1:]), out)
-        if not isinstance(blas, DeviceBlas) or blas.last:
-            blas.mirror(out)
-        return routine
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        return host.gram(operands[0], _weights_of(operands[1:]), results[0])
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        return device.gram(blas, operands[0], _weights_of(operands[1:]), results[0])
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         return _cross_agrees([operands[0], *operands], results[0], random)

@@ -6,15 +6,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import FLOAT16, FLOATS, DeviceArray, device_type
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
-from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse
+from gpu_linalg._ops.matmul import device, host
+from gpu_linalg._ops.products import plain_product
 from gpu_linalg._ops.sparse_products import sparse_product
 from gpu_linalg._ops.spot_checks import product_agrees
 from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
@@ -71,11 +71,6 @@ def _kernel_for(a: Operand, b: Operand, geometry: Geometry, dtype: np.dtype[Any]
     return _Product(np.matmul if max(a.ndim, b.ndim) > 2 else plain_product(geometry), dtype)
 
 
-def plain_product(geometry: Geometry) -> Callable[..., Any]:
-    """`dot` starts sooner than `matmul`, but takes a side of length 1 for a scalar and then drops 0 × NaN."""
-    return np.ndarray.dot if geometry.narrowest > 1 else np.matmul
-
-
 class _Product(Kernel):
     device_types, replayable = FLOATS, True
 
@@ -83,13 +78,10 @@ class _Product(Kernel):
         self.plain, self.library = plain, COMPILER if dtype == FLOAT16 else ""
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        return host.product(operands[0], operands[1], results[0])
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        return blas.product(operands[0], operands[1], out)
+        return device.product(blas, operands[0], operands[1], results[0])
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         return _agrees(operands, results[0], random)

@@ -6,16 +6,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host import HostBlas
-from gpu_linalg._backends.host.sparse_quadratic import sparse_quadratic_diag
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import any_sparse
-from gpu_linalg._ops.cross import as_design, fitting_dtype
+from gpu_linalg._ops.products import as_design, fitting_dtype
+from gpu_linalg._ops.quadratic_diag import device, host
+from gpu_linalg._ops.quadratic_diag.sparse import sparse_quadratic_diag
 from gpu_linalg._ops.spot_checks import quadratic_agrees
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import geometry_of
@@ -72,13 +71,10 @@ class _QuadraticDiag(Kernel):
         self.scratch = p * ITEM_BYTES, min(n * p * ITEM_BYTES, _MOST_SCRATCH_BYTES)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        return host.quadratic_diag(operands[0], operands[1], results[0])
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        return blas.quadratic_diag(operands[0], operands[1], out)
+        return device.quadratic_diag(blas, operands[0], operands[1], results[0])
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         return quadratic_agrees(operands[0], operands[1], results[0], random)

@@ -6,14 +6,13 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from gpu_linalg._backends.blas import Blas
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host import HostBlas
 from gpu_linalg._backends.host.pools import on_one_thread
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.solve_triangular import device, host
 from gpu_linalg._ops.spot_checks import solution_agrees
 from gpu_linalg._ops.systems import (
     Finite,
@@ -72,16 +71,18 @@ class _System(Kernel):
         self.checks = [*finite, *([_NonzeroDiagonal(0)] if divides else [])]
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        return self._run(HostBlas(), operands, results[0])
+        (a, b), (out,) = operands, results
+        if b.ndim == 1:
+            b, out = b[:, None], out[..., None]
+        a = a.conj().mT if self.trans == 2 else a.mT if self.trans else a
+        return host.solve(a, b, out, lower=self.lower != bool(self.trans), unit_diagonal=self.unit_diagonal)
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._run(blas, operands, results[0])
-
-    def _run(self, blas: Blas[Any], operands: Sequence[Any], out: Any) -> str:
-        a, b = operands
-        if self.trans == 2:  # complex, so on the host
-            a = a.conj()
-        return blas.solve(a, b, out, lower=self.lower, transpose=self.trans > 0, unit_diagonal=self.unit_diagonal)
+        (a, b), (out,) = operands, results
+        if b.ndim == 1:
+            b, out = b.with_axis(1), out.with_axis(out.ndim)
+        a = a.mT if self.trans else a
+        return device.solve(blas, a, b, out, lower=self.lower != bool(self.trans), unit_diagonal=self.unit_diagonal)
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         (result,) = results

@@ -6,7 +6,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpu_linalg._backends.cuda.walks import (
+from gpu_linalg._backends.device.array import DeviceArray, Ranges, dense, sum_type
+from gpu_linalg._backends.device.walks import (
     MOST_DIMENSIONS,
     MOST_ENTRIES,
     NO_ARRAY,
@@ -17,7 +18,6 @@ from gpu_linalg._backends.cuda.walks import (
     type_name,
     walks_over,
 )
-from gpu_linalg._backends.device.array import DeviceArray, Ranges, dense, sum_type
 from gpu_linalg.nn._activations import ACTIVATIONS
 from gpu_linalg.nn._device.kernels import Ending
 from gpu_linalg.nn._device.views import split, swapped

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import cast
 
 from gpu_linalg._backends.cuda.routines import CublasRoutines
-from gpu_linalg._backends.cuda.walks import THREADS
 from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel
 from gpu_linalg._backends.device.protocol import Routines
 from gpu_linalg.nn._cuda import arguments
 from gpu_linalg.nn._cuda.cublas_lt import FusedProducts
@@ -18,7 +18,7 @@ from gpu_linalg.nn._window import Axis, Result, Window
 class CudaKernels:
     def __init__(self, routines: Routines) -> None:
         cublas = cast(CublasRoutines, routines)
-        self._modules, self._launcher = cublas.kernels.modules, cublas.launch
+        self._routines = routines
         self._products = FusedProducts(cublas, self.finish)
         self._cudnn = Cudnn(cublas, self._launch)
 
@@ -57,4 +57,5 @@ class CudaKernels:
 
     def _launch(self, launches: list[arguments.Launch]) -> None:
         for name, macros, grid, argument in launches:
-            self._launcher(self._modules.required(__package__, name, **macros), grid, (THREADS, 1), 0, argument)
+            kernel = OwnKernel(__package__, f"{name}.cu", lambda program, launch: [launch], None)
+            self._routines.launch(kernel, Launch(grid, argument, macros))

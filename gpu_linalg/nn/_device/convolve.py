@@ -4,6 +4,7 @@ import math
 
 from gpu_linalg._backends.device.array import DeviceArray, DType, sum_type
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._ops.matmul.device import product
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.products import finished_product
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, pitch_of
@@ -38,7 +39,7 @@ def forward(blas: DeviceBlas, x: DeviceArray, w: DeviceArray, out: DeviceArray, 
         patches, rest = _take(space, tile, window.depth, x.dtype)
         products, _ = _take(rest, tile, window.filters, sum_type(x.dtype))
         kernels.patches(sliced(x, images), axes, patches)
-        blas.product(sliced(filters, [tile.groups]), _by_group(patches, tile), _by_group(products, tile))
+        product(blas, sliced(filters, [tile.groups]), _by_group(patches, tile), _by_group(products, tile))
         kernels.finish(_as_images(products, tile), sliced(out, index), ending.at(index))
 
 
@@ -53,7 +54,7 @@ def backward_data(blas: DeviceBlas, dy: DeviceArray, w: DeviceArray, out: Device
         if all(readers.shape):
             gradients, rest = _packed(blas, space, dy, readers, window)
             patches, _ = _take(rest, readers, window.depth, sum_type(dy.dtype))
-            blas.product(sliced(filters, [tile.groups]).mT, gradients, _by_group(patches, tile))
+            product(blas, sliced(filters, [tile.groups]).mT, gradients, _by_group(patches, tile))
         kernels.add_patches(patches, axes, sliced(out, tile.at(window.channels)))
 
 
@@ -69,7 +70,7 @@ def backward_filter(blas: DeviceBlas, x: DeviceArray, dy: DeviceArray, out: Devi
         later = any(part.start for part in (tile.batch, *tile.places))
         long = window.filters > 1 and patches.shape[1] > _LONGEST_BATCHED_SUM * tile.group_count
         for groups in Boxes((tile.group_count,), 1 if long else tile.group_count):
-            blas.adding(later).product(*[sliced(a, groups) for a in (gradients, _by_group(patches, tile).mT, total)])
+            product(blas.adding(later), *[sliced(a, groups) for a in (gradients, _by_group(patches, tile).mT, total)])
     earlier_stripes = Ending(Epilogue(terms=("residual",)), (out,)) if blas.add else Ending()
     kernels.finish(split(sums, 1, out.shape[1:]), out, earlier_stripes)
 

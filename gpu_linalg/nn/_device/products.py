@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._ops.matmul.device import product
 from gpu_linalg.nn._device.kernels import Ending, kernels_of
 from gpu_linalg.nn._device.space import SLACK_BYTES, Space, entries_within, longest_row, pitch_of
 from gpu_linalg.nn._device.views import merged, sliced, split, suits_blas
@@ -58,11 +59,11 @@ def finished_product(
     """Of matrices or of stacks, which broadcast. `out` has all their dimensions."""
     kernels = kernels_of(blas.routines)
     if ending.epilogue.is_empty:
-        return blas.product(a, b, out)
+        return product(blas, a, b, out)
     if out.ndim == 2 and (routine := kernels.fused_product(a, b, out, ending, space)):
         return routine
     if out.dtype != FLOAT16:
-        routine = blas.product(a, b, out)
+        routine = product(blas, a, b, out)
         kernels.finish(out, out, ending)
         return f"{routine}, then the epilogue kernel"
     most = entries_within((space.nbytes - SLACK_BYTES // 2) // FLOAT32.itemsize, out.shape[-1])
@@ -71,7 +72,7 @@ def finished_product(
         sums = split(space.take(block.size // block.shape[-1], block.shape[-1], FLOAT32)[0], 0, block.shape[:-1])
         *stack, rows, columns = index
         inner = slice(0, a.shape[-1])
-        routine = blas.product(_factor(a, [*stack, rows, inner]), _factor(b, [*stack, inner, columns]), sums)
+        routine = product(blas, _factor(a, [*stack, rows, inner]), _factor(b, [*stack, inner, columns]), sums)
         kernels.finish(sums, block, ending.at(index))
     return f"{routine}, then the epilogue kernel"
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.host import row_blocks, scratch, team
+from gpu_linalg._backends.host import scratch, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -17,6 +17,7 @@ from gpu_linalg._backends.host.layout import (
     working_type,
 )
 from gpu_linalg._backends.host.routines import add_product, multiply
+from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg.nn._epilogue import Finish
 
 # BLAS packs both operands for each block. The deeper the product, the larger the block that pays for it, up to this.

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from gpu_linalg._backends.host import row_blocks, scratch, team
+from gpu_linalg._backends.host import scratch, team
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, working_type
 from gpu_linalg._backends.host.routines import add_product, multiply
+from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg.nn._epilogue import Finish
 from gpu_linalg.nn._host.patches import (
     add_patches,

@@ -43,7 +43,9 @@ class _Form(NamedTuple):
     leaf_order: int  # of a triangle that BLAS can read as it lies
 
 
-def solve(a: Array, b: Array, out: Array, lower: bool, unit_diagonal: bool) -> str:
+@np.errstate(all="ignore")
+def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -> str:
+    """A⁻¹B. Stacks broadcast, and `b` may be `out`."""
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)
     count, cost = math.prod(batch), n * n * m + team.ENTRY_COST * (n * n // 2 + n * m)
     threads = team.threads_for(count * cost)

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from gpu_linalg._backends.host import row_blocks, team
+from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -15,6 +15,7 @@ from gpu_linalg._backends.host.layout import (
     spans,
     working_type,
 )
+from gpu_linalg._ops.cross.row_blocks import add_cross, add_gram, gram_routine
 
 TILE_WIDTH = 512
 # For types without BLAS, whose arithmetic is slow, and for results too small to give each thread a wide tile.
@@ -33,7 +34,7 @@ GEMV_COST = 1_000_000_000
 Tile = tuple[slice, slice]
 
 
-def cross(
+def tiled_cross(
     x: Array, y: Array, weights: Array | None, out: Array, *, symmetric: bool = False, threads: int | None = None
 ) -> str:
     """out = XᵀWY. With `symmetric`, Y is X and only the lower triangle is promised."""
@@ -57,9 +58,9 @@ def cross(
         total = np.zeros(target.shape, dtype, "C" if is_row_major(target) else "F")
         factors = None if weights is None else weights[rows]
         if symmetric and down == across:
-            row_blocks.add_gram(x[rows, down], factors, total, threads)
+            add_gram(x[rows, down], factors, total, threads)
         else:
-            row_blocks.add_cross(x[rows, down], y[rows, across], factors, total, threads)
+            add_cross(x[rows, down], y[rows, across], factors, total, threads)
         with lock:
             partials[tile][part] = total
             if len(partials[tile]) < len(ranges):
@@ -74,7 +75,7 @@ def cross(
     if dtype not in BLAS_PREFIXES:
         return "blocked numpy.matmul"
     if symmetric:
-        return "blocked " + row_blocks.gram_routine(x[:, tiles[-1][0]], weights, dtype, threads)
+        return "blocked " + gram_routine(x[:, tiles[-1][0]], weights, dtype, threads)
     return "blocked gemv" if min(p, q) == 1 else "blocked gemm"
 
 

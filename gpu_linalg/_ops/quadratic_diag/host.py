@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from gpu_linalg._backends.host import row_blocks, scratch, team
+from gpu_linalg._backends.host import scratch, team
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, ceil_div, describe, spans, working_type
 from gpu_linalg._backends.host.routines import multiply
+from gpu_linalg._ops.cross import row_blocks
 
 
+@np.errstate(all="ignore")
 def quadratic_diag(x: Array, a: Array, out: Array) -> str:
     (n, p), dtype = x.shape, working_type(out)
     uses_blas = dtype in BLAS_PREFIXES

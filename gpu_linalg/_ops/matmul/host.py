@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpu_linalg._backends.host import elementwise, pools, row_blocks, team, tiles
+from gpu_linalg._backends.host import elementwise, pools, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -16,6 +16,8 @@ from gpu_linalg._backends.host.layout import (
     working_type,
 )
 from gpu_linalg._backends.host.routines import bind_gemm
+from gpu_linalg._ops.cross import row_blocks, tiles
+from gpu_linalg._ops.cross.tiles import tiled_cross
 
 # The most entries that one task on a stack of small matrices touches, and so the most that it converts.
 STACK_TASK_ENTRIES = 2**20
@@ -32,6 +34,7 @@ def _cost(m: int, k: int, n: int) -> int:
     return 2 * m * k * n + team.ENTRY_COST * (m * k + k * n + m * n)
 
 
+@np.errstate(all="ignore")
 def product(a: Array, b: Array, out: Array) -> str:
     if b.ndim == 1:
         b, out = b[:, None], out[..., None]
@@ -51,7 +54,7 @@ def _single(a: Array, b: Array, out: Array) -> str:
     """NumPy's own pool does a plain product, since the caller's code keeps that one warm."""
     dtype = out.dtype
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
-        return tiles.cross(a.T, b, None, out)
+        return tiled_cross(a.T, b, None, out)
     (m, k), n = a.shape, b.shape[1]
     cost = _cost(m, k, n) * (4 if dtype.kind == "c" else 1)
     if min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT and team.threads_for(cost) >= SPLITTING_THREADS:
@@ -74,9 +77,9 @@ def _is_own_square(a: Array, b: Array) -> bool:
 
 def _summed_in_ranges(a: Array, b: Array, out: Array) -> str:
     if not _is_own_square(a, b):
-        return tiles.cross(a.T, b, None, out)
+        return tiled_cross(a.T, b, None, out)
     # NumPy gives an exactly symmetric AAᵀ in half the flops, and so must this.
-    routine = tiles.cross(b, b, None, out, symmetric=True)
+    routine = tiled_cross(b, b, None, out, symmetric=True)
     elementwise.mirror(out)
     return routine
 
@@ -110,7 +113,7 @@ def _stack(a: Array, b: Array, out: Array) -> str:
         if gemm is None:
             for at in np.ndindex(result.shape[:-2]):
                 team.checkpoint()
-                tiles.cross(left[at].T, right[at], None, result[at], threads=1)
+                tiled_cross(left[at].T, right[at], None, result[at], threads=1)
             return
         if min(m, n) == 1:
             result.fill(0)  # some builds of gemv multiply the old contents by a zero beta, which keeps NaN

@@ -1,7 +1,14 @@
 // The element types, and visiting each entry of strided arrays. walks.py fills these structs.
 #pragma once
 
+typedef signed char int8;
+typedef short int16;
+typedef int int32;
 typedef long long int64;
+typedef unsigned char uint8;
+typedef unsigned short uint16;
+typedef unsigned uint32;
+typedef unsigned long long uint64;
 
 // NVRTC comes without CUDA's headers.
 struct half {

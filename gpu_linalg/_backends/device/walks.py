@@ -13,7 +13,7 @@ MOST_DIMENSIONS, THREADS, ENTRIES_PER_THREAD = 5, 256, 4
 # A launch numbers its entries in 31 bits, and rounds their count up.
 MOST_ENTRIES = 1 << 30
 
-_TYPE_NAMES = {"d": "double", "f": "float", "e": "half", "l": "int64", "q": "int64"}
+_FLOAT_NAMES = {"d": "double", "f": "float", "e": "half"}
 _STRIDED = struct.Struct(f"Q{MOST_DIMENSIONS}q")
 NO_ARRAY = bytes(_STRIDED.size)
 
@@ -28,7 +28,8 @@ class Walk(NamedTuple):
 
 
 def type_name(dtype: DType) -> str:
-    return _TYPE_NAMES[dtype.char]
+    """In a kernel's source. Integers and booleans go by NumPy's names."""
+    return _FLOAT_NAMES.get(dtype.char) or dtype.name
 
 
 def walks_over(arrays: Sequence[DeviceArray]) -> Iterator[Walk]:

@@ -4,9 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
-from gpu_linalg._backends.device.protocol import Matrix, Routines, Stream
-from gpu_linalg._backends.device.rows import row_dots
-from gpu_linalg._backends.pivots import failed_pivot, not_positive_definite
+from gpu_linalg._backends.device.blas import DeviceBlas, as_matrix, runs_of
+from gpu_linalg._backends.device.protocol import LARGEST_BATCH, Matrix
+from gpu_linalg._ops.cholesky.copy_lower import copy_lower
+from gpu_linalg._ops.cholesky.pivots import failed_pivot, not_positive_definite
+from gpu_linalg._ops.row_dots import row_dots
 
 # Up to this order the batched routine is the quicker for any stack, and stands in when there is no workspace.
 _SMALL_ORDER = 128
@@ -23,24 +25,32 @@ def scratch_bytes(n: int, count: int) -> tuple[int, int]:
     return least, least + min(count * _BYTES_PER_MATRIX, 2 << 20) + n * min(n, 1024) * ITEM_BYTES + (1 << 20)
 
 
-class DeviceCholesky:
+def factorise(blas: DeviceBlas, a: DeviceArray, out: DeviceArray) -> str:
+    """The lower factor of each lower triangle, with zeros above it."""
+    solver = _Solver(blas, stacked=out.ndim > 2)
+    for count, (a_stride, out_stride), (source, target) in runs_of((a, out), min(LARGEST_BATCH, solver.longest_run)):
+        routine = solver.factorise(out.shape[-1], as_matrix(source, a_stride), as_matrix(target, out_stride), count)
+    return f"{blas.routines.solver_name} {routine}"
+
+
+class _Solver:
     """Factorises runs of evenly spaced matrices of one order into column-major lower triangles."""
 
-    def __init__(self, routines: Routines, stream: Stream, scratch: DeviceArray, stacked: bool) -> None:
-        self._routines, self._stream, self._stacked = routines, stream, stacked
+    def __init__(self, blas: DeviceBlas, stacked: bool) -> None:
+        self._blas, self._routines, self._stacked, scratch = blas, blas.routines, stacked, blas.scratch
         self._scratch = scratch.address
         self.longest_run = scratch.shape[0] * ITEM_BYTES // _BYTES_PER_MATRIX
         self._workspace = -(-(scratch.address + _BYTES_PER_MATRIX) // _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
         self._workspace_bytes = scratch.address + scratch.shape[0] * ITEM_BYTES - self._workspace
 
     def factorise(self, n: int, source: Matrix, target: Matrix, count: int) -> str:
-        self._copy_lower(n, source, target, count)
+        copy_lower(self._blas, n, source, target, count)
         if count > 1 and n <= (_LARGEST_BATCHED_ORDER if count >= _FEWEST_BATCHED else _SMALL_ORDER):
             routine = self._batched(n, target, count, 0)
         else:
             for index in range(count):
-                routine = self._single(n, _member(target, index), 0)
-        self._copy_lower(n, target, target, count)  # the solver may use the other triangle as scratch
+                routine = self._single(n, target.member(index), 0)
+        copy_lower(self._blas, n, target, target, count)  # the solver may use the other triangle as scratch
         return routine
 
     def _batched(self, n: int, a: Matrix, count: int, offset: int) -> str:
@@ -68,33 +78,18 @@ class DeviceCholesky:
     def _check(self, n: int, a: Matrix, count: int, offset: int) -> None:
         # The pivots' sum of squares is finite if they all are, barring overflow.
         diagonals = DeviceArray(a.address, (count, n), (a.stride, a.leading + 1))
-        row_dots(self._routines, diagonals, diagonals, DeviceArray(self._scratch, (count,), (1,)))
+        row_dots(self._blas, diagonals, diagonals, DeviceArray(self._scratch, (count,), (1,)))
         report = self._read(count + -(-count // 2))
         infos = report[count:].view(np.int32)[:count]
         for index in np.flatnonzero((infos != 0) | ~np.isfinite(report[:count])).tolist():
-            self._routines.geam(1, n, Matrix(_member(a, index).address, a.leading + 1), Matrix(self._scratch, 1))
+            self._routines.geam(1, n, Matrix(a.member(index).address, a.leading + 1), Matrix(self._scratch, 1))
             if pivot := failed_pivot(int(infos[index]), self._read(n)):
                 raise not_positive_definite(None if self._stacked else offset + pivot)
 
     def _read(self, size: int) -> NDArray[np.float64]:
         values = np.empty(size)
-        self._stream.synchronize()  # a copy to pageable memory would wait too, but holding the GIL
-        self._stream.download(values, self._scratch)
-        self._stream.synchronize()
+        self._blas.read(values, self._scratch)
         return values
-
-    def _copy_lower(self, n: int, source: Matrix, target: Matrix, count: int) -> None:
-        if self._routines.copy_lower(n, source, target, count):
-            return
-        if source != target:
-            for index in range(count):
-                self._routines.geam(n, n, _member(source, index), _member(target, index))
-        for column in range(1, n):  # that column of every matrix at once
-            self._routines.clear(column, count, Matrix(_entry(target, 0, column).address, max(target.stride, n)))
-
-
-def _member(run: Matrix, index: int) -> Matrix:
-    return run._replace(address=run.address + index * run.stride * ITEM_BYTES)
 
 
 def _entry(a: Matrix, row: int, column: int) -> Matrix:

@@ -9,7 +9,7 @@ import numpy as np
 from gpu_linalg._backends.host import pools, team
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, is_row_major, pieces, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
-from gpu_linalg._backends.pivots import failed_pivot, not_positive_definite
+from gpu_linalg._ops.cholesky.pivots import failed_pivot, not_positive_definite
 
 # Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
 LOOPED_ORDER = 64
@@ -40,6 +40,7 @@ def small_factor(routine: Any, a: Array, overwrite: bool = False) -> Array:
     return factor
 
 
+@np.errstate(all="ignore")
 def factorise(a: Array, out: Array) -> str:
     n = out.shape[-1]
     if out.ndim > 2:
