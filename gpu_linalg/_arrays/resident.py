@@ -7,24 +7,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpu_linalg._arrays import dlpack as exchange
+from gpu_linalg._arrays.identity import ComparedByIdentity
 from gpu_linalg._backends import dlpack
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.recording import conversion_of
 from gpu_linalg.diagnostics._emit import Emitter, event
 from gpu_linalg.policy import get_policy
 
 
-class Resident(Handle):
+class Resident(Handle, ComparedByIdentity):
     """An array whose rows are kept on the GPUs, if there are any and they pay. Made by `resident` or `zeros`."""
 
     __slots__ = ()
     # Makes `array @ resident` come here, instead of NumPy quietly doing it on the CPU.
     __array_ufunc__ = None
+    _how_to_read = "test the values that its numpy() returns"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -83,7 +85,8 @@ class Resident(Handle):
     def rmatvec(self, v: Matrixlike) -> Array:
         """Xᴴv, for a vector or a matrix `v`."""
         if self.dtype.kind == "c":
-            return np.asarray(matmul(self.T, np.conj(np.asarray(v))).conj())
+            values = v.numpy() if isinstance(v, Resident) else as_operand(v, "v").values
+            return np.asarray(matmul(self.T, values.conj()).conj())
         return matmul(self.T, v)
 
     rmatmat = rmatvec

@@ -4,6 +4,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from gpu_linalg._arrays.identity import ComparedByIdentity
 from gpu_linalg.dask._chunks import Chunks, HeldChunks
 from gpu_linalg.dask._cluster import ClusterChunks
 from gpu_linalg.dask._handle import ChunksHandle, Holding
@@ -13,11 +14,12 @@ from gpu_linalg.dask._products import matmul
 from gpu_linalg.policy import get_policy
 
 
-class Resident(ChunksHandle):
+class Resident(ChunksHandle, ComparedByIdentity):
     """A matrix whose chunks are kept on their workers' GPUs, if there are any and they pay. Made by `resident`."""
 
     # Makes `array @ resident` come here, from NumPy and from Dask.
     __array_ufunc__ = None
+    _how_to_read = "test the Dask array that it was made from"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
 from gpu_linalg._fit.wls.solver import solve
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.labels import column_labels
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -116,7 +117,7 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
         rows = LocalRows(_held(problem.x, stack, upload_now=not only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
-        labels = getattr(x, "columns", None)
+        labels = column_labels(x)
         beta = solve(rows, Penalty(values, rows.shape[1]), zero_dependent=dependent == "zero", labels=labels)
     return problem.coefficients(beta)
 

@@ -1,0 +1,35 @@
+"""The labels that a container gives its rows and columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpu_linalg._operands.libraries import library_of
+
+# For each dimension: a pandas index, a list of column names, or None.
+AxisLabels = Sequence[Any]
+
+
+def column_labels(value: object) -> list[Any] | None:
+    """The names of a matrix's columns, if it has any. No lazy container is computed for them."""
+    labels = axis_labels(value)
+    return list(labels[1]) if len(labels) == 2 and labels[1] is not None else None
+
+
+def axis_labels(value: Any) -> AxisLabels:
+    """Empty for a container without labels."""
+    kind = type(value)
+    match library_of(value):
+        case "pandas" if hasattr(kind, "axes"):
+            return list(value.axes)
+        case "xarray" if hasattr(kind, "indexes"):
+            indexes = value.indexes
+            return [indexes.get(dimension) for dimension in value.dims]
+        case "narwhals" if hasattr(kind, "to_native"):
+            return axis_labels(value.to_native())
+        case "polars" if hasattr(kind, "collect_schema"):
+            return None, value.collect_schema().names()
+        case "pyarrow" if hasattr(kind, "column_names"):
+            return None, value.column_names
+        case "dask" if hasattr(kind, "columns") and value.ndim == 2:
+            return None, value.columns
+    return ()
