@@ -1,6 +1,5 @@
 """What the factorisations and solves have in common with each other, and with SciPy's."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,6 +10,7 @@ from gpu_linalg._backends.device.array import DeviceArray, is_column_major
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import TABLE_BYTES_PER_SYSTEM
 from gpu_linalg._backends.host import all_finite
+from gpu_linalg._loading import load
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import as_operand
@@ -94,8 +94,5 @@ def lapack_routine(name: str, *operands: Operand) -> Any:
     return scipy_linalg().get_lapack_funcs(name, [np.empty(0, operand.dtype) for operand in operands])
 
 
-@functools.cache
 def scipy_linalg() -> Any:
-    import scipy.linalg  # takes longer than importing the rest of the library
-
-    return scipy.linalg
+    return load("scipy.linalg")  # takes longer than importing the rest of the library

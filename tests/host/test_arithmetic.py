@@ -37,9 +37,9 @@ def regime(request, monkeypatch):
     if request.param == "short integers":
         bind = routines._bind
 
-        def checked(dtype, name, *arguments):
+        def checked(dtype, name, *arguments, **options):
             assert all(argument <= 12 for argument in arguments if isinstance(argument, int))
-            return bind(dtype, name, *arguments)
+            return bind(dtype, name, *arguments, **options)
 
         monkeypatch.setattr(layout, "LARGEST_SIZE", 12)
         monkeypatch.setattr(routines, "_bind", checked)

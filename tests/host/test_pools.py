@@ -1,31 +1,21 @@
-"""Reading the user's thread limits, and holding SciPy's BLAS without disturbing them."""
+"""Reading the user's thread limits, and keeping the team's calls on their threads without disturbing them."""
 
-import contextlib
 import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from gpu_linalg._backends.host import cpu_threads, pools
-
-
-@contextlib.contextmanager
-def held():
-    token = object()
-    pools.hold(token)
-    try:
-        yield
-    finally:
-        pools.release(token)
+from gpu_linalg._backends.host import cores, cpu_threads, libraries, pools, team
 
 
 @pytest.fixture(autouse=True)
 def many_cores(monkeypatch):
-    monkeypatch.setattr(pools, "_affinity", lambda _: set(range(64)))
+    monkeypatch.setattr(cores, "_affinity", lambda _: set(range(64)))
+    monkeypatch.setattr(cores, "_own_quota", lambda: None)
 
 
 @pytest.fixture
@@ -34,18 +24,14 @@ def real_pools():
         pytest.skip("threadpoolctl cannot control this BLAS")
 
 
-def share_one_pool(monkeypatch, *, per_thread):
+def one_pool(monkeypatch, *, per_thread):
     """NumPy and SciPy on one library of 6 threads, as conda installs them."""
-    limits = {}
-    key = threading.get_ident if per_thread else lambda: None
-    pool = pools.Pool("libblas", lambda: limits.get(key(), 6), lambda limit: limits.update({key(): limit}), per_thread)
+    limits = threading.local()
+    limit = (lambda count: setattr(limits, "count", count)) if per_thread else None
+    pool = pools.Pool("libblas", lambda: getattr(limits, "count", 6), limit)
     monkeypatch.setattr(pools, "_pools_of", lambda _: (pool,))
+    monkeypatch.setattr(libraries, "_private_openblas", lambda: None)
     return pool
-
-
-def in_another_thread(function):
-    with ThreadPoolExecutor(1) as other:
-        return other.submit(function).result()
 
 
 def output_of(code, **variables):
@@ -55,67 +41,65 @@ def output_of(code, **variables):
 
 @pytest.mark.usefixtures("real_pools")
 @pytest.mark.parametrize("limit", [1, 2])
-def test_threadpoolctl_is_obeyed_during_a_hold_too(limit):
+def test_threadpoolctl_is_obeyed(limit):
     with threadpool_limits(limit):
         assert cpu_threads() == limit
-        with held():
-            assert cpu_threads() == limit
 
 
 @pytest.mark.usefixtures("real_pools")
-def test_a_hold_works_from_a_thread_other_than_the_one_that_set_the_limit():
-    def limits_inside():
-        with held():
-            return {pool.read() for pool in pools.scipy_pools()}
+def test_the_teams_blas_is_on_one_thread_whatever_the_user_sets():
+    barrier, seen = threading.Barrier(2), []
 
+    def task(_):
+        barrier.wait(30)
+        if private := libraries._private_openblas():
+            seen.append(pools.exported(private, "openblas_get_num_threads")())
+        seen.extend(pool.read() for pool in libraries.team_pools())
+
+    if not all(pool.limit_this_thread for pool in libraries.team_pools()):
+        pytest.skip("this BLAS cannot be kept on one thread")
     with threadpool_limits(2):
-        assert in_another_thread(limits_inside) == {1}
-        assert {pool.read() for pool in pools.scipy_pools()} == {2}
+        team.run(task, 2, 2, uses_blas=True)
+        assert {pool["num_threads"] for pool in threadpool_info()} == {2}
+    assert set(seen) == {1}
 
 
 def test_affinity_is_obeyed(monkeypatch):
-    share_one_pool(monkeypatch, per_thread=False)
-    monkeypatch.setattr(pools, "_affinity", lambda _: {3, 5})
+    one_pool(monkeypatch, per_thread=False)
+    monkeypatch.setattr(cores, "_affinity", lambda _: {3, 5})
     assert cpu_threads() == 2
 
 
-def test_the_last_holder_restores_a_shared_pool(monkeypatch):
-    pool = share_one_pool(monkeypatch, per_thread=False)
-    pools.hold("first")
-    pools.hold("second")
-    pools.release("first")
-    pools.release("first")
-    assert (pool.read(), cpu_threads(), in_another_thread(cpu_threads)) == (1, 6, 6)
-    pools.release("second")
+def test_a_limit_for_one_thread_is_set_in_the_teams_threads_alone(monkeypatch):
+    pool, barrier, seen = one_pool(monkeypatch, per_thread=True), threading.Barrier(3), {}
+
+    def task(_):
+        barrier.wait(30)
+        seen[threading.get_ident()] = pool.read()
+
+    team.run(task, 3, 3, uses_blas=True)
+    assert list(seen.values()) == [1, 1, 1]
+    assert threading.get_ident() not in seen
     assert pool.read() == 6
 
 
-def test_a_limit_set_during_a_hold_survives_it(monkeypatch):
-    pool = share_one_pool(monkeypatch, per_thread=False)
-    with held():
-        pool.write(3)
-        assert cpu_threads() == 3
-    assert pool.read() == 3
+def test_the_caller_works_alone_where_a_limit_would_bind_the_process(monkeypatch):
+    one_pool(monkeypatch, per_thread=False)
+    seen = []
+    team.run(lambda _: (time.sleep(0.002), seen.append(threading.get_ident())), 8, 4, uses_blas=True)
+    assert seen == [threading.get_ident()] * 8
 
 
-def test_each_thread_holds_its_own_per_thread_pool(monkeypatch):
-    pool = share_one_pool(monkeypatch, per_thread=True)
-
-    def hold_briefly():
-        with held():
-            inside = pool.read(), cpu_threads()
-        return (*inside, pool.read())
-
-    with held():
-        assert in_another_thread(hold_briefly) == (1, 6, 6)
-        assert hold_briefly() == (1, 6, 1)
-    assert pool.read() == 6
+def test_a_system_that_cannot_load_from_memory_still_computes():
+    code = "import os, numpy as np, gpu_linalg as gl; vars(os).pop('memfd_create', None)\n"
+    code += "print(gl.gram(np.ones((60_000, 40)))[1, 0], gl.cholesky([[4.0]])[0, 0])"
+    assert output_of(code) == b"60000.0 2.0"
 
 
-@pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
-def test_the_environment_is_obeyed_without_importing_scipy(name):
+@pytest.mark.parametrize("names", [["OMP_NUM_THREADS"], ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]], ids="+".join)
+def test_the_environment_is_obeyed_without_importing_scipy(names):
     code = "import sys; from gpu_linalg._backends import host; print(host.cpu_threads(), 'scipy' in sys.modules)"
-    assert output_of(code, **{name: "1"}) == b"1 False"
+    assert output_of(code, **dict.fromkeys(names, "1")) == b"1 False"
 
 
 @pytest.mark.parametrize(("value", "expected"), [("3", 3), (" 4,2", 4), ("0", 64), ("", 64), ("many", 64)])

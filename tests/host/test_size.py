@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import all_finite, pools, scratch
+from gpu_linalg._backends.host import all_finite, libraries, pools, scratch
 from gpu_linalg._ops.cross import tiles
 from tests.host import arithmetic
 from tests.support.memory import peak_of
@@ -50,7 +50,7 @@ CALLS = {
 
 
 def peak_bytes(call):
-    pools.scipy_pools()  # imports SciPy
+    libraries.team_pools()  # loads BLAS
     scratch._idle.clear()
     return peak_of(call)[1]
 

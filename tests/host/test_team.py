@@ -1,5 +1,7 @@
 """The team under errors, Ctrl-C, many callers and fork."""
 
+import _thread
+import itertools
 import os
 import signal
 import subprocess
@@ -33,32 +35,32 @@ def test_each_task_runs_once():
     assert sorted(done) == list(range(500))
 
 
-def test_workers_run_at_once_with_one_blas_thread_and_no_floating_point_errors():
+def test_workers_run_at_once_with_no_floating_point_errors():
     barrier, seen = threading.Barrier(4), []
 
     def task(_):
         barrier.wait(30)
         if threading.current_thread().name.startswith("gpu_linalg"):
-            seen.append((np.float64(1) / 0, scipy_limits()))
+            seen.append(np.float64(1) / 0)
 
-    team.run(task, 4, 4, uses_blas=True)
-    assert seen == [(np.inf, [1] * len(pools.scipy_pools()))] * 3
+    team.run(task, 4, 4)
+    assert seen == [np.inf] * 3
 
 
 def test_the_caller_works_alone_when_no_thread_can_start(monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
     done = []
     monkeypatch.setattr(team, "_team", team._Team())
     with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", refuse)
+        patch.setattr(team._thread, "start_new_thread", refuse)
         team.run(done.append, 5, 4)
     assert done == list(range(5))
 
 
 def test_an_error_in_a_worker_reaches_the_caller():
-    caller, barrier, before = threading.get_ident(), threading.Barrier(2), scipy_limits()
+    caller, barrier = threading.get_ident(), threading.Barrier(2)
 
     def task(_):
         barrier.wait(30)
@@ -66,13 +68,16 @@ def test_an_error_in_a_worker_reaches_the_caller():
             raise MemoryError("in a worker")
 
     with pytest.raises(MemoryError, match="in a worker"):
-        team.run(task, 2, 2, uses_blas=True)
-    assert scipy_limits() == before
+        team.run(task, 2, 2)
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_two_interrupts_still_wait_for_the_worker():
-    caller, barrier, before, finished = threading.get_ident(), threading.Barrier(2), scipy_limits(), []
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_two_interrupts_still_wait_for_the_worker(error):
+    caller, barrier, finished = threading.get_ident(), threading.Barrier(2), []
+
+    def handler(*_):
+        raise error
 
     def task(_):
         barrier.wait(30)
@@ -89,28 +94,31 @@ def test_two_interrupts_still_wait_for_the_worker():
             time.sleep(0.1)
             finished.append(True)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            team.run(task, 2, 2, uses_blas=True)
+        with pytest.raises(error):
+            team.run(task, 2, 2)
         assert finished
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert scipy_limits() == before
 
 
 @pytest.mark.usefixtures("four_threads")
 def test_an_interrupt_abandons_an_endless_gram(monkeypatch):
-    caller, add_square = threading.get_ident(), row_blocks.add_square
+    add_square, calls = row_blocks.add_square, itertools.count()
 
     def interrupted(*arguments):
         add_square(*arguments)
-        if threading.get_ident() == caller:
-            raise KeyboardInterrupt
+        if next(calls) == 5:
+            _thread.interrupt_main()
 
     monkeypatch.setattr(row_blocks, "add_square", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        gram(np.broadcast_to(1.0, (2**40, 64)), None)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gram(np.broadcast_to(1.0, (2**40, 64)), None)
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.usefixtures("four_threads")
@@ -158,7 +166,7 @@ leave.set()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_forked_during_a_call_gets_its_limits_back_and_a_team():
+def test_a_child_forked_during_a_call_has_its_limits_and_a_team():
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     assert (result.stdout, result.stderr) == ("True 60000.0 True\n", "")

@@ -1,7 +1,7 @@
 """How transfers to a real card are cut. Needs no CUDA, so that a plan can be made for a card that is not there."""
 
 from gpu_linalg._backends.device.protocol import Link
-from gpu_linalg._backends.host.pools import usable_cores
+from gpu_linalg._backends.host.cores import usable_cores
 
 # More threads than this only compete for memory bandwidth and the GIL.
 _MOST_STAGING_THREADS = 12

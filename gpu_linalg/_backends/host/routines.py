@@ -1,4 +1,4 @@
-"""SciPy's BLAS and LAPACK through their C function pointers, which release the GIL and take leading dimensions.
+"""BLAS and LAPACK through their C function pointers, which release the GIL and take leading dimensions.
 
 A `bind_*` function fixes everything but the addresses, so that a stack pays for the set-up once. It returns None
 when BLAS cannot read the operands.
@@ -6,36 +6,29 @@ when BLAS cannot read the operands.
 
 import ctypes
 import functools
-import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends import capsules
+from gpu_linalg._backends.host import libraries
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, address, describe
 
 Routine = Callable[..., None]
 
 _FLAGS = (b"N", b"T")
-_LAPACK_ROUTINES = ("potrf", "laset")
 _pointer = ctypes.c_void_p
-# On a little-endian machine a 64-bit integer also reads right as a 32-bit one, so either build of SciPy works.
-_Integer = ctypes.c_int64 if sys.byteorder == "little" else ctypes.c_int
-
-
-@functools.cache
-def _function(name: str) -> Any:
-    module = "cython_lapack" if name[1:] in _LAPACK_ROUTINES else "cython_blas"
-    capsule = importlib.import_module(f"scipy.linalg.{module}").__pyx_capi__[name]
-    return ctypes.CFUNCTYPE(None)(capsules.pointer_of(capsule, capsules.name_of(capsule)))
+# On a little-endian machine a 64-bit integer also reads right as a 32-bit one, so either build of BLAS works.
+Integer = ctypes.c_int64 if sys.byteorder == "little" else ctypes.c_int
 
 
 @functools.lru_cache(maxsize=512)
-def _bind(dtype: DType, name: str, *arguments: bytes | int | float | None) -> Routine:
-    """The routine with its flags and sizes filled in. Each None is left open, for an address."""
-    function = _function(BLAS_PREFIXES[dtype] + name)
+def _bind(dtype: DType, name: str, *arguments: bytes | int | float | None, threaded: bool = False) -> Routine:
+    """The routine with its flags and sizes filled in. Each None is left open, for an address.
+
+    It is meant for one thread of the team unless it is `threaded`, and shares its work out itself.
+    """
+    function = (libraries.scipy_function if threaded else libraries.team_function)(BLAS_PREFIXES[dtype] + name)
     template = [_by_reference(argument, dtype) for argument in arguments]
     slots = [position for position, argument in enumerate(arguments) if argument is None]
 
@@ -50,7 +43,7 @@ def _bind(dtype: DType, name: str, *arguments: bytes | int | float | None) -> Ro
 
 def _by_reference(argument: bytes | int | float | None, dtype: DType) -> object:
     if isinstance(argument, int):
-        return ctypes.byref(_Integer(argument))
+        return ctypes.byref(Integer(argument))
     if isinstance(argument, float):
         return ctypes.byref((ctypes.c_double * 2).from_buffer_copy(np.array(argument, dtype).tobytes().ljust(16)))
     return argument
@@ -134,10 +127,11 @@ def _leading(matrix: Array) -> int:
     return layout[1]
 
 
-def potrf(a: Array) -> int:
+def potrf(a: Array, threaded: bool) -> int:
     """Factorise the lower triangle in place. Returns LAPACK's `info`."""
-    info = _Integer(0)
-    _bind(a.dtype, "potrf", b"L", len(a), None, _leading(a), None)(address(a), ctypes.addressof(info))
+    info = Integer(0)
+    routine = _bind(a.dtype, "potrf", b"L", len(a), None, _leading(a), None, threaded=threaded)
+    routine(address(a), ctypes.addressof(info))
     return info.value
 
 
@@ -147,19 +141,21 @@ def clear_upper(a: Array) -> None:
         _bind(a.dtype, "laset", b"U", order, order, 0.0, 0.0, None, _leading(a))(address(a) + a.strides[1])
 
 
-def solve_against_factor(factor: Array, b: Array) -> None:
+def solve_against_factor(factor: Array, b: Array, threaded: bool) -> None:
     """B = BL⁻ᴴ."""
-    routine = _bind(b.dtype, "trsm", b"R", b"L", b"C", b"N", *b.shape, 1.0, None, _leading(factor), None, _leading(b))
+    matrices = None, _leading(factor), None, _leading(b)
+    routine = _bind(b.dtype, "trsm", b"R", b"L", b"C", b"N", *b.shape, 1.0, *matrices, threaded=threaded)
     routine(address(factor), address(b))
 
 
-def subtract_outer(a: Array, b: Array | None, total: Array) -> None:
+def subtract_outer(a: Array, b: Array | None, total: Array, threaded: bool) -> None:
     """total -= ABᴴ or, without B, the lower triangle of AAᴴ."""
     dtype, inner = total.dtype, a.shape[1]
     left, result = (-1.0, None, _leading(a)), (1.0, None, _leading(total))
     if b is None:
         name = "herk" if dtype.kind == "c" else "syrk"
-        _bind(dtype, name, b"L", b"N", len(total), inner, *left, *result)(address(a), address(total))
+        _bind(dtype, name, b"L", b"N", len(total), inner, *left, *result, threaded=threaded)(address(a), address(total))
     else:
-        routine = _bind(dtype, "gemm", b"N", b"C", *total.shape, inner, *left, None, _leading(b), *result)
+        right = None, _leading(b)
+        routine = _bind(dtype, "gemm", b"N", b"C", *total.shape, inner, *left, *right, *result, threaded=threaded)
         routine(address(a), address(b), address(total))

@@ -1,15 +1,20 @@
-"""A persistent team of threads that works through numbered tasks, together with the caller."""
+"""A persistent team of threads that works through numbered tasks, together with the caller.
 
+It has no locks: a signal handler may interrupt the caller anywhere, to raise an exception or to make a call of its own.
+"""
+
+import _thread
+import collections
 import contextlib
 import math
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools
+from gpu_linalg._backends.host import libraries, pools
 
 # Work is counted in flops. An entry that has to come from memory costs about this many.
 ENTRY_COST = 40
@@ -26,34 +31,32 @@ class _Cancelled(BaseException):
 
 
 class _Job:
-    def __init__(self, task: Callable[[int], None], count: int, uses_blas: bool) -> None:
+    def __init__(self, task: Callable[[int], None], count: int, blas: Sequence[pools.Pool]) -> None:
         self.task: Callable[[int], None] | None = task
-        self.indices = iter(range(count))
-        self.uses_blas = uses_blas
-        self.lock = threading.Lock()
-        self.workers = 0
+        self.pending = collections.deque(range(count))
+        self.blas = blas
+        self.team = _team
+        self.inside: set[int] = set()
         self.departures: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.cancelled = False
         self.errors: list[BaseException] = []
 
     def work(self) -> None:
-        while not self.cancelled:
-            with self.lock:
-                task, index = self.task, next(self.indices, None)
-            if task is None or index is None:
+        while not self.cancelled and (task := self.task):
+            try:
+                index = self.pending.popleft()
+            except IndexError:
                 return
             task(index)
 
     def assist(self) -> None:
-        token = object()
-        with self.lock:
-            if self.task is None:
-                return
-            self.workers += 1
+        # A worker signs in before it takes a task, and the caller looks who is inside only once none can be taken.
+        self.inside.add(threading.get_ident())
         _current.job = self
         try:
-            if self.uses_blas:
-                pools.hold(token)
+            for pool in self.blas:
+                if pool.limit_this_thread:
+                    pool.limit_this_thread(1)
             self.work()
         except _Cancelled:
             pass
@@ -62,16 +65,15 @@ class _Job:
             self.cancelled = True
         finally:
             _current.job = None
-            pools.release(token)
-            with self.lock:
-                self.workers -= 1
+            self.inside.remove(threading.get_ident())
             self.departures.put(None)
 
-    def close(self) -> None:
-        """Admit no more workers, and wait for those inside. Safe to repeat."""
-        with self.lock:
-            self.task = None  # an invitation still in the queue must not keep the operands alive
-        while self.workers:
+    def wait(self) -> None:
+        """Until no task is left to start, and no worker is in one."""
+        while (self.pending and not self.cancelled) or self.inside:
+            if self.team is not _team:
+                self.errors.append(RuntimeError("this process was forked during the call, and has lost its threads"))
+                return
             # On Windows, Ctrl-C does not end a wait.
             with contextlib.suppress(queue.Empty):
                 self.departures.get(timeout=0.1)
@@ -84,24 +86,39 @@ class _Current(threading.local):
 class _Team:
     def __init__(self) -> None:
         self.invitations: queue.SimpleQueue[_Job] = queue.SimpleQueue()
-        self.lock = threading.Lock()
         self.size = 0
+        self.idle_deputies: collections.deque[queue.SimpleQueue[_Job]] = collections.deque()
 
     def invite(self, job: _Job, workers: int) -> None:
-        with self.lock:
-            while self.size < workers:
-                try:
-                    threading.Thread(target=self.serve, name=f"gpu_linalg-host-{self.size}", daemon=True).start()
-                except RuntimeError:  # no more threads to be had: the caller does the rest
-                    break
-                self.size += 1
+        while self.size < workers and self.start(self.invitations):
+            self.size += 1
         for _ in range(min(workers, self.size)):
             self.invitations.put(job)
 
-    def serve(self) -> None:
+    def depute(self, job: _Job) -> bool:
+        """Have a thread take the caller's place, at once, however busy the team is. False if none can be had."""
+        try:
+            inbox = self.idle_deputies.pop()
+        except IndexError:
+            if not self.start(inbox := queue.SimpleQueue()):
+                return False
+        inbox.put(job)
+        return True
+
+    def start(self, inbox: queue.SimpleQueue[_Job]) -> bool:
+        try:
+            _thread.start_new_thread(self.serve, (inbox,))  # `Thread.start` takes locks
+        except RuntimeError:  # no more threads to be had: the caller does the rest
+            return False
+        return True
+
+    def serve(self, inbox: queue.SimpleQueue[_Job]) -> None:
+        threading.current_thread().name = "gpu_linalg-host"
         np.seterr(all="ignore")
         while True:
-            self.invitations.get().assist()
+            inbox.get().assist()
+            if inbox is not self.invitations:
+                self.idle_deputies.append(inbox)
 
 
 _current = _Current()
@@ -134,25 +151,30 @@ def checkpoint() -> None:
 def run(task: Callable[[int], None], count: int, threads: int, *, uses_blas: bool = False) -> None:
     """Call `task` on each of `range(count)`. Whether this returns or raises, no thread is still in one.
 
-    With `uses_blas`, SciPy's BLAS is held to one thread meanwhile.
+    With `uses_blas`, each task's calls to BLAS stay on its own thread. The caller's limits are never changed for that:
+    a deputy works in its place or, where BLAS has no limit for one thread, the caller works alone on BLAS's threads.
     """
-    job = _Job(task, count, uses_blas)
+    threads = min(threads, count)
+    blas = libraries.team_pools() if uses_blas else ()
+    threaded = [pool for pool in blas if (pool.read() or 1) > 1]
+    if not all(pool.limit_this_thread for pool in threaded):
+        threads, threaded = 1, []
+    needs_deputy = threaded and (threads > 1 or pools.exceed_cores(blas))
+    job = _Job(task, count, blas)
     try:
-        if uses_blas:
-            pools.hold(job)
-        if threads > 1 and count > 1:
-            _team.invite(job, min(threads, count) - 1)
-        job.work()
-        job.close()
+        _team.invite(job, threads - 1)
+        if not (needs_deputy and _team.depute(job)):
+            job.work()
+        job.wait()
     finally:
         interruption = None
         while True:
             try:
                 job.cancelled = True
-                job.close()
-                pools.release(job)
+                job.task = None  # an invitation still in the queue must not keep the operands alive
+                job.wait()
                 break
-            except (KeyboardInterrupt, SystemExit) as error:  # a second Ctrl-C must wait for the workers too
+            except BaseException as error:  # a second signal must wait for the workers too
                 interruption = error
         if interruption is not None:
             raise interruption

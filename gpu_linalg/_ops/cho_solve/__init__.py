@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._backends.host.small_systems import potrs
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
@@ -72,12 +72,12 @@ class _FactoredSystem(Kernel):
             b, result = b[:, None], result[..., None]
         return factored_solution_agrees(c if self.lower else c.mT, b, result, random)
 
-    def small(self, potrs: Any, c: Array, b: Array) -> Any:
+    def small(self, dtype: np.dtype[Any], c: Array, b: Array) -> Any:
         if self.checks and not (surely_finite(c) and surely_finite(b)):
             check_all(self.checks, c, b)
         if c.flags.f_contiguous or c.dtype.kind == "c":
-            return on_one_thread(potrs, c, b, self.lower)[0]
-        return on_one_thread(potrs, c.T, b, not self.lower)[0]
+            return potrs(dtype, c, b, self.lower)
+        return potrs(dtype, c.T, b, not self.lower)
 
     def sparse(self, c: Any, b: Any) -> Any:
         c, b = dense(c), dense(b)
@@ -94,14 +94,14 @@ def _bind(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any 
 def _bind_unpacked(c: Any, b: Any, lower: Any, overwrite_b: Any, check_finite: Any) -> Call:
     systems = as_systems(c, b, "cho_solve", "c")
     system = _FactoredSystem(_one_flag(lower), bool(check_finite))
-    potrs = lapack_routine("potrs", *systems.operands)
-    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, potrs)
+    dtype = lapack_routine("potrs", *systems.operands).dtype
+    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, dtype)
     return Call(
         op="potrs",
         operands=systems.operands,
         shapes=systems.shapes,
         geometry=systems.geometry,
-        results=(Result(potrs.dtype, systems.order),),
+        results=(Result(dtype, systems.order),),
         flops=2 * systems.flops,
         kernel=HostOnly(system.sparse) if any_sparse(systems.operands) else system,
     )

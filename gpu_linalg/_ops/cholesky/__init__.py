@@ -15,7 +15,7 @@ from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cholesky import device, host
 from gpu_linalg._ops.cholesky.device import scratch_bytes
-from gpu_linalg._ops.cholesky.host import small_factor, wrapped_potrf
+from gpu_linalg._ops.cholesky.host import small_factor
 from gpu_linalg._ops.spot_checks import factor_agrees
 from gpu_linalg._ops.systems import Finite, check_all, dense, lapack_routine, surely_finite
 from gpu_linalg._plan.call import Call, Result
@@ -67,13 +67,13 @@ class _Factorisation(Kernel):
         a, factor = (operands[0], result) if self.lower else (operands[0].mT, result.mT)
         return factor_agrees(a, factor, random)
 
-    def small(self, potrf: Any, a: Array) -> Array:
+    def small(self, dtype: np.dtype[Any], a: Array) -> Array:
         if self.checks and not surely_finite(a):
             check_all(self.checks, a)
-        return small_factor(potrf, a) if self.lower else small_factor(potrf, a.T).T
+        return small_factor(dtype, a) if self.lower else small_factor(dtype, a.T).T
 
-    def sparse(self, potrf: Any, a: Any) -> Array:
-        return self.small(potrf, dense(a))
+    def sparse(self, dtype: np.dtype[Any], a: Any) -> Array:
+        return self.small(dtype, dense(a))
 
 
 def _bind(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Call:
@@ -90,9 +90,9 @@ def _bind(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: An
     factorisation.scratch = scratch_bytes(n, geometry.batch)
     kernel: Kernel = factorisation
     if isinstance(matrix, Sparse):
-        kernel = HostOnly(functools.partial(factorisation.sparse, wrapped_potrf(dtype)))
+        kernel = HostOnly(functools.partial(factorisation.sparse, dtype))
     elif len(shape) == 2:
-        kernel.plain = functools.partial(factorisation.small, wrapped_potrf(dtype))
+        kernel.plain = functools.partial(factorisation.small, dtype)
     return Call(
         op="potrf",
         operands=(matrix,),

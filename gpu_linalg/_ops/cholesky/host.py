@@ -1,12 +1,10 @@
 """Cholesky factors. The lower triangle is copied into a column-major `out`, where LAPACK factorises it."""
 
-import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools, team
+from gpu_linalg._backends.host import pools, small_systems, team
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, is_row_major, pieces, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
 from gpu_linalg._ops.cholesky.pivots import failed_pivot, not_positive_definite
@@ -16,28 +14,25 @@ LOOPED_ORDER = 64
 STACK_TASK_ENTRIES = 2**18
 # What LAPACK spends on a matrix, however small.
 MATRIX_COST = 3000
-# Up to this order SciPy's wrapper is the quickest way in, and keeps the GIL only briefly.
-WRAPPED_ORDER = 256
+# Up to this order one thread is quickest.
+SMALL_ORDER = 256
 # A band of columns is copied in tiles, so that one which has to be transposed stays in cache.
 COPY_WIDTH = 256
 # A smaller copy gains nothing from the team, whose cores LAPACK's own threads may still be spinning on.
 LEAST_SHARED_COPY = 2**21
 
 
-@functools.cache
-def wrapped_potrf(dtype: DType) -> Any:
-    import scipy.linalg  # takes longer than importing the rest of the library
-
-    return scipy.linalg.get_lapack_funcs("potrf", dtype=dtype)
-
-
-def small_factor(routine: Any, a: Array, overwrite: bool = False) -> Array:
-    """The lower factor of one matrix, by `wrapped_potrf`."""
-    outcome: tuple[Array, int] = pools.on_one_thread(routine, a, True, True, overwrite)
-    factor, info = outcome
-    if (info or not math.isfinite(abs(factor.trace()))) and (pivot := failed_pivot(info, factor.diagonal())):
-        raise not_positive_definite(pivot)
+def small_factor(dtype: DType, a: Array) -> Array:
+    """The lower factor of one small matrix."""
+    factor = np.array(a, dtype, order="F")
+    _factorise_in_place(factor)
     return factor
+
+
+def _factorise_in_place(a: Array) -> None:
+    info = small_systems.potrf(a)
+    if (info or not math.isfinite(abs(a.trace()))) and (pivot := failed_pivot(info, a.diagonal())):
+        raise not_positive_definite(pivot)
 
 
 @np.errstate(all="ignore")
@@ -45,9 +40,9 @@ def factorise(a: Array, out: Array) -> str:
     n = out.shape[-1]
     if out.ndim > 2:
         return _factorise_stack(a, out)
-    if n <= WRAPPED_ORDER and out.flags.f_contiguous:
+    if n <= SMALL_ORDER and out.flags.f_contiguous and out.flags.aligned:
         np.copyto(out, a, casting="unsafe")
-        small_factor(wrapped_potrf(out.dtype), out, overwrite=True)
+        _factorise_in_place(out)
         return "potrf"
     threads = pools.cpu_threads()
     if pivot := _factorise_one(a, out, threads):
@@ -88,17 +83,18 @@ def _factorise_small(a: Array, out: Array) -> None:
 def _factorise_one(a: Array, out: Array, threads: int) -> int:
     """Returns the pivot that failed, or 0. LAPACK and BLAS run on their own `threads`."""
     _copy_lower(a, out, threads)
-    blocks = _blocks(out, threads)
+    blocks, threaded = _blocks(out, threads), threads > 1
     for index, block in enumerate(blocks):
         team.checkpoint()
         corner, later = out[block, block], blocks[index + 1 :]
-        if pivot := failed_pivot(potrf(corner), corner.diagonal()):
+        if pivot := failed_pivot(potrf(corner, threaded), corner.diagonal()):
             return int(block.start) + pivot
         for position, rows in enumerate(later):
-            solve_against_factor(corner, out[rows, block])
+            solve_against_factor(corner, out[rows, block], threaded)
             for columns in later[: position + 1]:
                 team.checkpoint()
-                subtract_outer(out[rows, block], None if columns is rows else out[columns, block], out[rows, columns])
+                other = None if columns is rows else out[columns, block]
+                subtract_outer(out[rows, block], other, out[rows, columns], threaded)
     return 0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._backends.host.small_systems import trtrs
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
@@ -92,13 +92,13 @@ class _System(Kernel):
         a, lower = (a.mT, not self.lower) if self.trans else (a, self.lower)
         return solution_agrees(a, lower, self.unit_diagonal, b, result, random)
 
-    def small(self, trtrs: Any, a: Array, b: Array) -> Any:
+    def small(self, dtype: np.dtype[Any], a: Array, b: Array) -> Any:
         if self.check_finite and not (surely_finite(a) and surely_finite(b)):
             check_all(self.checks, a, b)
         if self.trans == 2 or a.flags.f_contiguous:
-            solution, singular_at = on_one_thread(trtrs, a, b, self.lower, self.trans, self.unit_diagonal)
+            solution, singular_at = trtrs(dtype, a, b, self.lower, self.trans, self.unit_diagonal)
         else:
-            solution, singular_at = on_one_thread(trtrs, a.T, b, not self.lower, not self.trans, self.unit_diagonal)
+            solution, singular_at = trtrs(dtype, a.T, b, not self.lower, not self.trans, self.unit_diagonal)
         if singular_at:
             raise np.linalg.LinAlgError(f"singular matrix: diagonal entry {singular_at - 1} is zero")
         return solution
@@ -129,14 +129,14 @@ def _bind(
         bool(check_finite),
         bool(systems.operands[1].size) and not unit_diagonal,
     )
-    trtrs = lapack_routine("trtrs", *systems.operands)
-    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, trtrs)
+    dtype = lapack_routine("trtrs", *systems.operands).dtype
+    system.scratch, system.plain = systems.scratch, None if systems.stacked else functools.partial(system.small, dtype)
     return Call(
         op="trsm",
         operands=systems.operands,
         shapes=systems.shapes,
         geometry=systems.geometry,
-        results=(Result(trtrs.dtype, systems.order),),
+        results=(Result(dtype, systems.order),),
         flops=systems.flops,
         kernel=HostOnly(system.sparse) if any_sparse(systems.operands) else system,
     )

@@ -41,7 +41,7 @@ def forward(x: Array, w: Array, out: Array, window: Window, tiling: Tiling, fini
             if block is not target:
                 np.copyto(target, block, casting="unsafe")
 
-    team.run(task, len(tiles), tiling.threads, uses_blas=_uses_scipy(dtype, tiling))
+    team.run(task, len(tiles), tiling.threads, uses_blas=_needs_one_blas_thread(dtype, tiling))
 
 
 def needs_no_copies(x: Array, out: Array, window: Window) -> bool:
@@ -72,7 +72,7 @@ def backward_data(dy: Array, w: Array, out: Array, window: Window, tiling: Tilin
         if total is not target:
             np.copyto(target, total, casting="unsafe")
 
-    team.run(task, len(parts), tiling.threads, uses_blas=_uses_scipy(dtype, tiling))
+    team.run(task, len(parts), tiling.threads, uses_blas=_needs_one_blas_thread(dtype, tiling))
 
 
 def reversal_pays(window: Window) -> bool:
@@ -110,8 +110,7 @@ def backward_filter(x: Array, dy: Array, out: Array, window: Window, tiling: Til
     np.copyto(target, sums[0].reshape(target.shape), casting="unsafe")
 
 
-def _uses_scipy(dtype: DType, tiling: Tiling) -> bool:
-    """Holding its BLAS to one thread would hold NumPy's too, where they share a library."""
+def _needs_one_blas_thread(dtype: DType, tiling: Tiling) -> bool:
     return dtype in BLAS_PREFIXES and not tiling.threaded_blas
 
 
