@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from gpu_linalg._backends.device.array import DType, Ranges
 from gpu_linalg._memory.store import Store
+from gpu_linalg._operands.labels import Origin
 from gpu_linalg._operands.protocol import Array, Shape
 
 
@@ -16,6 +17,7 @@ class Dense(NamedTuple):
     store: Store | None = None
     transposed: bool = False
     bare: bool = False  # whether only its shape and type are real
+    origin: Origin | None = None
 
     @property
     def shape(self) -> Shape:

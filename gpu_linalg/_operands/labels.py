@@ -1,12 +1,23 @@
 """The labels that a container gives its rows and columns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_linalg._operands.libraries import library_of
 
 # For each dimension: a pandas index, a list of column names, or None.
 AxisLabels = Sequence[Any]
+
+
+class Origin(NamedTuple):
+    """The container that an operand was read from. Its labels are looked at only if another operand has some too."""
+
+    name: str
+    container: Any
+
+
+def origin_of(value: object, name: str) -> Origin | None:
+    return Origin(name, value) if library_of(value) else None
 
 
 def column_labels(value: object) -> list[Any] | None:

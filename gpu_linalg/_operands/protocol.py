@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpu_linalg._backends.device.array import DType, Ranges
 from gpu_linalg._memory.store import Store
+from gpu_linalg._operands.labels import Origin
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -56,6 +57,10 @@ class Operand(Protocol):
     @property
     def transposed(self) -> bool:
         """Whether it is its store's transpose, so that the stored rows lie along its last dimension."""
+
+    @property
+    def origin(self) -> Origin | None:
+        """Set if it was read from a container that may have labels."""
 
     def cut(self, ranges: Ranges) -> Any:
         """Its `values` inside one (start, stop) for each dimension."""

@@ -10,6 +10,7 @@ from gpu_linalg._operands.containers import as_numbers, in_memory
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.entries import NUMERIC_KINDS
 from gpu_linalg._operands.handle import Handle
+from gpu_linalg._operands.labels import origin_of
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.sparse import Sparse
 
@@ -36,7 +37,8 @@ def as_operand(value: Any, name: str) -> Dense | Sparse:
     # A library that is not imported yet cannot have made the value.
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
         return Sparse(value)
-    return Dense(as_numbers(in_memory(value, name), name))
+    container = in_memory(value, name)
+    return Dense(as_numbers(container, name), origin=origin_of(container, name))
 
 
 def as_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> Dense | None:

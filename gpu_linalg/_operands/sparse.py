@@ -19,6 +19,7 @@ class Sparse:
     store: ClassVar[None] = None
     device_store: ClassVar[None] = None
     transposed: ClassVar[bool] = False
+    origin: ClassVar[None] = None
 
     @property
     def shape(self) -> Shape:

@@ -10,6 +10,10 @@ import numpy as np
 from dask.base import is_dask_collection
 
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.alignment import warn_if_misaligned
+from gpu_linalg._operands.entries import numeric_type
+from gpu_linalg._operands.labels import origin_of
+from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -26,18 +30,29 @@ def as_array(value: Any, name: str) -> Any:
     if isinstance(value, da.Array):
         if any(math.isnan(size) for size in value.shape):
             raise ValueError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes() first")
-        if value.dtype.kind not in "biufc":
-            raise ValueError(f"{name} has type {value.dtype}; convert it to numbers, such as with .astype(float)")
+        if value.dtype.kind == "O":
+            raise ValueError(f"{name} has type object; convert it to numbers, such as with .astype(float)")
+        numeric_type(np.empty(0, value.dtype), name)  # masks are found when the chunks are computed
         return value
     if is_dask_collection(value):
-        remedy = ".to_dask_array(lengths=True)" if hasattr(type(value), "to_dask_array") else "dask.array.from_delayed"
-        raise TypeError(f"{name} is a {type(value).__name__}, not a Dask array; convert it with {remedy}")
+        raise TypeError(f"{name} is a {type(value).__name__}, not a Dask array; convert it with {_conversion(value)}")
     if value is None:
         return None
     if isinstance(value, Resident):
         return value.numpy()
     operand = as_operand(value, name)
     return as_rows(operand.values) if isinstance(operand, Sparse) else operand.values
+
+
+def _conversion(collection: Any) -> str:
+    if hasattr(type(collection), "to_dask_array"):
+        return ".to_dask_array(lengths=True), once its categorical columns are encoded"
+    return ".data" if library_of(collection) == "xarray" else "dask.array.from_delayed"
+
+
+def warn_if_rows_misaligned(y: Any, weights: Any) -> None:
+    """They are the only operands that can both have labels, which a Dask array lacks."""
+    warn_if_misaligned([origin_of(y, "y"), origin_of(weights, "weights")], ["nq", "n1"])
 
 
 def stand_in(array: Any) -> Array | None:

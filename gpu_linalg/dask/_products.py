@@ -17,7 +17,7 @@ from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._handle import ChunksHandle
 from gpu_linalg.dask._jobs import Job, value_of
-from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in
+from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in, warn_if_rows_misaligned
 from gpu_linalg.policy import get_policy
 
 
@@ -36,6 +36,7 @@ def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
     with refusal_recorded("xtwy", x, y, weights):
         chunks, operands = as_chunks(x, "crossprod"), [as_array(y, "y"), as_array(weights, "weights")]
         dtype = crossproducts.CROSSPROD.bind(stand_in(chunks.array), *map(stand_in, operands)).dtype
+    warn_if_rows_misaligned(y, weights)
     return _summed(crossproducts.crossprod, chunks, operands, dtype)
 
 

@@ -17,6 +17,7 @@ from glum._glm import GeneralizedLinearRegressorBase  # type: ignore[import-unty
 
 import gpu_linalg as gl
 from gpu_linalg.glum._covariance import robust_covariance
+from gpu_linalg.glum._inputs import refuse_hidden_faults
 from gpu_linalg.glum._matrix import RoutedMatrix
 
 # What the running fit has to release. It is not kept on the estimator, which glum pickles in the middle of a fit.
@@ -46,6 +47,8 @@ class _ResidentDesign(GeneralizedLinearRegressorBase):  # type: ignore[misc]
     ) -> tuple[Any, ...]:
         given = X if isinstance(X, gl.Resident) else None
         X = X if given is None else given.numpy()
+        for name, value in {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}.items():
+            refuse_hidden_faults(value, name)
         check = functools.partial(super()._set_up_and_check_fit_args, X, y, sample_weight, offset, context=context)
         if not (force_all_finite and isinstance(X, np.ndarray)):
             design, *rest = check(force_all_finite=force_all_finite)

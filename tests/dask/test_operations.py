@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpu_linalg as gl
 import gpu_linalg.dask as gd
 from tests.dask.workers import CHUNK, COLUMNS, problem
+from tests.inputs.containers import Variable
 
 x, y, w = problem()
 beta = np.linspace(-1, 1, COLUMNS)
@@ -146,3 +147,32 @@ def test_float16_is_rounded_once_and_not_for_each_chunk(threads):
         (gd.gram(chunked(np.float16([[48], [1], [1]]), 2)), [[2306]]),
     ):
         assert_array_equal(result, np.float16(expected), strict=True)
+
+
+def test_masked_chunks_are_refused_in_every_operand(threads):
+    def with_a_mask(array, rows=CHUNK):
+        """In the last chunk alone, so that rechunking joins it to plain ones."""
+        tail = da.ma.masked_array(chunked(array[-1:]), mask=True)
+        return da.concatenate([chunked(array[:-1], rows), tail])
+
+    design = chunked(x)
+    calls = [
+        lambda: gd.gram(with_a_mask(x)),
+        lambda: gd.gram(design, with_a_mask(w, 333)),
+        lambda: gd.crossprod(design, with_a_mask(y)),
+        lambda: gd.matmul(design, with_a_mask(beta)),
+        lambda: gd.matmul(design.T, with_a_mask(y)),
+        lambda: gd.resident(with_a_mask(x)),
+        lambda: gd.wls(with_a_mask(x), y),
+        lambda: gd.wls(design, with_a_mask(y)),
+        lambda: gd.wls(design, y, penalty=with_a_mask(beta**2)),
+        lambda: gd.wls(design, Variable(np.ma.masked_equal(y, y[0]))),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="masked entries"):
+            call()
+
+
+def test_dates_are_called_dates(threads):
+    with pytest.raises(ValueError, match=r"^y holds dates"):
+        gd.crossprod(chunked(x), chunked(y.astype("datetime64[s]")))
