@@ -1,15 +1,17 @@
-"""What every test gets: isolation from the user's settings, the `gpu` marker and the `route` fixture."""
+"""What every test gets: isolation from the user's settings and other tests, the markers and the `route` fixture."""
 
 import functools
 import itertools
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import sharing, tiers  # noqa: E402
 from tests.support.routes import ROUTES, as_params, why_no_gpu  # noqa: E402
 
 _test_numbers = itertools.count()
@@ -17,6 +19,21 @@ _test_numbers = itertools.count()
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, GPU tests if no GPU works")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        if os.name == "posix":
+            config.pluginmanager.register(sharing.Turns(Path(config.option.basetemp).parent))
+    elif workers := config.getoption("numprocesses", None):
+        sharing.divide_cores(workers)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` is applied
+def pytest_collection_modifyitems(config, items):
+    if "quick" in config.option.markexpr:
+        for item in tiers.quick(items):
+            item.add_marker("quick")
 
 
 def _isolate(patch, cache):
@@ -27,25 +44,55 @@ def _isolate(patch, cache):
     patch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(cache))
 
 
+@pytest.fixture(scope="session")
+def _kept(pytestconfig, tmp_path_factory):
+    """Makes a folder that all tests share, and later runs too if pytest keeps its cache."""
+    usable = hasattr(pytestconfig, "cache") and os.access(pytestconfig.rootpath, os.W_OK)
+    return functools.cache(pytestconfig.cache.mkdir if usable else tmp_path_factory.mktemp)
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _cache_root(tmp_path_factory):
+def _cache_root(tmp_path_factory, _kept):
     """Isolates the fixtures that outlive one test."""
     root = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         _isolate(patch, root / "session")
+        patch.setenv("MPLCONFIGDIR", str(_kept("matplotlib")))  # or each subprocess would list the fonts again
         yield root
 
 
 @pytest.fixture(autouse=True)
-def _isolated(_cache_root):
-    """Gives the test no GPU_LINALG_* variable, the default policy and an empty cache folder."""
+def _isolated(request, _cache_root, _kept):
+    """Gives the test no GPU_LINALG_* variable, the default policy, and a cache folder without a calibration."""
+    cache = _cache_root / str(next(_test_numbers))
+    if request.node.get_closest_marker("gpu") and os.name == "posix":
+        # A kernel's file is named by a digest of its source and options, so sharing them hides no change.
+        (cache / "gpu-linalg").mkdir(parents=True)
+        (cache / "gpu-linalg" / "kernels").symlink_to(_kept("kernels"))
     with pytest.MonkeyPatch.context() as patch:
-        _isolate(patch, _cache_root / str(next(_test_numbers)))
+        _isolate(patch, cache)
         # A library that is not imported yet has no policy to forget.
         library = sys.modules.get("gpu_linalg")
         if hasattr(library, "set_policy"):
             library.set_policy(library.Policy.from_env())
         yield
+
+
+@pytest.fixture(autouse=True)
+def _card_only_if_marked(request):
+    """A test without the `gpu` marker finds CUDA not started and no card to start, whatever ran before it."""
+    if request.node.get_closest_marker("gpu"):
+        yield
+        return
+    from gpu_linalg._memory import fleet
+
+    with pytest.MonkeyPatch.context() as patch:
+        if _probe_gpu() is None:
+            patch.setattr(fleet, "find_devices", lambda: ((), "no usable NVIDIA driver or GPU (hidden from this test)"))
+            # For subprocesses. The probe has started this process's driver, which reads the variable only then.
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        with fleet.replaced_by(fleet.Fleet()):
+            yield
 
 
 @functools.cache
@@ -56,7 +103,8 @@ def _probe_gpu():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (cause := _probe_gpu()):
+    cause = _probe_gpu()  # for any test, so that it comes before all fixtures
+    if cause and item.get_closest_marker("gpu"):
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"--require-gpu was given, but: {cause}", pytrace=False)
         pytest.skip(f"needs a real GPU: {cause}")

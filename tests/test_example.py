@@ -57,6 +57,7 @@ def run_main(example, monkeypatch, *arguments):
     example["main"]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_script_prints_the_fit_of_statsmodels(mode, rand_fit, tmp_path):
     log = tmp_path / "calls.jsonl"
@@ -91,6 +92,7 @@ def test_synthetic_fit_matches_statsmodels(example, monkeypatch, capsys, rows):
     assert_same_fit(printed_fit(capsys.readouterr().out), statsmodels_fit(x, y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "settings", "cause"),
     [

@@ -45,6 +45,7 @@ def reml(dense, smoothing):
     return (len(y) - 2) * np.log(squares) + np.log1p(sizes**2).sum()
 
 
+@pytest.mark.slow
 def test_the_fit_and_its_errors(gam, dense, route):
     model = gam.fit(dense.years, dense.y)
     root = block_diag(*[s**0.5 * r for r, s in zip(dense.roots, model.smoothing, strict=True)])
@@ -61,12 +62,14 @@ def test_the_fit_and_its_errors(gam, dense, route):
     assert_allclose(model.degrees_of_freedom.sum(), np.sum(dense.x.T * inverse[:, : len(dense.y)]), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_smoothing_maximises_the_restricted_likelihood(gam, dense):
     smoothing = gam.fit(dense.years, dense.y).smoothing
     for change in ([1.02, 1], [0.98, 1], [1, 1.02], [1, 0.98]):
         assert reml(dense, smoothing) < reml(dense, smoothing * change)
 
 
+@pytest.mark.slow
 def test_the_script_writes_its_plot(gam, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["spline_gam.py", "--plot", str(tmp_path / "fit")])
     gam.main()

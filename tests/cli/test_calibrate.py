@@ -56,6 +56,7 @@ def test_the_cached_calibration_is_used_from_then_on(devices, capsys):
     assert {line.split()[0] for line in lines if "flops" in line or "never" in line} == OPS.keys()
 
 
+@pytest.mark.slow
 def test_output_leaves_the_cache_and_the_log_alone(devices, tmp_path):
     output, log = tmp_path / "new" / "my profile.toml", tmp_path / "calls.jsonl"
     with gl.policy_context(log=log):
@@ -109,6 +110,7 @@ def test_a_lost_device_leaves_no_profile(devices, tmp_path, capsys):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_samples_keep_within_a_small_card():
     with gl.testing.simulated_devices(memory=2**20), calibrate_machine.started_gpu() as bench:
         samples = calibrate_machine.take_samples(bench, (1_000, 30_000, 10**10), math.inf)
@@ -183,6 +185,7 @@ def test_scores_are_against_the_better_route():
     assert best_threshold(calls) == calls[1].work.flops
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["fresh", "cached"])
 def test_the_benchmark_replays_without_a_gpu(tmp_path, capsys, monkeypatch, calibration):
     monkeypatch.setattr(routing_cases, "SIZES", (3_000,))
@@ -209,6 +212,7 @@ def test_the_benchmark_fails_on_a_wrong_result(capsys, monkeypatch):
     assert "results differ for trsm" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_calibrating_a_real_gpu():
     assert main(["calibrate"]) == 0

@@ -1,3 +1,4 @@
+import importlib
 import re
 import sys
 
@@ -18,6 +19,7 @@ from gpu_linalg.policy._profiles import calibration_path, forget_rates, write_pr
 from gpu_linalg.policy._values import SETTINGS
 from tests.policy.examples import CONSUMER_CARD
 
+self_test = importlib.import_module("gpu_linalg._cli.doctor.self_test")  # its package has a function of this name
 ABSENT = OSError("no such library")
 needs_cuda_platform = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no CUDA to check")
 
@@ -32,8 +34,18 @@ def loader(outcome):
 
 
 @pytest.fixture
-def doctor(capsys, monkeypatch):
+def self_test_entries():
+    """Few, for the tests of the other findings."""
+    return 5000
+
+
+at_full_size = pytest.mark.parametrize("self_test_entries", [self_test._ENTRIES])
+
+
+@pytest.fixture
+def doctor(capsys, monkeypatch, self_test_entries):
     """Runs it on a described machine, and gives its lines with single spaces."""
+    monkeypatch.setattr(self_test, "_ENTRIES", self_test_entries)
 
     def run(status, *, gpus=0, driver=ABSENT, cublas=ABSENT, cusolver=ABSENT, nvrtc=ABSENT, cudnn=ABSENT, **variables):
         loaded = {"driver": driver, "cublas": cublas, "cusolver": cusolver, "nvrtc": nvrtc, "cudnn": cudnn}
@@ -51,6 +63,7 @@ def doctor(capsys, monkeypatch):
     forget_rates()
 
 
+@at_full_size
 def test_a_machine_without_a_gpu_is_healthy(doctor):
     text = doctor(0)
     assert all(f"{op} on the CPU passed" in text for op in OPS)
@@ -58,6 +71,8 @@ def test_a_machine_without_a_gpu_is_healthy(doctor):
     assert text.endswith("No problem found. Calls run on the CPU.\n")
 
 
+@pytest.mark.slow
+@at_full_size
 def test_each_selected_gpu_is_tested_and_nothing_is_logged(doctor, tmp_path):
     text = doctor(0, gpus=3, GPU_LINALG_DEVICES="0,2", GPU_LINALG_LOG=tmp_path / "log")
     assert all(f"{op} on GPU {ordinal} passed" in text for op in OPS for ordinal in (0, 2))
@@ -67,6 +82,7 @@ def test_each_selected_gpu_is_tested_and_nothing_is_logged(doctor, tmp_path):
     assert not (tmp_path / "log").exists()
 
 
+@pytest.mark.slow
 def test_the_calibration_in_use_is_named_and_a_damaged_one_reported(doctor):
     path = calibration_path(Simulator(0, 2**20, 0).card, cpu_threads())
     write_profile(default_rates(), {}, path)
@@ -96,6 +112,7 @@ def test_a_driver_without_cublas_gets_the_matching_packages(doctor, driver, majo
     assert text.endswith("1 problem: cuBLAS.\n")
 
 
+@pytest.mark.slow
 @needs_cuda_platform
 @pytest.mark.parametrize(
     ("driver", "status"),
@@ -138,6 +155,7 @@ def test_cudnn_is_optional(doctor, major):
     assert "\n cuDNN 9.1.0\n" in doctor(0, driver=f"{major}.0", cublas="13.1.0", cudnn="9.1.0")
 
 
+@pytest.mark.slow
 def test_it_shows_which_types_a_card_runs_fast(doctor, monkeypatch):
     text = doctor(0, gpus=1)
     assert "float64 fast, nominally 49 Tflop/s, on tensor cores\n float32 fast, nominally 49 Tflop/s\n" in text

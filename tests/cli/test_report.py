@@ -112,6 +112,7 @@ def test_no_advice_where_nothing_would_help(report, lines):
         (line(record(10, 2, route="gpu"), 0.102), "slower_on_gpu", "gpu-linalg tune", 1),
         (upload(1), "hoist_resident", "outside the loop", 9),
     ],
+    ids=lambda value: "line" if isinstance(value, bytes) else None,  # a line holds the time and the process's id
 )
 def test_advice_names_the_remedy_and_the_saving(report, logged, kind, remedy, saving):
     (advice,) = report(*[logged] * 10)["advice"]

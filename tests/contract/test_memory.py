@@ -93,6 +93,7 @@ def test_what_cannot_be_split_to_fit_is_refused_or_left_to_the_cpu(form):
     assert_agrees(result, expected)
 
 
+@pytest.mark.slow
 @over(
     [
         Form("tall@small", "matmul", ((100_000, 40), (40, 2))),

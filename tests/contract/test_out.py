@@ -61,6 +61,7 @@ def test_a_refused_call_leaves_it_alone(route):
     assert (out == 1).all()
 
 
+@pytest.mark.slow
 def test_a_square_into_itself_in_several_stripes(route):
     a = normal(1000, 1000)
     record = check(route, gl.matmul, a, a, out=a)

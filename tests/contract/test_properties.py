@@ -116,6 +116,7 @@ def test_any_call_on_each_route(route, calls, data):
     run_drawn(route, data, *data.draw(calls()))
 
 
+@pytest.mark.slow
 @over_operations
 @settings(SEEDED, max_examples=60)
 @given(data=st.data())

@@ -44,6 +44,7 @@ def test_sparse_rows_of_every_length_with_repeated_entries(route):
         check(route, gl.quadratic_diag, x, middle, values=[dense, a], reason="unsupported_type")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["float64", "float32", "few a row", "many a row", "sparse a"])
 def test_no_temporary_of_the_size_of_x(kind):
     n, p = 100_000, 200

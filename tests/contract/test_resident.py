@@ -170,6 +170,7 @@ def test_the_old_flag_comes_back_also_after_an_error(route):
         assert x.flags.writeable is flag
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "remake",
     [lambda x: pickle.loads(pickle.dumps(x, protocol=4)), np.from_dlpack, np.lib.stride_tricks.as_strided],

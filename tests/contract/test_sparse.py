@@ -128,6 +128,7 @@ def test_sparse_work_is_recorded_as_such(route):
     assert {(record.reason, record.layouts[0]) for record in passes} == {("unsupported_type", "sparse")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [100, 300])
 def test_dummies_are_never_dense_whole_even_in_qr(levels):
     (x, level), (y, w) = dummies(200_000, levels), vectors(200_000)

@@ -162,6 +162,7 @@ def test_threads_share_one_x_and_leave_its_flags_alone():
     assert [device.allocated for device in devices] == [0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("dependent", [False, True])
 def test_x_is_never_copied_whole(dtype, dependent):

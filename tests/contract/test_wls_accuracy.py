@@ -180,6 +180,7 @@ def test_dependence_that_rounding_blurs(dtype):
         gl.wls(np.column_stack([start, start + duration, duration]), duration)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1e-6, 0.37, 1e5, 1e12])
 @pytest.mark.parametrize(("p", "order"), [(12, 2), (100, 2), (40, 3)])
 def test_an_intercept_beside_a_spline_is_dependent_under_any_roughness_penalty(size, p, order):

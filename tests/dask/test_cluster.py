@@ -56,6 +56,7 @@ def test_a_fit_uploads_x_once_and_moves_no_chunk(client):
     assert all(size < CHUNK_BYTES for log in logs for transfer in log for size in transfer["keys"].values())
 
 
+@pytest.mark.slow
 def test_an_idle_worker_steals_nothing(client):
     home = min(client.nthreads())
     design = spread(client, x, [home])
@@ -98,6 +99,7 @@ def test_memory_is_freed_when_a_handle_is_dropped_or_its_client_leaves(client):
     orphan.close()
 
 
+@pytest.mark.slow
 def test_a_fit_outlives_a_worker_killed_in_mid_call(client):
     before, beta, victim = uploaded(), np.zeros(COLUMNS), min(client.nthreads())
     with gl.diagnostics.capture() as records, gd.resident(spread(client, x)) as resident:

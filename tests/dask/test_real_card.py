@@ -9,6 +9,7 @@ import gpu_linalg.dask as gd
 from tests.dask.workers import cluster_of_two, problem, spread, using
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_two_workers_fit_on_one_card():
     x, y, w = problem()

@@ -107,7 +107,7 @@ def test_a_bad_field_is_named(read, damage):
     assert next(iter(damage)) in warning
 
 
-@pytest.mark.parametrize("newer", [line(version=2), b'{"version": 2, "kind": "call"}'])
+@pytest.mark.parametrize("newer", [line(version=2), b'{"version": 2, "kind": "call"}'], ids=["whole", "bare"])
 def test_a_newer_format_is_refused(read, newer):
     with pytest.raises(LogError, match=r"line 2: the log has format version 2.*upgrade"):
         read(line() + newer)

@@ -1,6 +1,14 @@
 import logging
 
 import pytest
+from threadpoolctl import threadpool_limits
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_openmp_thread():
+    """glum and tabmat start a parallel loop for every small step, and on a busy machine each waits for all cores."""
+    with threadpool_limits(1, "openmp"):
+        yield
 
 
 @pytest.fixture

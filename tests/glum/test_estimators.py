@@ -7,6 +7,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.validation import has_fit_parameter
+from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
 from tests.glum.problems import (
@@ -97,6 +98,7 @@ def test_the_input_is_left_as_it_was(route, kind):
     np.testing.assert_array_equal(y, problem()[1])
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("order", "CF")
 def test_the_design_is_never_copied(kind, order):
@@ -104,7 +106,8 @@ def test_the_design_is_never_copied(kind, order):
     x = np.asarray(rng.normal(size=(30_000, 128)), order=order)
     y = rng.poisson(np.exp(0.2 * x[:, 0])).astype(float)
     model, _ = estimators(kind, **({"alphas": [0.0], "cv": 2} if kind == CV else {}))
-    with gl.policy_context(mode="cpu"):
+    # Each thread scales a block of its own, and those of sixteen would add up to this small design.
+    with threadpool_limits(2, "blas"), gl.policy_context(mode="cpu"):
         _, peak = peak_of(model.fit, x, y, store_covariance_matrix=True)
     assert peak < x.nbytes / 2
 
@@ -138,6 +141,7 @@ def test_folds_stay_in_this_process_while_the_design_is_on_a_device(route, uploa
     assert uploads() == [x.nbytes] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [problem, frame])
 def test_folds_go_to_worker_processes_on_the_cpu(data):
     x, y = data()

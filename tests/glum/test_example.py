@@ -15,6 +15,7 @@ from tests.support.routes import over_routes
 SCRIPT = str(Path(__file__).parents[2] / "examples" / "glum_fit.py")
 
 
+@pytest.mark.slow
 @over_routes(lambda route: route.name in ("host", "gpu-1"))
 def test_it_prints_both_fits(route, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [SCRIPT])

@@ -38,6 +38,7 @@ def test_coefficients_are_those_of_glum(route, uploads, family, alpha, l1_ratio)
     assert sum(record.op == "xtwx" for record in records) > 1  # the deviations, and then the Hessians
 
 
+@pytest.mark.slow
 @main_routes
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("penalty", [{"alphas": [0.0]}, {"l1_ratio": 0}, {"l1_ratio": [0.5, 1]}], ids=str)

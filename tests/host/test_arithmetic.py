@@ -172,6 +172,7 @@ def test_dummies_are_counted(dtype):
     assert (out[np.tril_indices(7)] == 300).all()
 
 
+@pytest.mark.slow
 def test_solve_has_a_small_residual_and_ignores_what_is_unused():
     for seed in range(3 * CASES):
         rng = np.random.default_rng(seed)

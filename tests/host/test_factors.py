@@ -17,6 +17,7 @@ def _short_calls(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 def test_a_factorisation_in_blocks(dtype, lower):

@@ -121,6 +121,7 @@ def test_an_interrupt_abandons_an_endless_gram(monkeypatch):
         signal.signal(signal.SIGINT, previous)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("four_threads")
 @pytest.mark.parametrize("columns", [20, 70])
 def test_many_callers_get_the_bits_that_one_gets(columns):

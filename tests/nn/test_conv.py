@@ -134,6 +134,7 @@ def test_huge_steps_and_padding_cost_nothing(route, step):
     np.testing.assert_array_equal(result, [[[14, 10]]])
 
 
+@pytest.mark.slow
 def test_float16_gradients_are_summed_in_float32(run):
     ones = np.ones((1, 1, 6000), np.float16)  # a float16 sum would stop at 2048
     np.testing.assert_array_equal(run(nn.conv_backward_filter, ones, ones, (1, 1, 1), workspace=100), [[[6000]]])
@@ -184,6 +185,7 @@ def test_wide_layers_under_a_cap_use_the_threads_of_blas(many_cores, dtype):
         assert peak <= cap + result.nbytes + 4 * w.size * (dtype == np.float16) + 150_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"activation": "gelu"}, {"groups": 4}], ids=str)
 def test_a_pointwise_filter_reads_whole_images_in_place(many_cores, options):
     groups, cap = options.get("groups", 1), 4_000_000
@@ -195,6 +197,7 @@ def test_a_pointwise_filter_reads_whole_images_in_place(many_cores, options):
     assert "activation" in options or many_cores[-1].outputs == 48 * 48
 
 
+@pytest.mark.slow
 def test_a_long_filter_keeps_to_the_cap_and_takes_little_without_one():
     x, w = exact(1, 1, 30_000), exact(1, 1, 20_001, seed=1)
     for cap, most in ((500_000, 600_000), (None, 2 * 6 * 2**20)):

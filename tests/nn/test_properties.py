@@ -72,6 +72,7 @@ class Operands:
 CLIPS = [None, None, (0, 1), (None, 0.25), (-1.5, None)]
 
 
+@pytest.mark.slow
 @SEEDED
 @given(data=st.data(), rows=st.lists(sizes, max_size=3), k=sizes, n=sizes)
 def test_linear(route, data, rows, k, n):
@@ -82,6 +83,7 @@ def test_linear(route, data, rows, k, n):
     operands.check(route, "linear", nn.linear, (x, weight), options, expected)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(data=st.data(), rows=st.lists(sizes, max_size=2), k=sizes, n=sizes, shift=st.integers(-9, 9))
 def test_gather_matmul(route, data, rows, k, n, shift):
@@ -120,6 +122,7 @@ def result_shape(x_shape, w_shape, options):
     return reference.conv(np.zeros(x_shape), np.zeros(w_shape), **options).shape
 
 
+@pytest.mark.slow
 @SEEDED
 @given(data=st.data(), case=convolutions())
 def test_conv(route, data, case):
@@ -135,6 +138,7 @@ def test_conv(route, data, case):
     operands.check(route, "conv", nn.conv, (x, w), options | terms | methods(data), expected)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(data=st.data(), case=convolutions())
 def test_conv_backward_data(route, data, case):
@@ -144,6 +148,7 @@ def test_conv_backward_data(route, data, case):
     operands.check(route, "conv_backward_data", nn.conv_backward_data, args, options | methods(data), expected)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(data=st.data(), case=convolutions())
 def test_conv_backward_filter(route, data, case):
@@ -153,6 +158,7 @@ def test_conv_backward_filter(route, data, case):
     operands.check(route, "conv_backward_filter", nn.conv_backward_filter, args, options | methods(data), expected)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(case=convolutions())
 def test_the_gradients_are_the_adjoints(route, case):

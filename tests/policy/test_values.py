@@ -139,6 +139,7 @@ def test_memory_limit_in_bytes(limit, expected):
     assert memory_limit_bytes(Policy(memory_limit=limit), 4096) == expected
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
 @given(
     st.sampled_from(list(SETTINGS)),

@@ -159,6 +159,7 @@ def test_a_policy_older_than_an_operation_routes_it(monkeypatch):
     assert load("policy")._limits["later"].flops == 1e8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "kind"), [("resident", "Resident"), ("layer", "Linear"), ("public_names", "dict")])
 def test_a_pickle_opens_in_a_process_that_has_imported_nothing(name, kind):
     program = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"

@@ -21,6 +21,7 @@ def calls(rows):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held", [False, True], ids=["streamed", "resident"])
 @over_routes(lambda route: not route.tight)
 def test_twenty_reruns_give_the_same_bits(route, held):

@@ -88,6 +88,7 @@ def sweep(case, style, memory):
                     raise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", FLEETS, ids=len)
 @pytest.mark.parametrize(("case", "style"), PAIRS, ids=name_of)
 def test_each_command_fails(case, style, memory):

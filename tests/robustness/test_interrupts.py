@@ -125,6 +125,7 @@ def interrupt_everywhere(case, style, memory, is_wanted):
             turn += 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [(12_000,), (12_000, 7000)], ids=len)
 @pytest.mark.parametrize("style", [Style(False, "array"), Style(True, "resident")], ids=name_of)
 def test_at_every_place_in_a_call(style, memory):

@@ -23,17 +23,20 @@ def needs(*modules):
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
 
 
+@pytest.mark.slow
 @needs("torch", "cupy")
 @pytest.mark.parametrize("first", ["library", "peers"])
 def test_the_callers_context_and_device_are_left_alone(first):
     run_program("neighbours", first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("cupy", "torch", "jax")])
 def test_arrays_are_shared_through_dlpack(name):
     run_program("shared_memory", name)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize(
     ("program", "tool", "kernels"),
@@ -60,6 +63,7 @@ def test_no_visible_device():
     run_program("first_call", "hidden_card", CUDA_VISIBLE_DEVICES="")
 
 
+@pytest.mark.slow
 def test_a_device_named_by_its_uuid():
     from cuda.bindings import driver
 
@@ -67,16 +71,21 @@ def test_a_device_named_by_its_uuid():
     run_program("first_call", "one_card", CUDA_VISIBLE_DEVICES=f"GPU-{uuid.UUID(bytes=bytes(identity.bytes))}")
 
 
+@pytest.mark.slow
 def test_cublas_does_the_work_without_nvrtc():
     run_program("first_call", "no_nvrtc")
 
 
+@pytest.mark.slow
 @needs("cupy")
 def test_a_sticky_error_is_a_lost_device():
     run_program("sticky_error")
 
 
-def test_damaged_kernel_files_are_compiled_again():
+@pytest.mark.slow
+def test_damaged_kernel_files_are_compiled_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # not the kernels that the other tests share
+
     def kernel_of_a_fresh_start():
         with replaced_by(Fleet()), gl.policy_context(mode="gpu", devices="0"):
             return checked_gram().kernel

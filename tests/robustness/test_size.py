@@ -25,6 +25,7 @@ def test_batches_around_the_limit_of_a_grid(route, count):
         assert_array_equal(gl.matmul(held, sides, out=out).numpy(), a @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [gl.matmul, gl.gram], ids=["dot", "gram"])
 def test_a_dimension_past_32_bits_on_the_host(function):
     ones = np.broadcast_to(1.0, LONG)
@@ -32,6 +33,7 @@ def test_a_dimension_past_32_bits_on_the_host(function):
         assert (gl.matmul(ones, ones) if function is gl.matmul else gl.gram(ones[:, None])) == LONG
 
 
+@pytest.mark.slow
 @over_routes(lambda route: not route.tight)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -69,6 +71,7 @@ STREAMED = {
 }
 
 
+@pytest.mark.slow
 @over_routes(lambda route: not route.tight)
 @pytest.mark.parametrize("dtype", [np.float64, np.int16])
 @pytest.mark.parametrize("name", STREAMED)

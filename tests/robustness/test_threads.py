@@ -59,6 +59,7 @@ def mixed_calls(pairs):
     return records
 
 
+@pytest.mark.slow
 @over_routes(lambda route: not route.tight)
 def test_eight_threads_make_every_kind_of_call(route):
     records = itertools.chain(*in_threads(lambda index: mixed_calls(PAIRS[index % 2 :: 2])))
@@ -96,6 +97,7 @@ def test_a_handle_has_one_user_at_a_time(monkeypatch):
     assert set(crowded) == {False}
 
 
+@pytest.mark.slow
 def test_a_loss_among_threads_warns_once():
     pairs = [(case, style) for case, style in PAIRS if style.out != "resident"]
     with gl.testing.simulated_devices(memory=(2**20, 2**17, 2**19)) as devices, gpu_if_possible(), warned() as messages:
@@ -107,6 +109,7 @@ def test_a_loss_among_threads_warns_once():
     assert not any(device.allocated for device in devices)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ordinals", ["0,1", "0,0"])
 def test_the_collector_frees_residents_from_inside_other_calls(ordinals):
     def work(index):
@@ -157,6 +160,7 @@ def test_a_borrowed_array_gets_its_flag_back_after_overlapping_loans():
     assert x.flags.writeable
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_other_threads_hold_the_locks():
     done = threading.Event()
@@ -179,6 +183,7 @@ def test_a_fork_while_other_threads_hold_the_locks():
         in_threads(work, 4)
 
 
+@pytest.mark.slow
 def test_calls_work_after_the_main_thread_has_ended():
     run_program("late_calls")
 

@@ -102,6 +102,7 @@ def awkward(values, data, generator):
     return values
 
 
+@pytest.mark.slow
 @over_routes(lambda route: len(route.ordinals) == 1 and not route.tight)
 @settings(max_examples=600, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(form=st.sampled_from(FORMS), seed=st.integers(0, 2**32), data=st.data())
