@@ -14,11 +14,9 @@ from gpu_linalg.policy import Policy
 from gpu_linalg.policy._profile_file import Profile
 
 if TYPE_CHECKING:
+    from gpu_linalg.diagnostics._advice import Verdict
     from gpu_linalg.diagnostics._replay import Outcome
     from gpu_linalg.diagnostics._workload import Workload
-
-# A smaller saving is within the noise of the timings.
-_LEAST_SHARE, _LEAST_SECONDS = 0.05, 0.001
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,15 +29,9 @@ def _say(text: str) -> None:
     print(f"# {printable(text)}")
 
 
-def _export(field: str, value: float | str) -> None:
-    if not isinstance(value, str):
-        short = f"{value:g}".replace("e+0", "e").replace("e+", "e")
-        value = short if float(short) == value else f"{value:.0f}"
-    print(f"export GPU_LINALG_{field.upper()}={shlex.quote(printable(value))}")
-
-
-def _helps(outcome: Outcome, workload: Workload) -> bool:
-    return workload.elapsed - outcome.elapsed >= max(_LEAST_SHARE * workload.elapsed, _LEAST_SECONDS)
+def _export(variables: dict[str, str]) -> None:
+    for variable, value in variables.items():
+        print(f"export {variable}={shlex.quote(printable(value))}")
 
 
 def _say_change(outcome: Outcome, workload: Workload) -> None:
@@ -57,52 +49,72 @@ def _is_logged_card(profile: Profile, workload: Workload) -> bool:
     return any(isinstance(name, str) and name and name in logged for name in names for logged in workload.profiles)
 
 
-def _tune(workload: Workload, profile: Profile | None) -> None:
-    from gpu_linalg.diagnostics._replay import Replay
-    from gpu_linalg.diagnostics._tuning import best_policy, settings_for
+def _say_no_gpu() -> None:
+    _say("The log's machine had no usable GPU, so no setting helps; `gpu-linalg doctor` says what is missing.")
+    _say("To see what a GPU would do, name a profile that has its rates with --profile.")
 
-    rates = profile and profile.rates
-    other_gpu = profile is not None and rates is not None and not _is_logged_card(profile, workload)
-    replay = Replay(workload, rates or None, other_gpu=other_gpu)
+
+def _say_if_gpu_is_assumed(outcome: Outcome, workload: Workload) -> None:
+    if outcome.to_gpu and not workload.cards:
+        _say("CUDA never started in this log, so this assumes a GPU; `gpu-linalg doctor` shows if there is one.")
+
+
+def _tell_verdict(verdict: Verdict, workload: Workload) -> None:
+    from gpu_linalg.diagnostics._tuning import LEAST_SAVING
+
+    others = [advice for advice in verdict.advice if not advice.settings]
+    if verdict.proposal:
+        _say_change(verdict.proposal.outcome, workload)
+        _say_if_gpu_is_assumed(verdict.proposal.outcome, workload)
+        _export(verdict.proposal.variables)
+    elif workload.sizes and verdict.lacks_gpu:
+        _say_no_gpu()
+    elif workload.sizes:
+        _say(f"Keep the settings of mode and thresholds: no others are predicted to save {LEAST_SAVING}.")
+    elif not others:
+        _say("The log has no call that a setting could move.")
+    for advice in others:
+        _say(f"Another change could save {duration(advice.saving)}: {advice.text}.")
+
+
+def _try_profile(profile: Profile, workload: Workload) -> None:
+    from gpu_linalg.diagnostics._replay import Replay
+    from gpu_linalg.diagnostics._tuning import proposal_of
+
+    other_gpu = profile.rates is not None and not _is_logged_card(profile, workload)
+    replay = Replay(workload, profile.rates, other_gpu=other_gpu)
     if replay.lacks_gpu:
-        _say("The log's machine had no usable GPU, so no setting helps; `gpu-linalg doctor` says what is missing.")
-        _say("To see what a GPU would do, name a profile that has its rates with --profile.")
+        _say_no_gpu()
         return
-    policy = Policy.from_file(profile.path) if profile else best_policy(replay)
-    settings, outcome = settings_for(policy, workload), replay.outcome(policy)
-    if profile is None and not (settings and _helps(outcome, workload)):
-        _say(f"Keep the settings: no other thresholds are predicted to save {_LEAST_SHARE:.0%}, and 1 ms.")
-        return
-    _say_change(outcome, workload)
+    proposal = proposal_of(Policy.from_file(profile.path), replay)
+    _say_change(proposal.outcome, workload)
     if other_gpu:
         _say("All GPU times are the profile's predictions, as the log was not written with its card.")
-    elif outcome.to_gpu and not workload.cards:
-        _say("CUDA never started in this log, so this assumes a GPU; `gpu-linalg doctor` shows if there is one.")
-    if not _helps(outcome, workload):
+    else:
+        _say_if_gpu_is_assumed(proposal.outcome, workload)
+    if proposal.helps:
+        _export({"GPU_LINALG_PROFILE": str(profile.path), **proposal.variables})
+    else:
         _say("Keep the settings: this profile is not predicted to help.")
-        return
-    if profile is not None:
-        _export("profile", str(profile.path))
-    for field, value in settings.items():
-        _export(field, value)
 
 
 def run(arguments: argparse.Namespace) -> int:
     # Imported here, so that the other commands neither wait for these nor need them.
+    from gpu_linalg.diagnostics._advice import Adviser
     from gpu_linalg.diagnostics._log_reader import LogReader
-    from gpu_linalg.diagnostics._workload import Workload
 
     profile = None if arguments.profile is None else find_profile(arguments.profile)
-    reader, workload = LogReader(log_paths(arguments)), Workload()
+    reader, adviser = LogReader(log_paths(arguments)), Adviser()
     for entry in reader:
-        workload.add(entry)
+        adviser.add(entry)
     for warning in reader.warnings:
         tell("warning", warning)
+    workload = adviser.workload
     _say(f"Logged: {counted(workload.calls, 'call')} in {duration(workload.elapsed)}.")
     if workload.simulated:
         _say(f"{counted(workload.simulated, 'call')} had simulated devices, whose times are not a GPU's.")
-    if workload.sizes:
-        _tune(workload, profile)
+    if profile and workload.sizes:
+        _try_profile(profile, workload)
     else:
-        _say("The log has no call that a setting could move.")
+        _tell_verdict(adviser.verdict(), workload)
     return 0

@@ -1,13 +1,16 @@
-"""Finds the changes that a log shows to be worth making, and what each would save."""
+"""Finds the changes that a log shows to be worth making, and what each would save, for both `report` and `tune`."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry
-from gpu_linalg.diagnostics._text import counted, shapes, size
+from gpu_linalg.diagnostics._replay import Replay
+from gpu_linalg.diagnostics._text import Namer, counted, shapes, site_namer, size
+from gpu_linalg.diagnostics._tuning import Proposal, best_proposal
+from gpu_linalg.diagnostics._workload import Workload
 from gpu_linalg.policy._cost import predict
 from gpu_linalg.policy._profile_file import default_rates
 
@@ -18,19 +21,21 @@ _MOST_SEEN_ONCE = 200_000
 _ITEM_BYTES = {"float32": 4, "float16": 2}
 _DECLINED = ("below_threshold", "startup_cost")
 
-_TUNE = "`gpu-linalg tune` finds thresholds that suit these calls"
-# For each reason: why the calls missed the GPU, and what to do.
+# For each reason that no threshold overcomes: why the calls missed the GPU, and what to do.
 _REMEDIES = {
-    "mode_cpu": "the mode is cpu: if this machine has a GPU, set GPU_LINALG_MODE=auto",
-    "below_threshold": f"of the thresholds that are set: {_TUNE}",
     "no_device": "no GPU was usable: `gpu-linalg doctor` says what is missing",
     "forked": "their process was forked after CUDA had started: start workers with the spawn method",
     "device_failed": "a device failed: restart the process, and check the card with `gpu-linalg doctor`",
     "does_not_fit": "they did not fit: raise GPU_LINALG_MEMORY_LIMIT, or free the card",
     "out_of_memory": "device memory ran out: free the card, or lower GPU_LINALG_MEMORY_LIMIT to what is free",
 }
-
-Namer = Callable[[str, int], str]
+# For each cause that other settings would remove: what the calls did.
+_MISROUTED = {
+    "startup_cost": "waited on the CPU until starting CUDA was predicted to pay",
+    "mode_cpu": "stayed on the CPU because the mode is cpu",
+    "below_threshold": "stayed on the CPU although a GPU should be faster",
+    "slower_on_gpu": "ran on the GPU although the CPU should be faster, counting the start of CUDA",
+}
 
 
 class Advice(NamedTuple):
@@ -38,6 +43,13 @@ class Advice(NamedTuple):
     site: str | None
     saving: float  # seconds, over the whole log
     text: str
+    settings: dict[str, str]  # the variables to export; empty if the change is of another sort
+
+
+class Verdict(NamedTuple):
+    advice: list[Advice]  # the largest saving first
+    proposal: Proposal | None  # behind the advice that has settings
+    lacks_gpu: bool
 
 
 @dataclass(slots=True)
@@ -74,27 +86,37 @@ class Adviser:
     """Watches calls and uploads go by. Sums are kept by process, as each pays its own start-up and first upload."""
 
     def __init__(self) -> None:
+        self.workload = Workload()
+        self.files: set[str] = set()
         self._seen_once: dict[int, float | None] = {}
         self._repeats: dict[int, _Sum] = {}
         self._uploads: dict[tuple[str, int, str, int, int, tuple[int, ...]], _Sum] = {}
         self._missed: dict[tuple[str, int, str, float], _Sum] = {}
-        self._on_gpu: dict[tuple[str, int, str, str], _Sum] = {}
 
-    def add_call(self, call: CallEntry) -> None:
+    def add(self, entry: CallEntry | EventEntry) -> None:
+        self.workload.add(entry)
+        if isinstance(entry, CallEntry):
+            self.files.add(entry.file)
+            if not entry.error:
+                self._add_call(entry)
+        elif entry.kind == "upload":
+            self.files.add(entry.file)
+            self._add_upload(entry)
+
+    def _add_call(self, call: CallEntry) -> None:
         work, route = call.work, call.route
+        if call.reason in _REMEDIES and route in ("cpu", "mixed"):
+            self._count_miss(call)
+        if work is not None and work.upload_bytes >= _LEAST_UPLOAD and (route == "gpu" or call.reason in _DECLINED):
+            self._count_repeat(call)
+
+    def _count_miss(self, call: CallEntry) -> None:
         cpu, gpu = call.predicted.get("cpu", math.inf), call.predicted.get("gpu", math.inf)
-        if route == "gpu":
-            if 0 <= cpu < math.inf and call.timed_cleanly():
-                lost = _sum_for(self._on_gpu, (call.file, call.line, call.op, call.dtype))
-                lost.count += 1
-                lost.seconds += call.elapsed - cpu
-        elif route != "none" and 0 <= gpu < cpu and gpu < call.elapsed and call.reason in _REMEDIES:
+        if 0 <= gpu < min(cpu, call.elapsed):
             startup = 0.0 if call.cuda_started and call.reason not in ("no_device", "forked") else call.startup_seconds
             missed = _sum_for(self._missed, (call.run, call.pid, call.reason, startup))
             missed.count += 1
             missed.seconds += call.elapsed - gpu
-        if work is not None and work.upload_bytes >= _LEAST_UPLOAD and (route == "gpu" or call.reason in _DECLINED):
-            self._count_repeat(call)
 
     def _count_repeat(self, call: CallEntry) -> None:
         # Most shapes of a varied log never come again, so a first sighting keeps only a hash and a time.
@@ -117,33 +139,36 @@ class Adviser:
             repeat.untimed += each is None
             repeat.seconds += each or 0.0
 
-    def add_upload(self, event: EventEntry) -> None:
+    def _add_upload(self, event: EventEntry) -> None:
         upload = _sum_for(self._uploads, (event.run, event.pid, event.file, event.line, event.bytes, event.shape))
         upload.count += 1
         if upload.count > 1:
             upload.seconds += event.elapsed
 
-    def files(self) -> set[str]:
-        return {key[2] for key in self._uploads}
+    def verdict(self) -> Verdict:
+        name, replay = site_namer(self.files), Replay(self.workload)
+        advice = self._beyond_settings(name, replay.lacks_gpu)
+        if proposal := best_proposal(replay):
+            advice.append(_change_of_settings(proposal, replay, name))
+        return Verdict(sorted(advice, key=lambda each: -each.saving), proposal, replay.lacks_gpu)
 
-    def advice(self, logged_seconds: float, name: Namer) -> list[Advice]:
-        """The largest saving first."""
+    def _beyond_settings(self, name: Namer, lacks_gpu: bool) -> list[Advice]:
         merged: defaultdict[_Finding, _Sum] = defaultdict(_Sum)
-        for finding, count, saving in self._findings():
+        for finding, count, saving in self._findings(lacks_gpu):
             if saving > 0:
                 merged[finding].count += count
                 merged[finding].seconds += saving
         advice = []
         for (kind, file, line, words), total in merged.items():
-            if total.seconds >= _LEAST_SHARE * logged_seconds:
+            if total.seconds >= _LEAST_SHARE * self.workload.elapsed:
                 site = name(file, line) if file else None
                 words = words.replace("{count}", f"{total.count:,}").replace("{calls}", counted(total.count, "call"))
-                advice.append(Advice(kind, site, total.seconds, f"{site} {words}" if site else words))
-        return sorted(advice, key=lambda each: -each.saving)
+                advice.append(Advice(kind, site, total.seconds, f"{site} {words}" if site else words, {}))
+        return advice
 
-    def _findings(self) -> Iterator[tuple[_Finding, int, float]]:
+    def _findings(self, lacks_gpu: bool) -> Iterator[tuple[_Finding, int, float]]:
         for repeat in self._repeats.values():
-            if repeat.sample is not None and (found := _if_resident(repeat.sample, repeat)):
+            if repeat.sample is not None and not lacks_gpu and (found := _if_resident(repeat.sample, repeat)):
                 yield found[0], repeat.count, found[1]
         for (_, _, file, line, moved, shape), upload in self._uploads.items():
             words = (
@@ -154,9 +179,29 @@ class Adviser:
         for (_, _, reason, startup), missed in self._missed.items():
             words = f"{{calls}} took longer than a GPU should, because {_REMEDIES[reason]}"
             yield _Finding(reason, "", 0, words), missed.count, missed.seconds - startup
-        for (file, line, op, dtype), lost in self._on_gpu.items():
-            words = f"ran {{calls}} of {dtype} {op} on the GPU more slowly than the CPU is predicted to: {_TUNE}"
-            yield _Finding("slower_on_gpu", file, line, words), lost.count, lost.seconds
+
+
+def _change_of_settings(proposal: Proposal, replay: Replay, name: Namer) -> Advice:
+    """Named for the cause whose calls would save most."""
+    workload = replay.workload
+    saved: defaultdict[str, float] = defaultdict(float)
+    calls: Counter[str] = Counter()
+    sites: dict[str, tuple[str, int]] = {}
+    for item, seconds in sorted(replay.moves(proposal.policy), key=lambda move: -move[1]):
+        cause = "slower_on_gpu" if item.on_gpu else item.reason if item.reason in _MISROUTED else "below_threshold"
+        saved[cause] += seconds
+        calls[cause] += item.calls
+        sites.setdefault(cause, workload.sizes[item.size].site)
+    if saved:
+        kind = max(saved, key=saved.__getitem__)
+        site = name(*sites[kind])
+        finding = f"{counted(calls[kind], 'call')}, as at {site}, {_MISROUTED[kind]}"
+    else:
+        kind, site, finding = "slower_on_gpu", None, "CUDA was started for calls that did not use it"
+    condition = "if this machine has a GPU, " if proposal.outcome.to_gpu and not workload.cards else ""
+    variables = " ".join(f"{variable}={value}" for variable, value in proposal.variables.items())
+    text = f"{finding}: {condition}set `{variables}`, as `gpu-linalg tune` does"
+    return Advice(kind, site, workload.elapsed - proposal.outcome.elapsed, text, proposal.variables)
 
 
 def _left_to_prediction(call: CallEntry) -> bool:

@@ -32,6 +32,10 @@ def _predictions(record: Record) -> str:
     return " and ".join(f"{duration(seconds)} on the {route.upper()}" for route, seconds in record.predicted.items())
 
 
+def _type(record: Record) -> str:
+    return f"sparse {record.dtype}" if "sparse" in record.layouts else record.dtype
+
+
 def _cause(record: Record) -> str:
     reason, work, machine = record.reason, record.work, record.machine
     general = MEANINGS.get(reason, f"the reason is {reason}")
@@ -57,7 +61,8 @@ def _cause(record: Record) -> str:
             f"and {size(machine.room)} is available within memory_limit"
         )
     if reason == "unsupported_type":
-        return f"{general} ({'sparse ' if 'sparse' in record.layouts else ''}{record.dtype}, {flops})"
+        cause = "an operand is sparse, which no GPU route takes" if "sparse" in record.layouts else general
+        return f"{cause} ({_type(record)}, {flops})"
     if reason in ("empty", "invalid_input", "converted"):
         return f"{general} (shapes {shapes(record.shape)})" if record.shape else general
     return f"{general} ({flops})"
@@ -75,7 +80,7 @@ def detail(record: Record) -> str:
 
 
 def headline(record: Record) -> str:
-    operands = " ".join(part for part in (record.op, shapes(record.shape), record.dtype) if part)
+    operands = " ".join(part for part in (record.op, shapes(record.shape), _type(record)) if part)
     return f"{operands} -> {record.route} ({record.reason}){', simulated' if record.simulated else ''}"
 
 

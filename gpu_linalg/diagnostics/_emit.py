@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gpu_linalg._caller import caller
 from gpu_linalg.diagnostics import _history, _log_file
 from gpu_linalg.diagnostics._describe import headline
-from gpu_linalg.diagnostics._log_format import call_line, call_members, event_line
+from gpu_linalg.diagnostics._log_format import Origin, call_line, call_members, event_line, here_and_now
 from gpu_linalg.diagnostics._record import Record, finished
 from gpu_linalg.diagnostics._text import duration, printable
 
@@ -26,8 +26,10 @@ class Notice(NamedTuple):
     fields: dict[str, Any]
 
 
+Held = list[tuple[Record | Notice, Origin]]
+
 # While this is set, records and events go there and nowhere else: they are another thread's or process's to emit.
-outbox: ContextVar[list[Record | Notice] | None] = ContextVar("gpu_linalg_outbox", default=None)
+outbox: ContextVar[Held | None] = ContextVar("gpu_linalg_outbox", default=None)
 
 # Bound once: `emit` is a large part of a tiny call's overhead.
 _remember = _history.latest.append
@@ -38,11 +40,11 @@ _open_outbox = outbox.get
 class Emitter:
     """Emits one record, any number of times. The record's own `elapsed` is ignored."""
 
-    __slots__ = ("_log", "_members", "_moved", "_process", "_record", "_tally")
+    __slots__ = ("_log", "_members", "_moved", "_origin", "_record", "_tally")
 
-    def __init__(self, record: Record, log: str, process: bytes = b"") -> None:
+    def __init__(self, record: Record, log: str, origin: Origin | None = None) -> None:
         self._record = record
-        self._process = process
+        self._origin = origin
         self._log = None if log == "off" else log
         self._tally = _history.tally_for(record)
         self._moved = bool(record.bytes_in or record.bytes_out)
@@ -53,7 +55,7 @@ class Emitter:
     def emit(self, elapsed: float) -> None:
         record, tally = self._record, self._tally
         if (held := _open_outbox()) is not None:
-            held.append(finished(record, elapsed))
+            held.append((finished(record, elapsed), here_and_now()))
             return
         with _history.lock:
             _remember((record, elapsed))
@@ -69,7 +71,7 @@ class Emitter:
             if self._members is None:
                 self._members = call_members(record)
             file, line, _ = caller()
-            _log_file.write(self._log, call_line(self._members, elapsed, file, line, self._process))
+            _log_file.write(self._log, call_line(self._members, elapsed, file, line, self._origin))
         if _logger.isEnabledFor(DEBUG):
             _logger.debug(
                 "%s in %s. %s",
@@ -81,10 +83,12 @@ class Emitter:
             )
 
 
-def event(kind: str, message: str, *, log: str, warn: bool = False, process: bytes = b"", **fields: Any) -> None:
+def event(
+    kind: str, message: str, *, log: str, warn: bool = False, origin: Origin | None = None, **fields: Any
+) -> None:
     """Report something that is not a call. With `warn`, this raises if warnings are errors."""
     if (held := _open_outbox()) is not None:
-        held.append(Notice(kind, message, warn, fields))
+        held.append((Notice(kind, message, warn, fields), here_and_now()))
         return
     transfer = kind in ("upload", "download")
     if transfer:
@@ -95,7 +99,7 @@ def event(kind: str, message: str, *, log: str, warn: bool = False, process: byt
         _history.note(message)
     file, line, level = caller()
     if log != "off":
-        _log_file.write(log, event_line(kind, message, fields, file, line, process))
+        _log_file.write(log, event_line(kind, message, fields, file, line, origin))
     text = printable(" ".join(message.split()))
     severity = logging.WARNING if warn else DEBUG if transfer else logging.INFO
     _logger.log(severity, "%s", text, extra={"event": {"kind": kind, **fields}}, stacklevel=level)

@@ -54,6 +54,7 @@ class Entry(msgspec.Struct, kw_only=True, gc=False):
     time: Seconds = 0.0
     pid: int = 0
     run: str = ""
+    imported: Seconds = 0.0
     file: str = ""
     line: int = 0
     worker: str = ""
@@ -75,6 +76,7 @@ class CallEntry(Entry, kw_only=True, gc=False):
     simulated: bool = False
     error: str | None = None
     faults: tuple[str, ...] = ()
+    layouts: tuple[str, ...] = ()
     resident: tuple[bool, ...] = ()
     mode: str = "auto"
     deterministic: bool = False

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpu_linalg.diagnostics._record import Record
 
@@ -21,7 +22,7 @@ _encode = json.JSONEncoder(
 def _identify_process() -> None:
     global _process
     # Containers reuse process numbers, so a random tag tells one run from another.
-    _process = f'"pid":{os.getpid()},"run":"{os.urandom(4).hex()}"'.encode()
+    _process = f'"pid":{os.getpid()},"run":"{os.urandom(4).hex()}","imported":{time.time():.3f}'.encode()
 
 
 _process = b""
@@ -30,9 +31,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_identify_process)
 
 
-def process_tag() -> bytes:
-    """What marks the lines of this process."""
-    return _process
+class Origin(NamedTuple):
+    """Where and when a line's call or event ended, if another process writes the line later."""
+
+    process: bytes
+    time: float
+
+
+def here_and_now() -> Origin:
+    return Origin(_process, time.time())
 
 
 def _finite(value: object) -> object:
@@ -68,11 +75,12 @@ def call_members(record: Record) -> bytes:
     return _members(fields)
 
 
-def call_line(members: bytes, elapsed: float, file: str, line: int, process: bytes = b"") -> bytes:
+def call_line(members: bytes, elapsed: float, file: str, line: int, origin: Origin | None = None) -> bytes:
+    process, ended = origin or (_process, time.time())
     return b'{"version":%d,"kind":"call","time":%.6f,%b,"file":%b,"line":%d,"elapsed":%r,%b}\n' % (
         VERSION,
-        time.time(),
-        process or _process,
+        ended,
+        process,
         _quoted(file),
         line,
         float(elapsed),
@@ -81,11 +89,12 @@ def call_line(members: bytes, elapsed: float, file: str, line: int, process: byt
 
 
 def event_line(
-    kind: str, message: str, fields: Mapping[str, object], file: str, line: int, process: bytes = b""
+    kind: str, message: str, fields: Mapping[str, object], file: str, line: int, origin: Origin | None = None
 ) -> bytes:
-    head: dict[str, object] = {"version": VERSION, "kind": kind, "time": round(time.time(), 6)}
+    process, ended = origin or (_process, time.time())
+    head: dict[str, object] = {"version": VERSION, "kind": kind, "time": round(ended, 6)}
     rest: dict[str, object] = {"file": file, "line": line, "message": message}
-    taken = {*head, *rest, "pid", "run"}
+    taken = {*head, *rest, "pid", "run", "imported"}
     # A library's own `version` must not hide that of the format, so it becomes `library_version`.
     rest |= {f"{kind}_{name}" if name in taken else name: value for name, value in fields.items()}
-    return b"{%b,%b,%b}\n" % (_members(head), process or _process, _members(rest))
+    return b"{%b,%b,%b}\n" % (_members(head), process, _members(rest))

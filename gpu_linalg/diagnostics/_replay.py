@@ -1,4 +1,4 @@
-"""What a logged workload would have taken under another policy. The routes come from the real `decide`."""
+"""What a logged workload would have taken under another policy. The routes come from the router's own rule."""
 
 import bisect
 import math
@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg.diagnostics._workload import Size, Workload
-from gpu_linalg.policy._cost import CpuCosts, GpuCosts, OpCosts, Rates, predict
-from gpu_linalg.policy._decision import decide
+from gpu_linalg.diagnostics._workload import Item, Size, Workload
+from gpu_linalg.policy._cost import Rates, predict
+from gpu_linalg.policy._decision import decide_by_times
 from gpu_linalg.policy._facts import Machine
 from gpu_linalg.policy._settings import Policy
 
@@ -24,13 +24,6 @@ class Outcome(NamedTuple):
     to_gpu: int  # calls that change their route
     to_cpu: int
     measured: int  # those of them whose new time was measured in the log, on a call of the same size
-
-
-def _rates_predicting(cpu: float, gpu: float, startup: float) -> Rates:
-    """A log holds its machine's predictions but not the rates behind them; these give the same answer."""
-    cpu_costs, gpu_costs = [0.0] * len(CpuCosts._fields), [0.0] * len(GpuCosts._fields)
-    costs = OpCosts("gemm", CpuCosts(*cpu_costs)._replace(call=cpu), GpuCosts(*gpu_costs)._replace(call=gpu))
-    return Rates(name="logged", cpu_threads=1, startup_seconds=startup, costs=(costs,))
 
 
 def _timed_alike(size: Size, route: str) -> object:
@@ -55,17 +48,21 @@ class Replay:
         self.lacks_gpu = not other_gpu and not workload.cards and any(run.found_no_device for run in runs)
         # A process that never looked for a GPU is taken to have what the others found.
         usable = np.array([other_gpu or not (self.lacks_gpu or run.found_no_device) for run in runs], dtype=bool)
-        run_of = np.asarray(workload.run_of)
-        order = np.argsort(run_of, kind="stable")
-        self._run, self._size = run_of[order], np.asarray(workload.size_of)[order]
-        self._on_gpu = np.asarray(workload.on_gpu).view(bool)[order]
+        self._items = items = sorted(workload.items, key=lambda item: item.run)
+        self._run = np.array([item.run for item in items], dtype=int)
+        self._size = np.array([item.size for item in items], dtype=int)
+        self._calls = np.array([item.calls for item in items], dtype=int)
+        self._on_gpu = np.array([item.on_gpu for item in items], dtype=bool)
         self._movable = usable[self._run]
         self._first_of_run = np.searchsorted(self._run, np.arange(len(runs)))
         self._startup_expected = rates.startup_seconds if rates else max((r.startup_seconds for r in runs), default=0)
 
-        seconds, starter = np.asarray(workload.seconds)[order], np.asarray(workload.started_cuda).view(bool)[order]
+        seconds = np.array([item.seconds for item in items], dtype=float)
+        starter = np.array([item.started_cuda for item in items], dtype=bool)
         self._unmoved = max(workload.elapsed - float(seconds.sum()), 0.0)
-        predicted = np.array([self._predicted(size) for size in sizes]).reshape(-1, 2)
+        self._before_start = [self._predicted(size, started=False) for size in sizes]
+        self._after_start = [self._predicted(size, started=True) for size in sizes]
+        predicted = np.array([times for _, times in self._after_start]).reshape(-1, 2)
         on_gpu = self._on_gpu & (not other_gpu)
         cpu, self._cpu_measured = self._estimates("cpu", predicted[:, 0], seconds, ~self._on_gpu & ~starter)
         gpu, self._gpu_measured = self._estimates("gpu", predicted[:, 1], seconds, on_gpu & ~starter)
@@ -82,18 +79,19 @@ class Replay:
         self._started_anyway = np.array([run.started for run in runs], dtype=bool)
         self._started_anyway[starting] = False
         self._startup[self._started_anyway] = 0.0
-        self._cpu_seconds = np.where(self._on_gpu, cpu[self._size], seconds)
-        self._gpu_seconds = np.where(on_gpu, seconds, gpu[self._size])
+        self._cpu_seconds = np.where(self._on_gpu, cpu[self._size] * self._calls, seconds)
+        self._gpu_seconds = np.where(on_gpu, seconds, gpu[self._size] * self._calls)
         self._decisions: dict[object, Floats] = {}
         self.sizes_of_op: dict[str, list[int]] = {}
         for index, size in enumerate(sizes):
             self.sizes_of_op.setdefault(size.work.op, []).append(index)
 
-    def _machine(self, size: Size) -> Machine:
-        return Machine("ready", self.workload.cards or 1, self.workload.room or 2**62, size.cpu_threads, 0.0)
-
-    def _predicted(self, size: Size) -> tuple[float, float]:
-        return predict(size.work, self._rates, self._machine(size)) if self._rates else size.after_start
+    def _predicted(self, size: Size, *, started: bool) -> tuple[Machine, tuple[float, float]]:
+        machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0)
+        if started:
+            machine = Machine("ready", self.workload.cards or 1, self.workload.room or 2**62, size.cpu_threads, 0.0)
+        logged = size.after_start if started else size.before_start
+        return machine, predict(size.work, self._rates, machine) if self._rates else logged
 
     def _estimates(self, route: str, predicted: Floats, seconds: Floats, timed: Flags) -> tuple[Floats, Flags]:
         """Each size's time on one route: its mean in the log, else the prediction, corrected by a similar size."""
@@ -101,7 +99,7 @@ class Replay:
         groups: dict[object, int] = {}
         group_of = np.array([groups.setdefault(_timed_alike(size, route), len(groups)) for size in sizes], dtype=int)
         members = group_of[self._size[timed]]
-        counts = np.bincount(members, minlength=len(groups))[group_of]
+        counts = np.bincount(members, self._calls[timed], len(groups))[group_of]
         means = np.bincount(members, seconds[timed], len(groups))[group_of] / np.maximum(counts, 1)
         measured = counts > 0
         keys = [(_kind(size), size.work.flops + 1) for size in sizes]
@@ -117,23 +115,20 @@ class Replay:
                 estimates[index] *= means[nearest] / predicted[nearest]
         return estimates, measured
 
-    def _decide(self, size: Size, policy: Policy) -> tuple[float, bool, bool]:
+    def _decide(self, index: int, policy: Policy) -> tuple[float, bool, bool]:
         """Before CUDA starts: the saving forgone, and whether the call starts it regardless. After: the route."""
-        work, ready, before, after = size.work, self._machine(size), self._rates, self._rates
-        if before is None or after is None:
-            work, ready = work._replace(fetch_bytes=0), ready._replace(cards=1)
-            before = _rates_predicting(*size.before_start, self._startup_expected)
-            after = _rates_predicting(*size.after_start, self._startup_expected)
-        early = decide(work, policy, ready._replace(state="not_started", cards=0, room=0), before)
+        work = self.workload.sizes[index].work
+        early = decide_by_times(work, policy, *self._before_start[index], self._startup_expected)
+        late = decide_by_times(work, policy, *self._after_start[index], self._startup_expected)
         forgone = (early.cpu_seconds or 0.0) - (early.gpu_seconds or 0.0) if early.reason == "startup_cost" else 0.0
-        return forgone, early.route == "start", decide(work, policy, ready, after).route == "gpu"
+        return forgone, early.route == "start", late.route == "gpu"
 
     def _decide_all(self, policy: Policy) -> Floats:
         table = np.empty((len(self.workload.sizes), 3))
         for op, indices in self.sizes_of_op.items():
             key = (op, policy.mode, policy.deterministic, policy._limits[op])
             if key not in self._decisions:
-                self._decisions[key] = np.array([self._decide(self.workload.sizes[index], policy) for index in indices])
+                self._decisions[key] = np.array([self._decide(index, policy) for index in indices])
             table[indices] = self._decisions[key]
         return table
 
@@ -141,7 +136,7 @@ class Replay:
         """Which calls take the GPU, and the time that their processes spend starting CUDA."""
         forgone, starts, takes_gpu = self._decide_all(policy).T
         # A call that starts CUDA regardless counts as one whose saving alone pays for the start.
-        saving = np.where(starts > 0, 2 * self._startup_expected + 1, forgone)[self._size] * self._movable
+        saving = np.where(starts > 0, 2 * self._startup_expected + 1, forgone)[self._size] * self._calls * self._movable
         total = np.concatenate([[0.0], np.cumsum(saving)])
         paid = total[1:] - total[self._first_of_run][self._run] > self._startup_expected
         on_gpu = (paid | self._started_anyway[self._run]) & (takes_gpu > 0)[self._size] & self._movable
@@ -155,9 +150,15 @@ class Replay:
 
     def outcome(self, policy: Policy) -> Outcome:
         on_gpu, _ = self._routes(policy)
-        to_gpu, to_cpu = self._size[on_gpu & ~self._on_gpu], self._size[~on_gpu & self._on_gpu]
-        measured = int(self._gpu_measured[to_gpu].sum() + self._cpu_measured[to_cpu].sum())
-        return Outcome(self.elapsed(policy), len(to_gpu), len(to_cpu), measured)
+        moved = self._calls * (on_gpu != self._on_gpu)
+        measured = np.where(on_gpu, self._gpu_measured[self._size], self._cpu_measured[self._size])
+        return Outcome(self.elapsed(policy), *(int(moved[which].sum()) for which in (on_gpu, ~on_gpu, measured)))
+
+    def moves(self, policy: Policy) -> list[tuple[Item, float]]:
+        """The calls that change their route, each with the seconds that it saves."""
+        on_gpu, _ = self._routes(policy)
+        saved = np.where(on_gpu, 1, -1) * (self._cpu_seconds - self._gpu_seconds)
+        return [(self._items[index], float(saved[index])) for index in np.flatnonzero(on_gpu != self._on_gpu)]
 
     def gains(self) -> Floats:
         """For each size, the seconds by which the GPU beats the CPU over all its calls."""

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from gpu_linalg.diagnostics._advice import Adviser
+from gpu_linalg.diagnostics._coverage import Coverage
 from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry
 from gpu_linalg.diagnostics._reasons import meaning
+from gpu_linalg.diagnostics._text import counted, site_namer
 
 VERSION = 1
 _MOST_GROUPS = 50_000
@@ -56,16 +58,21 @@ class Report:
         self._workers: defaultdict[str, _Totals] = defaultdict(_Totals)
         self._failovers: Counter[tuple[str, str, int, str]] = Counter()
         self._events: Counter[tuple[str, str]] = Counter()
-        self._errors = self._simulated = 0
-        self._adviser = Adviser()
+        self._errors = self._simulated = self._sparse = 0
+        self._adviser, self._coverage = Adviser(), Coverage()
 
     def add_call(self, call: CallEntry) -> None:
-        route = call.route
-        key = (call.op, route, call.reason, call.file, call.line, call.dtype)
+        self._adviser.add(call)
+        self._coverage.add(call, calls=1)
+        route, dtype = call.route, call.dtype
+        if "sparse" in call.layouts:
+            dtype = f"sparse {dtype}"
+            self._sparse += call.reason == "unsupported_type"
+        key = (call.op, route, call.reason, call.file, call.line, dtype)
         totals = self._groups.get(key)
         if totals is None:
             if len(self._groups) >= _MOST_GROUPS:
-                key = (call.op, route, call.reason, _OTHER, 0, call.dtype)
+                key = (call.op, route, call.reason, _OTHER, 0, dtype)
             totals = self._groups.setdefault(key, _Totals())
         totals.calls += 1
         totals.elapsed += call.elapsed
@@ -83,16 +90,17 @@ class Report:
             self._errors += 1
             return
         if 0 < (predicted := call.predicted.get(route, 0.0)) < math.inf and call.timed_cleanly():
-            accuracy = self._accuracy[call.op, call.dtype, route]
+            accuracy = self._accuracy[call.op, dtype, route]
             accuracy.calls += 1
             accuracy.predicted += predicted
             accuracy.elapsed += call.elapsed
-        self._adviser.add_call(call)
 
     def add_event(self, event: EventEntry) -> None:
+        self._adviser.add(event)
+        if event.elapsed:
+            self._coverage.add(event, calls=0)
         if event.kind == "upload":
             self._resident.add(_Totals(0, event.elapsed, event.bytes, 0))
-            self._adviser.add_upload(event)
             if event.worker:
                 self._add_to_worker(event.worker, _Totals(0, event.elapsed, event.bytes, 0))
         elif event.kind == "download":
@@ -108,7 +116,7 @@ class Report:
         whole = _Totals()
         for totals in (*self._groups.values(), self._resident):
             whole.add(totals)
-        name = _site_namer({key[3] for key in self._groups} | self._adviser.files())
+        name = site_namer(self._adviser.files)
         workers = [{"worker": worker, **asdict(totals)} for worker, totals in sorted(self._workers.items())]
         return {
             "version": VERSION,
@@ -117,11 +125,12 @@ class Report:
             "errors": self._errors,
             "simulated": self._simulated,
             "resident": {key: value for key, value in asdict(self._resident).items() if key != "calls"},
-            "advice": [advice._asdict() for advice in self._adviser.advice(whole.elapsed, name)],
+            "advice": [advice._asdict() for advice in self._adviser.verdict().advice],
+            "by_process": self._coverage.rows(),
             "by_op": self._by("op"),
             "by_dtype": self._by("op", "dtype"),
             "by_route": self._by("route"),
-            "by_reason": [row | {"meaning": meaning(row["reason"])} for row in self._by("reason")],
+            "by_reason": [row | {"meaning": self._meaning(row["reason"])} for row in self._by("reason")],
             "by_site": [
                 {"site": name(row["file"], row["line"]), **row} for row in self._by("file", "line", "op", "route")
             ],
@@ -138,6 +147,11 @@ class Report:
             "warnings": list(warnings),
         }
 
+    def _meaning(self, reason: str) -> str:
+        if reason == "unsupported_type" and self._sparse:
+            return f"{meaning(reason)}; {counted(self._sparse, 'call')} had a sparse operand, which no GPU route takes"
+        return meaning(reason)
+
     def _by(self, *fields: str) -> list[dict[str, Any]]:
         places = [_Group._fields.index(field) for field in fields]
         merged: defaultdict[tuple[object, ...], _Totals] = defaultdict(_Totals)
@@ -147,18 +161,3 @@ class Report:
             dict(zip(fields, key, strict=True)) | asdict(totals)
             for key, totals in sorted(merged.items(), key=lambda item: -item[1].elapsed)
         ]
-
-
-def _site_namer(files: set[str]) -> Callable[[str, int], str]:
-    """Names a site as "fit.py:41", with the whole path only where two files share a name."""
-
-    def base(file: str) -> str:
-        return file.replace("\\", "/").rpartition("/")[2]  # the log may come from another system
-
-    uses = Counter(map(base, files))
-
-    def name(file: str, line: int) -> str:
-        shown = (file if uses[base(file)] > 1 else base(file)) or "(unknown)"
-        return f"{shown}:{line}" if line else shown
-
-    return name

@@ -1,7 +1,10 @@
 """Quantities and tables as plain text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+Namer = Callable[[str, int], str]
 
 
 def _scaled(value: float, units: Sequence[str]) -> str:
@@ -59,3 +62,18 @@ def table(rows: Sequence[Sequence[str]], text_columns: int) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def site_namer(files: set[str]) -> Namer:
+    """Names a site as "fit.py:41", with the whole path only where two files share a name."""
+
+    def base(file: str) -> str:
+        return file.replace("\\", "/").rpartition("/")[2]  # the log may come from another system
+
+    uses = Counter(map(base, files))
+
+    def name(file: str, line: int) -> str:
+        shown = (file if uses[base(file)] > 1 else base(file)) or "(unknown)"
+        return f"{shown}:{line}" if line else shown
+
+    return name

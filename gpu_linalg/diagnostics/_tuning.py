@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from gpu_linalg.diagnostics._replay import Replay
+from gpu_linalg.diagnostics._replay import Outcome, Replay
 from gpu_linalg.diagnostics._workload import Workload
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._settings import Policy
@@ -14,6 +15,42 @@ Thresholds = dict[str, float | str]
 # A number fits this log alone, while "auto" also adapts to other calls. So each must save this share of the time.
 _PRICE_OF_A_NUMBER = 0.01
 _ROUNDS = 3
+# A smaller saving is within the noise of the timings.
+_LEAST_SHARE, _LEAST_SECONDS = 0.05, 0.001
+LEAST_SAVING = f"{_LEAST_SHARE:.0%} of the logged time, and {_LEAST_SECONDS * 1000:g} ms"
+
+
+class Proposal(NamedTuple):
+    """A policy, how the log would have run under it, and the variables that set it."""
+
+    policy: Policy
+    outcome: Outcome
+    variables: dict[str, str]
+    helps: bool
+
+
+def proposal_of(policy: Policy, replay: Replay) -> Proposal:
+    outcome, logged = replay.outcome(policy), replay.workload.elapsed
+    settings = _settings_for(policy, replay.workload)
+    variables = {f"GPU_LINALG_{field.upper()}": _spelt(value) for field, value in settings.items()}
+    return Proposal(policy, outcome, variables, logged - outcome.elapsed >= max(_LEAST_SHARE * logged, _LEAST_SECONDS))
+
+
+def best_proposal(replay: Replay) -> Proposal | None:
+    """The change of settings that saves most, if any is worth making."""
+    cuts = _cuts(replay)
+    best = proposal_of(_best_policy(replay, cuts), replay)
+    if best.helps and not best.variables:
+        # The logged settings should have routed better than they did, so only numbers can be relied on.
+        best = proposal_of(_policy(replay.workload, _of_flops(cuts)), replay)
+    return best if best.helps and best.variables else None
+
+
+def _spelt(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    short = f"{value:g}".replace("e+0", "e").replace("e+", "e")
+    return short if float(short) == value else f"{value:.0f}"
 
 
 def _round_between(low: int, high: int) -> float:
@@ -44,16 +81,20 @@ def _cuts(replay: Replay) -> dict[str, float]:
     return {field: _best_cut(by_value) for field, by_value in gains.items()}
 
 
-def best_policy(replay: Replay) -> Policy:
+def _of_flops(cuts: Mapping[str, float]) -> Thresholds:
+    return {field: cut for field, cut in cuts.items() if field.endswith("_flops")}
+
+
+def _policy(workload: Workload, thresholds: Thresholds) -> Policy:
+    return Policy(deterministic=workload.deterministic, **thresholds)  # type: ignore[arg-type]
+
+
+def _best_policy(replay: Replay, cuts: Mapping[str, float]) -> Policy:
     """Improves one threshold at a time, from three starting points: whether to start CUDA ties them together."""
-    workload, cuts = replay.workload, _cuts(replay)
     costs: dict[Policy, float] = {}
 
-    def policy(thresholds: Thresholds) -> Policy:
-        return Policy(deterministic=workload.deterministic, **thresholds)  # type: ignore[arg-type]
-
     def cost(thresholds: Thresholds) -> float:
-        candidate = policy(thresholds)
+        candidate = _policy(replay.workload, thresholds)
         if candidate not in costs:
             numbers = sum(value != "auto" for value in thresholds.values())
             costs[candidate] = replay.elapsed(candidate) * (1 + _PRICE_OF_A_NUMBER * numbers)
@@ -66,12 +107,11 @@ def best_policy(replay: Replay) -> Policy:
                 thresholds = min(({**thresholds, field: option} for option in options), key=cost)
         return thresholds
 
-    flops = [field for field in cuts if field.endswith("_flops")]
-    starts: list[Thresholds] = [{}, {field: cuts[field] for field in flops}, dict.fromkeys(flops, math.inf)]
-    return policy(min(map(improved, starts), key=cost))
+    starts: list[Thresholds] = [{}, _of_flops(cuts), dict.fromkeys(_of_flops(cuts), math.inf)]
+    return _policy(replay.workload, min(map(improved, starts), key=cost))
 
 
-def settings_for(policy: Policy, workload: Workload) -> Thresholds:
+def _settings_for(policy: Policy, workload: Workload) -> Thresholds:
     """What to set so that the logged calls meet `policy`; nothing if that is what they met."""
     ops = {size.work.op for size in workload.sizes}
     wanted: Thresholds = {"mode": policy.mode}

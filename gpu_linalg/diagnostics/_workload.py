@@ -1,7 +1,6 @@
-"""A log's calls in the compact form that a replay needs: about twenty bytes each."""
+"""A log's calls in the compact form that a replay needs."""
 
 import math
-from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -10,6 +9,8 @@ from gpu_linalg.policy._facts import Work
 from gpu_linalg.policy._ops import OPS
 
 _MOST_EXACT_SIZES = 2000
+# Order matters only until a process has started CUDA. Beyond this many calls, those that are alike share an item.
+_MOST_IN_ORDER = 20_000
 # No threshold could have put these calls on a GPU.
 _OBSTACLES = frozenset({"forked", "device_failed", "does_not_fit", "out_of_memory", "verification_failed"})
 
@@ -22,6 +23,7 @@ class Size:
     cpu_threads: int
     before_start: tuple[float, float]  # the logged predictions for the CPU and the GPU, with no card known
     after_start: tuple[float, float]
+    site: tuple[str, int]  # of the first such call
 
 
 @dataclass(slots=True)
@@ -32,6 +34,19 @@ class Run:
     startup_seconds: float
     found_no_device: bool = False
     started: bool = False
+
+
+@dataclass(slots=True)
+class Item:
+    """A call that could move, or several alike."""
+
+    size: int  # its place in `Workload.sizes`
+    run: int
+    on_gpu: bool
+    reason: str
+    started_cuda: bool
+    calls: int
+    seconds: float  # of them all
 
 
 class Workload:
@@ -46,9 +61,9 @@ class Workload:
         self.deterministic = False
         self.sizes: list[Size] = []
         self.runs: dict[tuple[str, int, bool], Run] = {}
-        # One item for each call that could move.
-        self.size_of, self.run_of, self.seconds = array("i"), array("i"), array("d")
-        self.on_gpu, self.started_cuda = array("b"), array("b")
+        self.items: list[Item] = []
+        self._shared_items: dict[tuple[int, int, bool, str], Item] = {}
+        self._latest_settings: dict[str, object] = {}  # by operation
         self._size_index: dict[object, int] = {}
 
     def add(self, entry: CallEntry | EventEntry) -> None:
@@ -65,40 +80,52 @@ class Workload:
         if run is None:
             run = self.runs[process] = Run(len(self.runs), entry.startup_seconds)
         ready = machine.state == "ready"
-        starts = ready and entry.started_cuda()
+        starts = ready and not entry.cuda_started
         if ready:
             run.started, run.found_no_device = True, False
-            self.cards, self.room = max(self.cards, machine.cards), max(self.room, machine.room)
+            if machine.cards > self.cards or machine.room > self.room:
+                self.cards, self.room = max(self.cards, machine.cards), max(self.room, machine.room)
             self.profiles.add(entry.profile)
         elif machine.state == "no_device":
             if run.started:  # there is a card, but this call's policy did not select it
                 return
             run.found_no_device = True
 
-        predicted = entry.predicted.get("cpu", math.nan), entry.predicted.get("gpu", math.nan)
-        blocked = entry.reason in _OBSTACLES or machine.state in _OBSTACLES or entry.error or entry.faults
-        if blocked or entry.route not in ("cpu", "gpu") or work.op not in OPS or not 0 < sum(predicted) < math.inf:
+        reason, route = entry.reason, entry.route
+        if reason in _OBSTACLES or entry.error or entry.faults or route not in ("cpu", "gpu") or work.op not in OPS:
             return
-        self._note_settings(entry)
-        index = self._index(work, machine.cpu_threads, predicted)
+        # With a card at hand, "no_device" means that it cannot run this call.
+        if reason == "no_device" if ready else machine.state in _OBSTACLES:
+            return
+        predicted = cpu, gpu = entry.predicted.get("cpu", math.nan), entry.predicted.get("gpu", math.nan)
+        if not 0 < cpu + gpu < math.inf:
+            return
+        settings = "cpu" if reason == "mode_cpu" else entry.mode, entry.deterministic, entry.thresholds
+        if settings != self._latest_settings.get(work.op):
+            self._latest_settings[work.op] = settings
+            self._note_settings(*settings)
+        index = self._index(entry, work, machine.cpu_threads, predicted)
         if ready:
             self.sizes[index].after_start = predicted
         elif machine.state == "not_started":
             self.sizes[index].before_start = predicted
-        self.size_of.append(index)
-        self.run_of.append(run.index)
-        self.seconds.append(entry.elapsed)
-        self.on_gpu.append(entry.route == "gpu")
-        self.started_cuda.append(starts)
+        key = index, run.index, route == "gpu", reason
+        if not starts and (item := self._shared_items.get(key)):
+            item.calls += 1
+            item.seconds += entry.elapsed
+            return
+        self.items.append(Item(*key, starts, 1, entry.elapsed))
+        if not starts and len(self.items) > _MOST_IN_ORDER:
+            self._shared_items[key] = self.items[-1]
 
-    def _note_settings(self, call: CallEntry) -> None:
-        self.deterministic |= call.deterministic
-        self.settings["mode"].add(call.mode)
-        for field, value in call.thresholds.items():
+    def _note_settings(self, mode: str, deterministic: bool, thresholds: dict[str, float | str]) -> None:
+        self.deterministic |= deterministic
+        self.settings["mode"].add(mode)
+        for field, value in thresholds.items():
             if len(seen := self.settings[field]) < 2:  # enough to tell that the value varied
                 seen.add(math.inf if value == "inf" else value)
 
-    def _index(self, work: LoggedWork, cpu_threads: int, predicted: tuple[float, float]) -> int:
+    def _index(self, call: CallEntry, work: LoggedWork, cpu_threads: int, predicted: tuple[float, float]) -> int:
         key: object = (work, cpu_threads)
         index = self._size_index.get(key)
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
@@ -108,5 +135,5 @@ class Workload:
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)
-            self.sizes.append(Size(work.facts(), cpu_threads, predicted, predicted))
+            self.sizes.append(Size(work.facts(), cpu_threads, predicted, predicted, (call.file, call.line)))
         return index

@@ -1,4 +1,4 @@
-"""Chooses a call's route. Real calls, `explain` and replays of a log all go through `decide`."""
+"""Chooses a call's route. Real calls, `explain` and replays of a log all go through here."""
 
 from gpu_linalg.policy._cost import Rates, predict
 from gpu_linalg.policy._facts import Decision, Machine, Work
@@ -8,10 +8,17 @@ from gpu_linalg.policy._settings import Policy
 
 def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decision:
     """Where `work` is to run, and why. The same arguments always give the same answer."""
-    thresholds, numeric, min_flops, min_rows = policy._limits[work.op]
     if work.empty or not work.supported:
-        return Decision("cpu", "empty" if work.empty else "unsupported_type", thresholds, None, None)
-    cpu, gpu = predict(work, rates, machine)
+        return Decision("cpu", "empty" if work.empty else "unsupported_type", policy._limits[work.op].named, None, None)
+    return decide_by_times(work, policy, machine, predict(work, rates, machine), rates.startup_seconds)
+
+
+def decide_by_times(
+    work: Work, policy: Policy, machine: Machine, predicted: tuple[float, float], startup_seconds: float
+) -> Decision:
+    """For a call that both routes can run. A log holds their predicted times, but not the rates behind them."""
+    thresholds, numeric, min_flops, min_rows = policy._limits[work.op]
+    cpu, gpu = predicted
     mode, state = policy.mode, machine.state
 
     if mode == "cpu":
@@ -29,7 +36,7 @@ def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decisi
 
     if state == "not_started":
         counts_startup = reason == "predicted_faster" and not policy.deterministic
-        if counts_startup and machine.forgone + (cpu - gpu) <= rates.startup_seconds:
+        if counts_startup and machine.forgone + (cpu - gpu) <= startup_seconds:
             return Decision("cpu", "startup_cost", thresholds, cpu, gpu)
         return Decision("start", reason, thresholds, cpu, gpu)
     if state == "ready" and work.least_bytes <= machine.room:

@@ -2,8 +2,11 @@ import gzip
 import json
 import runpy
 
+import numpy as np
 import pytest
+import scipy.sparse
 
+import gpu_linalg as gl
 from gpu_linalg._cli import main
 from gpu_linalg.diagnostics import _advice, _report, summary
 from gpu_linalg.diagnostics._log_format import event_line
@@ -67,6 +70,32 @@ def test_types_are_kept_apart(report):
     for key in ("by_dtype", "predictions"):
         assert column(result[key], "op", "dtype", "calls") == [("xtwx", "float64", 3), ("xtwx", "float16", 3)]
     assert [advice["text"].split()[3] for advice in result["advice"]] == ["4.1", "1.02"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        gl.gram,
+        gl.cholesky,
+        lambda a: gl.matmul(np.ones((2, 5)), a),
+        lambda a: gl.crossprod(np.ones((5, 2)), a),
+        lambda a: gl.quadratic_diag(a, np.eye(5)),
+        lambda a: gl.solve_triangular(a, np.ones(5)),
+    ],
+    ids=["gram", "cholesky", "matmul", "crossprod", "quadratic_diag", "solve_triangular"],
+)
+def test_a_sparse_operand_is_called_sparse(report, tmp_path, capsys, call):
+    with gl.policy_context(log=tmp_path / "real"), gl.diagnostics.capture() as records:
+        call(scipy.sparse.eye_array(5, format="csr"))
+        call(np.eye(5))
+    sparse, dense = records
+    assert "operand is sparse" in sparse.detail
+    assert "sparse float64 -> cpu" in str(sparse)
+    assert "sparse" not in str(dense)
+    result = report((tmp_path / "real").read_bytes())
+    assert sorted(column(result["by_dtype"], "dtype", "calls")) == [("float64", 1), ("sparse float64", 1)]
+    assert main(["report", str(tmp_path / "real")]) == 0
+    assert "1 call had a sparse operand" in capsys.readouterr().out
 
 
 def test_failovers_and_events_are_listed(report):

@@ -1,54 +1,21 @@
 import math
 import shlex
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._cli import main
 from gpu_linalg.diagnostics import _workload
+from gpu_linalg.diagnostics._log_entries import CallEntry
 from gpu_linalg.diagnostics._log_reader import LogReader
 from gpu_linalg.diagnostics._replay import Replay
 from gpu_linalg.policy import Policy
-from gpu_linalg.policy._decision import decide
-from gpu_linalg.policy._profile_file import default_rates
-from tests.diagnostics.samples import NOT_STARTED, READY, gram_work, line, record
-
-SMALL, MEDIUM, LARGE = (100, 10), (50_000, 200), (2_000_000, 512)
-NO_DEVICE = NOT_STARTED._replace(state="no_device")
-
-
-def program(shapes, policy, *, found=READY, slowdown=None, run="a"):
-    """The log and total time of a process whose calls take their predicted time, times `slowdown[route]`."""
-    rates, machine, lines, total = default_rates(), NOT_STARTED, [], 0.0
-    for shape in shapes:
-        work, started, elapsed = gram_work(*shape), machine.state == "ready", 0.0
-        decision = decide(work, policy, machine, rates)
-        if decision.route == "start":
-            machine, elapsed = found, rates.startup_seconds * (found is READY)
-            decision = decide(work, policy, machine, rates)
-        predicted = {"cpu": decision.cpu_seconds, "gpu": decision.gpu_seconds}
-        elapsed += predicted[decision.route] * (slowdown or {}).get(decision.route, 1)
-        logged = record(
-            *shape,
-            route=decision.route,
-            reason=decision.reason,
-            predicted=predicted,
-            thresholds=dict(decision.thresholds),
-            mode=policy.mode,
-            machine=machine,
-            cuda_started=started,
-            profile=rates.name,
-            startup_seconds=rates.startup_seconds,
-        )
-        lines.append(line(logged, elapsed, run=run))
-        total += elapsed
-        if decision.reason == "startup_cost":
-            machine = machine._replace(forgone=machine.forgone + predicted["cpu"] - predicted["gpu"])
-    return b"".join(lines), total
+from tests.cli.logged_programs import LARGE, MEDIUM, NO_DEVICE, POLICIES, PROGRAMS, SMALL, program
+from tests.diagnostics.samples import READY, gram_work, line, record
 
 
 @pytest.fixture
@@ -65,19 +32,6 @@ def tune(tmp_path, capsys):
         return output, {name.lower(): value for name, value in pairs}
 
     return tune
-
-
-POLICIES = st.sampled_from(
-    [
-        Policy(),
-        Policy(mode="cpu"),
-        Policy(mode="gpu"),
-        Policy(gemm_min_flops=1e9),
-        Policy(xtwx_min_flops=math.inf),
-        Policy(xtwx_min_flops=0, xtwx_min_rows=1e6),
-    ]
-)
-PROGRAMS = st.lists(st.lists(st.sampled_from([SMALL, MEDIUM, LARGE]), min_size=1, max_size=12), min_size=1, max_size=3)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -216,3 +170,14 @@ def test_advice_from_a_real_log_moves_tiny_calls_off_the_gpu(tune, tmp_path):
     output, exports = tune((tmp_path / "real").read_bytes())
     assert "simulated devices" in output
     assert routes(**{"gemm_min_flops": 0} | exports) == {"cpu"}
+
+
+def test_a_long_log_is_replayed_in_bounded_memory_to_the_same_answer(tune, monkeypatch):
+    log = b"".join(program([SMALL, MEDIUM, LARGE] * 50, Policy(mode="cpu"), run=run)[0] for run in "ab")
+    in_order = tune(log)
+    monkeypatch.setattr(_workload, "_MOST_IN_ORDER", 10)
+    assert tune(log) == in_order
+    workload = _workload.Workload()
+    for text in log.splitlines():
+        workload.add(msgspec.json.decode(text, type=CallEntry, strict=False))
+    assert (len(workload.items), sum(item.calls for item in workload.items)) == (16, 300)

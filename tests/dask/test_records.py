@@ -2,7 +2,9 @@
 
 import json
 import sys
+import time
 
+import dask
 import dask.array as da
 import pytest
 
@@ -40,11 +42,25 @@ def test_one_report_covers_a_fit_and_names_the_workers(client, tmp_path, capsys)
     assert (report["calls"], report["resident"]["bytes_in"]) == (len(records), x.nbytes)
     assert {row["file"] for row in report["by_site"]} == {__file__}
     assert {row["worker"] for row in report["by_worker"]} == set(client.nthreads())
+    assert {row["worker"] for row in report["by_process"]} == {"", *client.nthreads()}
+    assert all(row["exact"] and 0 < row["share_since_import"] <= row["share"] <= 1 for row in report["by_process"])
     assert main(["report", str(log)]) == 0
     assert "By worker" in capsys.readouterr().out
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     assert len({line["pid"] for line in lines}) == 3
     assert records[0].worker in str(records[0])
+
+
+def test_a_workers_lines_have_the_times_of_its_calls(tmp_path):
+    def slowly(block):
+        time.sleep(0.05)
+        return block
+
+    design = da.from_array(x, chunks=(CHUNK, -1)).map_blocks(slowly, meta=x)
+    with gl.policy_context(log=tmp_path / "log"), dask.config.set(scheduler="synchronous"):
+        gd.gram(design)
+    times = [json.loads(line)["time"] for line in (tmp_path / "log").read_text().splitlines()]
+    assert max(times) - min(times) > 0.05
 
 
 def test_workers_follow_the_policy_of_each_call(scheduler):

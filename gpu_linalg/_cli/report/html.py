@@ -53,8 +53,8 @@ def _plot(title: str, caption: str, svg: str) -> str:
 
 def render(result: Result, plots: PlotData) -> str:
     sections = [_table(table) for table in tables(result)]
-    after_advice = 1 if result["advice"] else 0
-    sections[after_advice:after_advice] = [
+    leading = bool(result["advice"]) + bool(result["by_process"])
+    sections[leading:leading] = [
         _plot("Timeline", "When each operation ran. A paler bar was idle part of the time.", timeline(plots)),
         _plot("Size against time", "A larger dot stands for more calls.", size_against_time(plots)),
     ]
