@@ -15,7 +15,24 @@ __all__ = ["SimulatedDevice", "simulated_devices"]
 
 
 class SimulatedDevice:
-    """One of the devices of a `simulated_devices` block."""
+    """One of the devices of a `simulated_devices` block, which is the only way to make one.
+
+    Attributes
+    ----------
+    allocated, peak, commands : int
+        Its bytes in use, the most that it ever had, and the commands that it has been given.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.testing.simulated_devices() as [device], gl.policy_context(mode="gpu"):
+    ...     with gl.resident(np.ones((100, 8))):
+    ...         device.allocated >= 6400
+    ...     device
+    True
+    SimulatedDevice(ordinal=0, allocated=0)
+    """
 
     def __init__(self, simulator: Simulator, gpu: Gpu) -> None:
         self._simulator = simulator
@@ -37,7 +54,29 @@ class SimulatedDevice:
         return self._simulator.scheduler.commands
 
     def fail(self, after: int = 0, error: Literal["lost", "out_of_memory"] = "lost") -> None:
-        """Let `after` more commands succeed and fail the next. A lost device stays lost; a shortage happens once."""
+        """Make one of the device's coming commands fail.
+
+        Parameters
+        ----------
+        after : int
+            How many more commands succeed first.
+        error : {"lost", "out_of_memory"}
+            A lost device stays lost, and the library warns of it. A shortage happens once.
+
+        Raises
+        ------
+        ValueError
+            If `after` is not a whole number from 0 up, or `error` is neither of the two.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gpu_linalg as gl
+        >>> with gl.testing.simulated_devices() as [device], gl.policy_context(mode="gpu"):
+        ...     device.fail(error="out_of_memory")
+        ...     gl.gram(np.ones((5000, 1)))
+        array([[5000.]])
+        """
         if error not in ("lost", "out_of_memory"):
             raise ValueError(f"error must be 'lost' or 'out_of_memory', not {error!r}")
         self._simulator.scheduler.fail(_at_least(0, after, "after"), error)
@@ -50,10 +89,38 @@ class SimulatedDevice:
 def simulated_devices(
     count: int | None = None, memory: int | Sequence[int] = 64 * 2**20, seed: int = 0
 ) -> Iterator[list[SimulatedDevice]]:
-    """Replace the process's GPUs with `count` simulated ones (default 1), behind the real policy and executor.
+    """Replace the process's GPUs with simulated ones inside a `with` block, behind the real policy and executor.
 
-    `memory` is each one's capacity in bytes, or a sequence with one capacity for each. `seed` sets the order in
-    which queued commands run.
+    They are slow, and prove nothing about CUDA. The records of calls in the block are marked `simulated`.
+
+    Parameters
+    ----------
+    count : int, optional
+        How many devices. By default one, or one for each size in `memory`.
+    memory : int or sequence of int
+        The capacity of every device in bytes, or one capacity for each.
+    seed : int
+        Sets the order in which queued commands run.
+
+    Yields
+    ------
+    list of SimulatedDevice
+        In the order of their ordinals.
+
+    Raises
+    ------
+    ValueError
+        If `count` is negative, a capacity is not positive, either is not whole, or they disagree on the number.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.testing.simulated_devices(count=2), gl.policy_context(mode="gpu"):
+    ...     _ = gl.gram(np.ones((100, 3)))
+    >>> record = gl.diagnostics.recent()[-1]
+    >>> record.route, record.simulated
+    ('gpu', True)
     """
     sizes = (
         list(memory)

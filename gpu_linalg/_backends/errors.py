@@ -2,7 +2,21 @@
 
 
 class DeviceError(RuntimeError):
-    """No GPU can do work that must run on one, or a result was lost with its GPU."""
+    """No GPU can do work that must run on one, or a result was lost with its GPU.
+
+    It is a `RuntimeError`. Its message names the cause.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.testing.simulated_devices(count=0), gl.policy_context(mode="gpu"):
+    ...     try:
+    ...         gl.gram(np.ones((10, 2)))
+    ...     except gl.DeviceError:
+    ...         print("no GPU")
+    no GPU
+    """
 
 
 class DeviceFault(Exception):

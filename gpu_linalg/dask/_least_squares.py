@@ -28,7 +28,46 @@ from gpu_linalg.policy import Policy, get_policy, policy_context
 
 
 def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise") -> Array:
-    """`gpu_linalg.wls` for a Dask matrix `x`, which is resident for the call. The result is a NumPy array."""
+    """`gpu_linalg.wls` for a Dask matrix: the β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ.
+
+    Parameters
+    ----------
+    x : dask.array.Array or Resident
+        An n × p matrix, best chunked by rows alone. It is resident for the call, so it must fit in the workers'
+        host memory. No intercept is added.
+    y : array_like or dask.array.Array
+        n responses, or an n × q matrix for q fits at once.
+    weights : array_like or dask.array.Array, optional
+        One for each row.
+    penalty : float or array_like, optional
+        S, as a number, its p diagonal entries or a p × p matrix.
+    dependent : {"raise", "zero"}
+        Whether a column that depends on others is an error, or gets the coefficient 0.
+
+    Returns
+    -------
+    numpy.ndarray
+        p coefficients, or p × q.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not a Dask array.
+    ValueError
+        If the shapes do not fit, the sizes of chunks are unknown, or a value is complex, NaN or infinite.
+    numpy.linalg.LinAlgError
+        If columns are dependent, or negative weights or penalties leave the sum without a minimum.
+    DeviceError
+        If the mode is "gpu" and a worker has no device that can do the work.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> gd.wls(x, [1.0, 3.0, 5.0, 7.0]).round(10)
+    array([1., 2.])
+    """
     policy = get_policy()
     with refusal_recorded("xtwx", x, y, weights):
         chunks, response, vector = as_chunks(x, "wls"), as_array(y, "y"), as_array(weights, "weights")

@@ -22,7 +22,38 @@ from gpu_linalg.policy import get_policy
 
 
 def gram(x: Any, weights: Any = None) -> Array:
-    """XᵀWX as a NumPy array, exactly symmetric. The weights may be a Dask array or a local one."""
+    """XᵀWX, with each chunk's term computed on the worker that holds it.
+
+    Parameters
+    ----------
+    x : dask.array.Array or Resident
+        An n × p matrix, best chunked by rows alone.
+    weights : array_like or dask.array.Array, optional
+        The n entries of the diagonal of W. Without them, W is the identity.
+
+    Returns
+    -------
+    numpy.ndarray
+        p × p, and exactly symmetric.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not a Dask array.
+    ValueError
+        If the shapes do not fit, the sizes of chunks are unknown, or `x` is closed.
+    DeviceError
+        If the mode is "gpu" and a worker has no device that can do the work.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> gd.gram(x, [1.0, 1.0, 1.0, 2.0])
+    array([[ 5.,  9.],
+           [ 9., 23.]])
+    """
     with refusal_recorded("xtwx", x, weights):
         chunks, vector = as_chunks(x, "gram"), as_array(weights, "weights")
         dtype = crossproducts.GRAM.bind(stand_in(chunks.array), stand_in(vector)).dtype
@@ -32,7 +63,39 @@ def gram(x: Any, weights: Any = None) -> Array:
 
 
 def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
-    """XᵀWY as a NumPy array. `y` and the weights may be Dask arrays or local ones."""
+    """XᵀWY, with each chunk's term computed on the worker that holds it.
+
+    Parameters
+    ----------
+    x : dask.array.Array or Resident
+        An n × p matrix, best chunked by rows alone.
+    y : array_like or dask.array.Array
+        n entries, or an n × q matrix. It is cut to match the chunks of `x`.
+    weights : array_like or dask.array.Array, optional
+        The n entries of the diagonal of W. Without them, W is the identity.
+
+    Returns
+    -------
+    numpy.ndarray
+        p entries, or p × q.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not a Dask array.
+    ValueError
+        If the shapes do not fit, the sizes of chunks are unknown, or `x` is closed.
+    DeviceError
+        If the mode is "gpu" and a worker has no device that can do the work.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> gd.crossprod(x, [1.0, 3.0, 5.0, 7.0])
+    array([16., 34.])
+    """
     with refusal_recorded("xtwy", x, y, weights):
         chunks, operands = as_chunks(x, "crossprod"), [as_array(y, "y"), as_array(weights, "weights")]
         dtype = crossproducts.CROSSPROD.bind(stand_in(chunks.array), *map(stand_in, operands)).dtype
@@ -41,7 +104,39 @@ def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
 
 
 def matmul(a: Any, b: Any) -> Any:
-    """X @ beta as a Dask array with the chunks of X, already computed; X.T @ v and v @ X as NumPy arrays."""
+    """The product of a Dask matrix X, or its transpose, and a vector or a matrix. It is computed at once.
+
+    Parameters
+    ----------
+    a, b : dask.array.Array, Resident or array_like
+        Vectors or matrices, of which at least one is a Dask matrix or a `Resident`.
+
+    Returns
+    -------
+    dask.array.Array or numpy.ndarray
+        X @ beta is a Dask array with the row chunks of X, held by the workers. X.T @ v and v @ X, which sum over the
+        chunks, are NumPy arrays.
+
+    Raises
+    ------
+    TypeError
+        If neither operand is a Dask matrix.
+    ValueError
+        If the shapes do not fit, an operand is a stack or is closed, or the sizes of chunks are unknown.
+    DeviceError
+        If the mode is "gpu" and a worker has no device that can do the work.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> fitted = gd.matmul(x, [1.0, 2.0])
+    >>> fitted.compute()
+    array([1., 3., 5., 7.])
+    >>> gd.matmul(x.T, fitted)
+    array([16., 34.])
+    """
     with refusal_recorded("gemm", a, b):
         left, right = as_array(a, "a"), as_array(b, "b")
         dtype = products.MATMUL.bind(stand_in(left), stand_in(right)).dtype

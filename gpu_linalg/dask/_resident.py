@@ -15,7 +15,28 @@ from gpu_linalg.policy import get_policy
 
 
 class Resident(ChunksHandle, ComparedByIdentity):
-    """A matrix whose chunks are kept on their workers' GPUs, if there are any and they pay. Made by `resident`."""
+    """A matrix whose chunks are kept on their workers' GPUs, if there are any and they pay. Made by `resident`.
+
+    It works with `@` and with the functions of `gpu_linalg.dask`. It cannot be pickled or sent to a task.
+
+    Attributes
+    ----------
+    shape, dtype, ndim
+        As for the Dask array.
+    T : Resident
+        The transpose.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> with gd.resident(x) as held:
+    ...     held.T @ (held @ [1.0, 2.0])
+    array([16., 34.])
+    >>> held
+    Resident(shape=(4, 2), dtype=float64, closed)
+    """
 
     # Makes `array @ resident` come here, from NumPy and from Dask.
     __array_ufunc__ = None
@@ -40,7 +61,17 @@ class Resident(ChunksHandle, ComparedByIdentity):
         return Resident(self._holding, not self._transposed)
 
     def close(self) -> None:
-        """Free the workers' device memory, and let go of the chunks."""
+        """Free the workers' device memory, and let go of the chunks. Results stay valid.
+
+        Examples
+        --------
+        >>> import dask.array as da
+        >>> import gpu_linalg.dask as gd
+        >>> held = gd.resident(da.ones((4, 2), chunks=2))
+        >>> held.close()
+        >>> held
+        Resident(shape=(4, 2), dtype=float64, closed)
+        """
         self._holding.close()
 
     def __enter__(self) -> Self:
@@ -69,7 +100,35 @@ class Resident(ChunksHandle, ComparedByIdentity):
 
 
 def resident(x: Any) -> Resident:
-    """Compute the chunks of the Dask matrix `x`, and keep each on its worker's GPU until the handle closes."""
+    """Compute the chunks of a Dask matrix, and keep each on its worker's GPU, if there is one and it pays.
+
+    Parameters
+    ----------
+    x : dask.array.Array
+        An n × p matrix, best chunked by rows alone.
+
+    Returns
+    -------
+    Resident
+        To be passed in place of `x`. Closing it, or leaving its `with` block, frees the memory.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not a Dask array.
+    ValueError
+        If `x` is not a matrix of numbers, or the sizes of its chunks are unknown.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import gpu_linalg.dask as gd
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
+    >>> with gd.resident(x) as held:
+    ...     gd.gram(held)
+    array([[ 4.,  6.],
+           [ 6., 14.]])
+    """
     return Resident(held(as_chunks(x, "resident")))
 
 

@@ -65,7 +65,24 @@ def note_unless_known(message: str) -> None:
 
 @contextmanager
 def capture() -> Iterator[list[Record]]:
-    """Collect the records of the calls that this thread or task makes inside the block. Blocks may nest."""
+    """Collect the records of the calls that this thread or task makes inside a `with` block.
+
+    Blocks may nest. To include another thread's calls, run them through `contextvars.copy_context().run`.
+
+    Yields
+    ------
+    list of Record
+        It grows with each call, those that raise included, until the block ends.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.diagnostics.capture() as records:
+    ...     _ = gl.gram(np.ones((10, 2)))
+    >>> [(record.op, record.route, record.reason) for record in records]
+    [('xtwx', 'cpu', 'below_threshold')]
+    """
     this = Capture([])
     captures.set((*captures.get(), this))
     try:
@@ -77,14 +94,43 @@ def capture() -> Iterator[list[Record]]:
 
 
 def recent() -> list[Record]:
-    """The records of the last thousand calls in this process, the oldest first."""
+    """The records of the last thousand calls in this process, from all threads.
+
+    Returns
+    -------
+    list of Record
+        The oldest first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> _ = gl.matmul(np.ones((4, 3)), np.ones((3, 2)))
+    >>> gl.diagnostics.recent()[-1].shape
+    ((4, 3), (3, 2))
+    """
     with lock:
         calls = latest.copy()
     return [finished(record, elapsed) for record, elapsed in calls]
 
 
 def summary() -> Summary:
-    """The totals of every call in this process, by operation, route and reason."""
+    """The totals of every call in this process, by operation, route and reason.
+
+    Returns
+    -------
+    Summary
+        A snapshot, which prints as a table.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> before = gl.diagnostics.summary()
+    >>> _ = gl.gram(np.ones((10, 2)))
+    >>> gl.diagnostics.summary().calls - before.calls
+    1
+    """
     with lock:
         rows = [
             Row(*key, tally.calls, tally.elapsed, tally.bytes_in, tally.bytes_out)

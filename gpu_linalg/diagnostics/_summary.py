@@ -22,7 +22,33 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Summary:
-    """What a process has run so far. It prints as a table."""
+    """What a process has run so far. It comes from `summary`, and prints as a table.
+
+    Attributes
+    ----------
+    rows : tuple of named tuples
+        One for each `op`, `route`, `reason` and `simulated`, with its `calls`, `elapsed`, `bytes_in` and `bytes_out`.
+        The slowest comes first.
+    calls : int
+        The number of calls.
+    elapsed : float
+        Their seconds, with those of the resident arrays.
+    bytes_in, bytes_out : int
+        All that was moved to devices, and from them.
+    resident_bytes_in, resident_bytes_out, resident_elapsed
+        The part of those totals that resident arrays took outside any call.
+    notes : tuple of str
+        Libraries that did not load, and devices that are missing or lost.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> _ = gl.gram(np.ones((10, 2)))
+    >>> totals = gl.diagnostics.summary()
+    >>> isinstance(totals, gl.diagnostics.Summary), ("xtwx", "cpu") in [(row.op, row.route) for row in totals.rows]
+    (True, True)
+    """
 
     rows: tuple[Row, ...]  # the slowest first
     resident_bytes_in: int  # moved for resident arrays, outside any call

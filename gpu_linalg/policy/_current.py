@@ -35,7 +35,26 @@ def _read_environment() -> Policy:
 
 
 def get_policy() -> Policy:
-    """The policy in force in this thread or task. The first use reads the environment."""
+    """The policy in force in this thread or task.
+
+    Returns
+    -------
+    Policy
+        The one given to `set_policy`, or else the environment's, which is read at first use. The fields of any open
+        `policy_context` blocks are on top.
+
+    Raises
+    ------
+    PolicyError
+        If a `GPU_LINALG_*` variable, or the profile that one names, cannot be used.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.policy_context(mode="cpu"):
+    ...     gl.get_policy().mode
+    'cpu'
+    """
     process = _from_code or _from_environment or _read_environment()
     scope = _scope.get()
     if scope is None:
@@ -48,7 +67,32 @@ def get_policy() -> Policy:
 
 
 def set_policy(policy: Policy) -> None:
-    """Replace the whole policy, for every thread. Open `policy_context` blocks keep their overrides on top of it."""
+    """Replace the whole policy, for every thread.
+
+    The environment no longer counts. Open `policy_context` blocks keep their overrides on top.
+
+    Parameters
+    ----------
+    policy : Policy
+        The new policy.
+
+    Raises
+    ------
+    TypeError
+        If `policy` is not a `Policy`.
+
+    Examples
+    --------
+    To change one field and keep the rest:
+
+    >>> import dataclasses
+    >>> import gpu_linalg as gl
+    >>> before = gl.get_policy()
+    >>> gl.set_policy(dataclasses.replace(before, verify="1%"))
+    >>> gl.get_policy().verify
+    0.01
+    >>> gl.set_policy(before)
+    """
     global _from_code
     if not isinstance(policy, Policy):
         raise TypeError(f"set_policy takes a Policy, such as Policy(mode='cpu'), not {policy!r}")
@@ -57,7 +101,32 @@ def set_policy(policy: Policy) -> None:
 
 @contextmanager
 def policy_context(**fields: object) -> Iterator[Policy]:
-    """Override some fields of the policy inside a `with` block, for this thread or task alone. Blocks nest."""
+    """Override some fields of the policy inside a `with` block, for this thread or task alone.
+
+    Blocks nest. An asyncio task inherits the overrides, but a thread does not.
+
+    Parameters
+    ----------
+    **fields
+        Fields of `Policy`, in any spelling that it takes.
+
+    Yields
+    ------
+    Policy
+        The policy in force inside the block.
+
+    Raises
+    ------
+    PolicyError
+        If a field is unknown, or its value is not allowed.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.policy_context(mode="cpu"), gl.policy_context(deterministic=True) as policy:
+    ...     policy.mode, policy.deterministic
+    ('cpu', True)
+    """
     outer = _scope.get()
     overrides = dict(outer.overrides) if outer else {}
     for field, value in fields.items():

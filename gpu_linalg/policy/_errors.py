@@ -5,7 +5,19 @@ from collections.abc import Iterable
 
 
 class PolicyError(ValueError):
-    """A setting, or a profile file, that cannot be used."""
+    """A setting, or a profile file, that cannot be used.
+
+    It is a `ValueError`. Its message names the setting, the value and what is allowed.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> try:
+    ...     gl.Policy(mode="fast")
+    ... except gl.PolicyError as error:
+    ...     "fast" in str(error)
+    True
+    """
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -25,18 +25,50 @@ class Limits(NamedTuple):
 class Policy:
     """Where calls may run, and what is recorded about them.
 
-    Each field takes every spelling that its `GPU_LINALG_*` variable takes, and holds the normal form.
-    A bad value raises `PolicyError`.
+    A policy does nothing until it is passed to `set_policy`. Each field takes every spelling that its `GPU_LINALG_*`
+    variable takes, and holds the normal form.
 
-    Attributes:
-        mode: "auto", "cpu" (never touches CUDA) or "gpu" (raises `DeviceError` if no device can do the work).
-        devices: "all", or CUDA ordinals; one that is repeated gives its card another worker.
-        gemm_min_flops: like every `*_min_*` field, the size from which the GPU is used, or "auto" to predict.
-        memory_limit: for each card, a share of its memory (a float) or a number of bytes (an int).
-        deterministic: whether routes and sums ignore earlier calls, free memory and cached calibrations.
-        verify: the share of GPU results that are spot-checked on the CPU.
-        log: "off", "stderr", or the path of a JSON Lines file.
-        rates: the measured rates of a profile file; None leaves the choice to the library.
+    Parameters
+    ----------
+    mode : {"auto", "cpu", "gpu"}
+        "auto" chooses for each call. "cpu" never touches CUDA. "gpu" raises `DeviceError` if no device can do the work.
+    devices : "all", int or sequence of int
+        CUDA ordinals. One that is repeated gives its card another worker.
+    gemm_min_flops, gemv_min_flops : float or "auto"
+        The size from which a product of matrices, or of a matrix and a vector, goes to the GPU. 0 means always and
+        inf never. With "auto", the route with the shorter predicted time is taken.
+    trsm_min_flops, potrf_min_flops, potrs_min_flops : float or "auto"
+        The same for `solve_triangular`, `cholesky` and `cho_solve`.
+    batched_gemm_min_flops, xtwx_min_flops, xtwy_min_flops, quadratic_diag_min_flops : float or "auto"
+        The same for stacks of products, XᵀWX, XᵀWY and quadratic forms. At "auto" they follow `gemm_min_flops`.
+    linear_min_flops, gather_gemm_min_flops, conv_min_flops : float or "auto"
+        The same for the operations of `gpu_linalg.nn`, which also follow `gemm_min_flops`.
+    conv_backward_data_min_flops, conv_backward_filter_min_flops : float or "auto"
+        The same for the gradients of a convolution.
+    xtwx_min_rows : float or "auto"
+        The rows that `gram` and `crossprod` must also have.
+    memory_limit : float, int or str
+        The most that is used of each card: a share such as 0.85, a number of bytes, or a size such as "8GiB".
+    deterministic : bool
+        Whether routes and the order of sums ignore earlier calls, free memory and cached calibrations.
+    verify : float
+        The share of GPU results that are spot-checked on the CPU.
+    log : str or path
+        "off", "stderr", or the path of a JSON Lines file.
+    rates : optional
+        The measured costs in a profile file, as `Policy.from_file(path).rates`. None leaves the choice to the library.
+
+    Raises
+    ------
+    PolicyError
+        If a value is not allowed. The message says what is.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> policy = gl.Policy(devices="0,1", gemm_min_flops="500M", memory_limit="50%")
+    >>> policy.devices, policy.gemm_min_flops, policy.memory_limit
+    ((0, 1), 500000000.0, 0.5)
     """
 
     mode: Mode = "auto"
@@ -100,12 +132,58 @@ class Policy:
 
     @classmethod
     def from_env(cls) -> Self:
-        """The defaults, overridden by the file in `GPU_LINALG_PROFILE` and then by the other variables."""
+        """Read a policy from the environment as it is now.
+
+        Returns
+        -------
+        Policy
+            The defaults, overridden by the file in `GPU_LINALG_PROFILE` and then by the other variables.
+
+        Raises
+        ------
+        PolicyError
+            If a variable or the file cannot be used.
+
+        Examples
+        --------
+        >>> import os
+        >>> from unittest import mock
+        >>> import gpu_linalg as gl
+        >>> with mock.patch.dict(os.environ, GPU_LINALG_MODE="cpu"):
+        ...     gl.Policy.from_env().mode
+        'cpu'
+        """
         return cls(**values_of(_sources.from_environment()))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """The defaults, overridden by a TOML profile. The environment plays no part."""
+        """Read a policy from a profile. The environment plays no part.
+
+        Parameters
+        ----------
+        path : str or path
+            A TOML file with any of the policy's fields, such as one that `gpu-linalg calibrate` wrote.
+
+        Returns
+        -------
+        Policy
+            The defaults, overridden by the file.
+
+        Raises
+        ------
+        PolicyError
+            If the file cannot be read, is of a newer version, or has an unknown key or a bad value.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import gpu_linalg as gl
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "profile.toml")
+        ...     _ = path.write_text('verify = "1%"')
+        ...     gl.Policy.from_file(path).verify
+        0.01
+        """
         return cls(**values_of(_sources.from_file(path)))
 
 
