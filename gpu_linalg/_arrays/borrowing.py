@@ -1,51 +1,66 @@
 """Keeping an array read-only while any resident handle borrows it."""
 
-import ctypes
 import os
 import threading
-from collections.abc import Callable
+
+import numpy as np
 
 from gpu_linalg._operands.protocol import Array
 
-# Re-entrant, since the collector may give an array back at any point.
+# Re-entrant, since the collector or a signal handler may begin or end a loan at any point.
 _lock = threading.RLock()
-_loans: dict[object, int] = {}  # each to the id of its array
-_locked: set[int] = set()  # the ids of the arrays that are owed their flag
-
-# NumPy's C interface fixes both: an array's flags follow its data, ndim, shape, strides, base and dtype.
-_FLAGS_OFFSET = object.__basicsize__ + 6 * ctypes.sizeof(ctypes.c_void_p)
-_WRITEABLE = 0x400
+# By the id of each array that is owed its flag: the array, which keeps that id taken, and the ids of its loans.
+_locked: dict[int, tuple[Array, set[int]]] = {}
 
 
-def borrow(array: Array) -> Callable[[], None]:
-    """Returns the function that ends the loan."""
-    loan = object()
-    with _lock:
-        # The loan comes first: once it stands, the end of another one cannot hand the flag back.
-        _loans[loan] = id(array)
-        if array.flags.writeable:
-            _locked.add(id(array))
+class Loan:
+    """Beginning is a step of its own, so that whoever is interrupted in it already has a loan to end."""
+
+    _entry: tuple[Array, set[int]] | None = None
+
+    def begin(self, array: Array) -> None:
+        with _lock:
+            if entry := _locked.get(id(array)):
+                self._entry = entry
+            elif array.flags.writeable and _make_writeable(array):  # only what NumPy will unlock again is locked
+                self._entry = entry = array, set()
+                _locked[id(array)] = entry
+            else:
+                return
+            entry[1].add(id(self))
             array.flags.writeable = False
-    return lambda: _give_back(loan, array)
+
+    def end(self) -> None:
+        """Safe to repeat, and finishes an attempt that was interrupted."""
+        with _lock:
+            if entry := self._entry:
+                array, loans = entry
+                loans.discard(id(self))
+                if not loans:
+                    _make_writeable(array)
+                    if _locked.get(id(array)) is entry:
+                        _locked.pop(id(array), None)
+                self._entry = None
 
 
-def _give_back(loan: object, borrowed: Array) -> None:
-    """`borrowed` is held until now, so that no other array can take its id."""
-    with _lock:
-        del _loans[loan]
-        if id(borrowed) in _locked and id(borrowed) not in _loans.copy().values():
-            _locked.discard(id(borrowed))
-            _unlock(borrowed)
-
-
-def _unlock(array: Array) -> None:
+def _make_writeable(array: Array) -> bool:
+    """False if NumPy refuses, as it does for memory that it cannot tell is writeable: a tensor's, or a pickle's."""
+    base = array.base
+    if base is None and not array.flags.owndata:
+        return False
     try:
         array.flags.writeable = True
     except ValueError:
-        # NumPy refuses unless the base is writeable, which that of an unpickled array or a tensor never seems to be.
-        flags = ctypes.c_int.from_address(id(array) + _FLAGS_OFFSET)
-        if flags.value == array.flags.num:
-            flags.value |= _WRITEABLE
+        if not isinstance(base, np.ndarray):
+            return False
+        # A view is unlocked only while its base is, and that may be borrowed too.
+        try:
+            if not _make_writeable(base):
+                return False
+            array.flags.writeable = True
+        finally:
+            base.flags.writeable = False
+    return True
 
 
 def _renew_lock() -> None:

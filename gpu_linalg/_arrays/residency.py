@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpu_linalg._arrays import dlpack as exchange
-from gpu_linalg._arrays.borrowing import borrow
+from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
@@ -47,7 +47,13 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
     if isinstance(x, np.ndarray) and x.dtype == array.dtype and not copy:
         view = array.view()
         view.flags.writeable = False
-        return placed(Store(view, owned=False, on_close=borrow(x)))
+        loan = Loan()
+        try:
+            loan.begin(x)
+            return placed(Store(view, owned=False, on_close=loan.end))
+        except BaseException:
+            loan.end()
+            raise
     converted = isinstance(x, list | tuple | np.ndarray) and array.base is None and array is not x
     return placed(Store(array if converted else array.copy(order="K"), owned=True))
 

@@ -13,6 +13,7 @@ import gpu_linalg as gl
 from tests.support import oracle
 from tests.support.checks import check, check_refused
 from tests.support.layouts import LAYOUTS, c_order, f_order, read_only
+from tests.support.memory import peak_of
 from tests.support.routes import ONE_SIMULATED, THREE_SIMULATED, as_params, recorded
 from tests.support.samples import as_type, normal, over_forms
 
@@ -172,15 +173,20 @@ def test_the_old_flag_comes_back_also_after_an_error(route):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "remake",
-    [lambda x: pickle.loads(pickle.dumps(x, protocol=4)), np.from_dlpack, np.lib.stride_tricks.as_strided],
-    ids=["unpickled", "from_dlpack", "as_strided"],
+    ("remake", "unlockable"),
+    [
+        pytest.param(lambda x: pickle.loads(pickle.dumps(x, protocol=4)), False, id="unpickled"),
+        pytest.param(np.from_dlpack, False, id="from_dlpack"),
+        pytest.param(np.lib.stride_tricks.as_strided, False, id="as_strided"),
+        pytest.param(lambda x: pickle.loads(pickle.dumps(x, protocol=4))[1:], True, id="view of unpickled"),
+        pytest.param(lambda x: np.ndarray(x.shape, x.dtype, bytearray(x.tobytes())), True, id="bytearray"),
+    ],
 )
-def test_the_flag_comes_back_whatever_the_base(route, remake):
+def test_the_flag_comes_back_whatever_the_base(route, remake, unlockable):
     x = remake(normal(400, 5))
     flags, reference = x.flags.num, weakref.ref(x)
     with gl.resident(x) as held:
-        assert not x.flags.writeable
+        assert not (unlockable and x.flags.writeable)
         check(route, gl.gram, held, values=[x])
     assert x.flags.num == flags
     del x
@@ -197,6 +203,14 @@ def test_a_view_and_its_base_both_get_their_flags_back(route, first_closed):
     assert (base.flags.writeable, view.flags.writeable) == (first_closed == 0, first_closed == 1)
     handles[1 - first_closed].close()
     assert (base.flags.writeable, view.flags.writeable) == (True, True)
+
+
+def test_closing_does_not_go_through_the_other_loans():
+    with gl.policy_context(mode="cpu"):
+        handles = [gl.resident(np.zeros(2)) for _ in range(2000)]
+    assert peak_of(handles.pop().close)[1] < 8 * len(handles)
+    for handle in handles:
+        handle.close()
 
 
 def test_a_copy_is_a_snapshot(route):
