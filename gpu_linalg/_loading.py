@@ -26,7 +26,7 @@ _loading = threading.RLock()
 
 
 class _Current(threading.local):
-    is_loader = False
+    has_lock = False
 
 
 _current = _Current()
@@ -51,7 +51,7 @@ def load(module: str) -> Any:
 
 def sheltered(work: Callable[[], Any]) -> Any:
     """The result of `work`, which runs to its end even if this thread is interrupted."""
-    if _current.is_loader or _is_importing():
+    if _current.has_lock or _is_importing():
         return work()
     outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
     process = os.getpid()
@@ -71,7 +71,7 @@ def sheltered(work: Callable[[], Any]) -> Any:
 
 
 def _load(work: Callable[[], Any], outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]]) -> None:
-    _current.is_loader = True
+    _current.has_lock = True
     try:
         with _loading:
             result = work()
@@ -87,5 +87,7 @@ def _is_importing() -> bool:
 
 
 if hasattr(os, "register_at_fork"):
-    # The lock's own methods, since no signal handler can cut those short. A thread keeps its identity in the child.
+    # Functions written in C, which no signal handler can cut short. A thread keeps its identity in the child.
     os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
+    _taken, _given_up = (functools.partial(setattr, _current, "has_lock", flag) for flag in (True, False))
+    os.register_at_fork(before=_taken, after_in_parent=_given_up, after_in_child=_given_up)

@@ -1,6 +1,8 @@
 """Appends lines to a log that threads and processes share. Nothing here may fail a computation."""
 
 import contextlib
+import errno
+import functools
 import logging
 import os
 import stat
@@ -8,9 +10,12 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from gpu_linalg._caller import caller
+from gpu_linalg._loading import sheltered
+from gpu_linalg._signals import reraise_if_from_handler
 
 _MOST_OPEN = 8
 _RECHECK_SECONDS = 0.001  # how stale the check for a removed or rotated file may be
@@ -28,64 +33,93 @@ def _ends_mid_line(path: str) -> int:
         return 0 if file.read(1) == b"\n" else file.tell()
 
 
+def _finish_last_line(path: str, descriptor: int) -> None:
+    """End a line that a killed writer left, so that it does not swallow the next one."""
+    if size := _ends_mid_line(path):
+        # A line that another process is writing at this moment looks the same, but not for long.
+        # The wait varies, so that processes started together do not each add a line break.
+        time.sleep(0.01 + os.urandom(1)[0] / 5000)
+        if _ends_mid_line(path) == size:
+            os.write(descriptor, b"\n")
+
+
+def _identity_of(file: str | int) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path costs more than the system call)
+    except OSError as error:
+        reraise_if_from_handler(error)
+        return None
+    return status.st_dev, status.st_ino
+
+
+class _OpenFile:
+    """Closed with its last reference, so never under a write that a signal handler has interrupted."""
+
+    descriptor: int | None = None
+    identity: tuple[int, int] | None = None
+
+    def __init__(self, path: str) -> None:
+        try:
+            self.descriptor = descriptor = os.open(path, _FLAGS, 0o666)
+        except FileNotFoundError:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self.descriptor = descriptor = os.open(path, _FLAGS, 0o666)
+        self.identity = _identity_of(descriptor)
+        if sys.platform != "win32":
+            os.set_blocking(descriptor, True)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            with contextlib.suppress(OSError):  # the file may be write-only
+                _finish_last_line(path, descriptor)
+
+    def write(self, line: bytes) -> bool:
+        """False if the program has closed the descriptor, as a daemon does. Its number may be another file's now."""
+        descriptor = self.descriptor
+        if descriptor is None or _identity_of(descriptor) != self.identity:
+            return False
+        try:
+            # One write in append mode is what keeps the lines of several processes whole.
+            while line:
+                line = line[os.write(descriptor, line) :]
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            self.descriptor = None  # the program has opened the log itself, to read it
+            return False
+        return True
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit this module's names may be gone already.
+        if not is_finalizing() and self.descriptor is not None and _identity_of(self.descriptor) == self.identity:
+            with contextlib.suppress(OSError):
+                os.close(self.descriptor)
+
+
 class _LogFile:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._descriptor: int | None = None
-        self._identity = (0, 0)
+        self._file: _OpenFile | None = None
         self._next_check = 0.0
 
     def append(self, line: bytes) -> None:
-        now = time.monotonic()
+        now, file = time.monotonic(), self._file
         try:
             if now >= self._next_check:
-                if self._descriptor is None or self._replaced():
-                    self._open()
+                if file is None or _identity_of(self._path) != file.identity:
+                    file = self._open()
                 self._next_check = now + _RECHECK_SECONDS
-            # One write in append mode is what keeps the lines of several processes whole.
-            while line and self._descriptor is not None:
-                line = line[os.write(self._descriptor, line) :]
-        except (OSError, ValueError):
-            self.close()
-            self._next_check = now + _RETRY_SECONDS
+            if file is not None and not file.write(line):
+                file.descriptor = None
+                self._open().write(line)
+        except (OSError, ValueError) as error:
+            reraise_if_from_handler(error)
+            self._file, self._next_check = None, now + _RETRY_SECONDS
             raise
 
-    def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            with contextlib.suppress(OSError):
-                os.close(descriptor)
-
-    def _replaced(self) -> bool:
-        try:
-            status = os.stat(self._path)  # noqa: PTH116 (a Path costs more than the system call)
-        except OSError:
-            return True
-        return (status.st_dev, status.st_ino) != self._identity
-
-    def _open(self) -> None:
-        self.close()
-        try:
-            self._descriptor = os.open(self._path, _FLAGS, 0o666)
-        except FileNotFoundError:
-            Path(self._path).parent.mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(self._path, _FLAGS, 0o666)
-        if sys.platform != "win32":
-            os.set_blocking(self._descriptor, True)
-        status = os.fstat(self._descriptor)
-        self._identity = status.st_dev, status.st_ino
-        if stat.S_ISREG(status.st_mode):
-            with contextlib.suppress(OSError):  # the file may be write-only
-                self._finish_last_line(self._descriptor)
-
-    def _finish_last_line(self, descriptor: int) -> None:
-        """End a line that a killed writer left, so that it does not swallow the next one."""
-        if size := _ends_mid_line(self._path):
-            # A line that another process is writing at this moment looks the same, but not for long.
-            # The wait varies, so that processes started together do not each add a line break.
-            time.sleep(0.01 + os.urandom(1)[0] / 5000)
-            if _ends_mid_line(self._path) == size:
-                os.write(descriptor, b"\n")
+    def _open(self) -> _OpenFile:
+        """Out of reach of signal handlers, whose exceptions would strand the descriptor."""
+        file: _OpenFile = sheltered(functools.partial(_OpenFile, self._path))
+        self._file = file
+        return file
 
 
 _lock = threading.RLock()
@@ -104,10 +138,11 @@ def write(log: str, line: bytes) -> None:
             file = _files.get(log)
             if file is None:
                 if len(_files) >= _MOST_OPEN:
-                    _files.pop(next(iter(_files))).close()
+                    _files.pop(next(iter(_files.copy())), None)
                 file = _files[log] = _LogFile(log)
             file.append(line)
     except (OSError, ValueError, RuntimeError) as error:  # the last two: a closed or re-entered stream
+        reraise_if_from_handler(error)
         _complain(log, error)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Collection, Mapping
@@ -10,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.policy._cost import LOWER_PRECISIONS, CpuCosts, GpuCosts, OpCosts, Rates, TypeCosts
 from gpu_linalg.policy._errors import PolicyError, nearest
 from gpu_linalg.policy._ops import OPS
@@ -17,6 +19,11 @@ from gpu_linalg.policy._values import SETTINGS, absolute_path, is_unset, parse
 
 VERSION = 1
 _LARGEST_FILE = 2**20  # a log or a data set, named by mistake, is not read whole
+# The parser's time and memory grow with the square of a key's parts, and by a kilobyte with each table.
+_DEEPEST = 16
+_MOST_MARKS = 50_000
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){%d}""" % _DEEPEST)  # noqa: UP031
+_TOO_DEEP = f"keys, tables and lists are nested over {_DEEPEST} deep."
 
 _PACKAGE = Path(__file__).resolve().parent
 # An editable install may leave a stale copy in site-packages, but this module then still runs from the checkout.
@@ -54,8 +61,10 @@ def _read(path: str | os.PathLike[str], fallback: Rates | None) -> Profile:
         absolute = absolute_path(path)
         return _profile(absolute, _load(absolute), fallback)
     except OSError as error:
+        reraise_if_from_handler(error)
         raise PolicyError(f"The profile {os.fspath(path)!r} cannot be read: {error.strerror}.") from None
     except ValueError as error:
+        reraise_if_from_handler(error)
         raise PolicyError(f"In the profile {os.fspath(path)!r}: {error}") from None
 
 
@@ -66,11 +75,31 @@ def _load(path: Path) -> dict[str, Any]:
         raise PolicyError("the file is over 1 MiB, too large to be a profile.")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what Windows PowerShell's `>` writes
     try:
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         raise PolicyError("the file is not UTF-8 text.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    return _parsed(text)
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        raise PolicyError(_TOO_DEEP)
+    if sum(map(text.count, ".[{")) > _MOST_MARKS:
+        raise PolicyError(f"the file has over {_MOST_MARKS:,} dots and opening brackets, too many for a profile.")
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
         raise PolicyError(f"not valid TOML: {error}. Text needs quotes, as in mode = 'cpu'.") from None
+    except RecursionError:
+        raise PolicyError(_TOO_DEEP) from None
+    if _is_deeper(document, _DEEPEST):
+        raise PolicyError(_TOO_DEEP)
+    return document
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(levels == 0 or _is_deeper(member, levels - 1) for member in members)
 
 
 def _profile(path: Path, document: dict[str, Any], fallback: Rates | None) -> Profile:

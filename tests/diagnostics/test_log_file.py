@@ -101,6 +101,34 @@ def test_a_rotated_log_is_started_again(tmp_path, monkeypatch):
     assert [[each["elapsed"] for each in strict_lines(path)] for path in (old, log)] == [[1], [2]]
 
 
+DAEMON = """
+import os, sys
+import numpy as np
+import gpu_linalg as gl
+
+log, own, mode = sys.argv[1:]
+with gl.policy_context(log=log, mode="cpu"):
+    gl.gram(np.eye(2))
+    os.closerange(3, 256)
+    files = [open(own, mode) for _ in range(8)] if mode else []
+    gl.gram(np.eye(2))
+for number in range(10):  # these push the first log out
+    with gl.policy_context(log=f"{log}.{number}"):
+        gl.gram(np.eye(2))
+for file in files:
+    assert os.path.samestat(os.fstat(file.fileno()), os.stat(own))
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(("name", "mode"), [("own", "w"), ("own", "r"), ("own", ""), ("log", "r")])
+def test_a_daemons_own_files_are_neither_written_nor_closed(tmp_path, name, mode):
+    (tmp_path / "own").touch()
+    assert run_python(DAEMON, str(tmp_path / "log"), str(tmp_path / name), mode).stderr == b""
+    assert [each["kind"] for each in strict_lines(tmp_path / "log")] == ["call", "call"]
+    assert (tmp_path / "own").read_bytes() == b""
+
+
 def test_many_logs_do_not_use_up_descriptors(tmp_path):
     for number in [*range(50), 0]:
         emit(tmp_path / str(number))

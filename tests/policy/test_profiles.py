@@ -18,7 +18,8 @@ MEASURED = replace(default_rates().on_threads(7), name="measured", startup_secon
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_hand_written_file(profile, encoding):
-    path = profile("# café\r\nmode = 'GPU'\r\ngemm_min_flops = 100_000\r\ndevices = [0, 0]\r\n".encode(encoding))
+    text = "# café " + "." * 80 + "\r\nmode = 'GPU'\r\ngemm_min_flops = 100_000\r\ndevices = [0, 0]\r\n"
+    path = profile(text.encode(encoding))
     assert Policy.from_file(path) == Policy(mode="gpu", gemm_min_flops=1e5, devices="0,0")
 
 
@@ -42,6 +43,11 @@ def test_a_hand_written_file(profile, encoding):
         ('[rates]\nname = "\\u001b[2J"', "printable"),
         (b"\x80\x81", "not UTF-8"),
         pytest.param(b"#" * 2**21, "too large", id="huge"),
+        pytest.param("a." * 20_000 + "a = 1", "over 16 deep", id="long key"),
+        pytest.param("[" + '\'a\' . "\\"".' * 10_000 + "a]", "over 16 deep", id="long quoted header"),
+        pytest.param("mode = " + "[" * 20_000, "over 16 deep", id="nested lists"),
+        pytest.param("mode = " + "{a.a.a.a.a.a.a.a = " * 200 + "1" + "}" * 200, "over 16 deep", id="nested tables"),
+        pytest.param("".join(f"k{n}.a.a.a.a.a = 1\n" for n in range(20_000)), "over 50,000 dots", id="many tables"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(profile, content, message):
