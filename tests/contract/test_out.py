@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg import nn
 from tests.support.checks import check, check_refused
 from tests.support.layouts import WRITEABLE_LAYOUTS, c_order, f_order, read_only
 from tests.support.oracle import expect
@@ -29,6 +30,25 @@ def test_nothing_around_it_is_written(route, form):
     check(route, form.function, *form.operands(), out=whole[inside])
     whole[inside] = 7.0
     assert (whole == 7.0).all()
+
+
+@pytest.mark.parametrize("stack", [(), (3,)])
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_nothing_around_a_reversed_one_is_written(monkeypatch, stack, rows):
+    """NumPy on MKL would, so on any BLAS it must not be asked to."""
+    matmul, x, v = np.matmul, np.ones((*stack, rows, 80)), np.ones(80)
+
+    def forwards_only(*operands, out=None, **options):
+        assert out is None or min(out.strides) >= 0
+        return matmul(*operands, out=out, **options)
+
+    monkeypatch.setattr(np, "matmul", forwards_only)
+    calls = [(gl.matmul, x, v), (gl.matmul, v, x.mT)]
+    for function, *operands in calls if stack else [*calls, (gl.crossprod, x.T, v), (nn.linear, v, x.T)]:
+        whole = np.zeros((*stack, 3 * rows))
+        with gl.policy_context(mode="cpu"):
+            function(*operands, out=whole[..., rows : 2 * rows][..., ::-1])
+        np.testing.assert_array_equal(whole, np.broadcast_to(np.repeat([0, 80, 0], rows), whole.shape))
 
 
 @over_forms(takes_out)

@@ -1,11 +1,12 @@
 """How many cores this process can keep busy: those that it may run on, within the CPU quota of its container."""
 
-import functools
 import math
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+
+from gpu_linalg._loading import once
 
 _affinity: Callable[[int], set[int]] | None = getattr(os, "sched_getaffinity", None)
 
@@ -15,7 +16,7 @@ def usable_cores() -> int:
     return min(cores, _own_quota() or cores)
 
 
-@functools.cache
+@once
 def _own_quota() -> int | None:
     return quota(Path("/"))
 

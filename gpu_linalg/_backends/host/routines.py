@@ -87,6 +87,14 @@ def bind_trsm(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Routine |
     return _bind(dtype, "trsm", side, triangle, flag, diagonal, rows, columns, 1.0, None, left[1], None, right[1])
 
 
+def numpy_product(a: Array, b: Array, out: Array, dtype: DType | None = None) -> None:
+    """out = AB by `numpy.matmul`, summed in `dtype`. On MKL, NumPy writes outside an `out` that runs backwards."""
+    if min(out.strides, default=0) < 0:
+        np.copyto(out, np.matmul(a, b, dtype=dtype, casting="unsafe"), casting="unsafe")
+    else:
+        np.matmul(a, b, out=out, dtype=dtype, casting="unsafe")
+
+
 def multiply(a: Array, b: Array, out: Array) -> None:
     """out = AB, by NumPy where BLAS cannot."""
     if gemm := bind_gemm(a, b, out, 1.0, 0.0):
@@ -94,7 +102,7 @@ def multiply(a: Array, b: Array, out: Array) -> None:
             out.fill(0)  # some builds of gemv multiply the old contents by a zero beta, which keeps NaN
         gemm(address(a), address(b), address(out))
     else:
-        np.matmul(a, b, out=out)
+        numpy_product(a, b, out)
 
 
 def add_product(a: Array, b: Array, total: Array, sign: float = 1.0) -> None:

@@ -28,7 +28,7 @@ def _size(value: int) -> object:
     return ctypes.byref(Integer(value))
 
 
-def _start(matrix: Array) -> object:
+def _start(matrix: Any) -> object:
     """Of an F-ordered matrix. The buffer protocol takes a third of the time of `ndarray.ctypes`."""
     try:
         return ctypes.byref(ctypes.c_char.from_buffer(matrix.T))
@@ -44,7 +44,7 @@ def _readable(a: Array, dtype: DType) -> Array:
 def potrf(a: Array) -> int:
     """Overwrite an F-ordered matrix with its lower factor. Returns LAPACK's `info`."""
     info, order, rest = Integer(), _size(len(a)), _size(len(a) - 1)
-    start = ctypes.c_char.from_buffer(a.T)
+    start = ctypes.c_char.from_buffer(a.T.data)
     _function(a.dtype, "potrf")(b"L", order, ctypes.byref(start), order, ctypes.byref(info))
     _function(a.dtype, "laset")(b"U", rest, rest, _ZERO, _ZERO, ctypes.byref(start, len(a) * a.itemsize), order)
     return info.value

@@ -1,6 +1,9 @@
 """Cholesky factors. The lower triangle is copied into a column-major `out`, where LAPACK factorises it."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -16,6 +19,7 @@ STACK_TASK_ENTRIES = 2**18
 MATRIX_COST = 3000
 # Up to this order one thread is quickest.
 SMALL_ORDER = 256
+TEAM_BLOCK_ORDER = 384
 # A band of columns is copied in tiles, so that one which has to be transposed stays in cache.
 COPY_WIDTH = 256
 # A smaller copy gains nothing from the team, whose cores LAPACK's own threads may still be spinning on.
@@ -81,25 +85,43 @@ def _factorise_small(a: Array, out: Array) -> None:
 
 
 def _factorise_one(a: Array, out: Array, threads: int) -> int:
-    """Returns the pivot that failed, or 0. LAPACK and BLAS run on their own `threads`."""
+    """Returns the pivot that failed, or 0."""
     _copy_lower(a, out, threads)
-    blocks, threaded = _blocks(out, threads), threads > 1
+    blocks, threaded = _blocks(out, threads), _by_lapack(threads)
+
+    def carry_out(steps: list[Callable[[bool], None]]) -> None:
+        if threaded or threads == 1:
+            for step in steps:
+                team.checkpoint()
+                step(threaded)
+        else:
+            team.run(lambda index: steps[index](False), len(steps), threads, uses_blas=True)
+
     for index, block in enumerate(blocks):
         team.checkpoint()
         corner, later = out[block, block], blocks[index + 1 :]
         if pivot := failed_pivot(potrf(corner, threaded), corner.diagonal()):
             return int(block.start) + pivot
-        for position, rows in enumerate(later):
-            solve_against_factor(corner, out[rows, block], threaded)
-            for columns in later[: position + 1]:
-                team.checkpoint()
-                other = None if columns is rows else out[columns, block]
-                subtract_outer(out[rows, block], other, out[rows, columns], threaded)
+        if later:
+            carry_out([partial(solve_against_factor, corner, out[rows, block]) for rows in later])
+            carry_out([_update(out, block, *tile) for tile in combinations_with_replacement(later, 2)])
     return 0
 
 
+def _update(out: Array, block: slice, columns: slice, rows: slice) -> Callable[[bool], None]:
+    other = None if columns is rows else out[columns, block]
+    return partial(subtract_outer, out[rows, block], other, out[rows, columns])
+
+
+def _by_lapack(threads: int) -> bool:
+    """Whether LAPACK shares the work out itself. The team does if LAPACK would start too many threads."""
+    return threads > 1 and not pools.exceed_cores(pools.scipy_pools())
+
+
 def _blocks(out: Array, threads: int) -> list[slice]:
-    """As large as Ctrl-C allows: it has to wait for each call to end."""
+    """For LAPACK, as large as Ctrl-C allows: it has to wait for each call to end."""
+    if threads > 1 and not _by_lapack(threads):
+        return spans(len(out), TEAM_BLOCK_ORDER, 16)
     n, flops = len(out), 2 * team.CALL_COST * threads // (4 if out.dtype.kind == "c" else 1)
     return [slice(0, n)] if n**3 // 3 <= flops else spans(n, int((flops / 2) ** (1 / 3)), 16)
 

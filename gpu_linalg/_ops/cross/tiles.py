@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import pools, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -15,6 +15,7 @@ from gpu_linalg._backends.host.layout import (
     spans,
     working_type,
 )
+from gpu_linalg._backends.host.routines import numpy_product
 from gpu_linalg._ops.cross.row_blocks import add_cross, add_gram, gram_routine
 
 TILE_WIDTH = 512
@@ -42,7 +43,7 @@ def tiled_cross(
     dtype = working_type(out)
     cost = n * p * q * (1 if symmetric else 2) + team.ENTRY_COST * (n * (p if symmetric else p + q) + p * q)
     one_gemv = q == 1 and p >= LEAST_GEMV_COLUMNS and cost <= GEMV_COST and threads is None and describe(x, dtype)
-    if cost <= INLINE_COST or one_gemv:
+    if cost <= INLINE_COST or (one_gemv and not pools.exceed_cores(pools.numpy_pools())):
         _inline(x, y, weights, out, dtype)
         return "numpy.matmul"
     weights = None if weights is None else np.asarray(weights)
@@ -84,7 +85,7 @@ def _inline(x: Array, y: Array, weights: Array | None, out: Array, dtype: DType)
         if x.shape[1] < y.shape[1]:
             x, y, out = y, x, out.T
         y = np.multiply(y, weights[:, None], dtype=dtype, casting="unsafe")
-    np.matmul(x.T, y, out=out, dtype=dtype, casting="unsafe")
+    numpy_product(x.T, y, out, dtype)
 
 
 def _plan(n: int, p: int, q: int, dtype: DType, symmetric: bool, threads: int) -> tuple[list[Tile], list[slice]]:

@@ -15,7 +15,7 @@ from gpu_linalg._backends.host.layout import (
     pieces,
     working_type,
 )
-from gpu_linalg._backends.host.routines import bind_gemm
+from gpu_linalg._backends.host.routines import bind_gemm, numpy_product
 from gpu_linalg._ops.cross import row_blocks, tiles
 from gpu_linalg._ops.cross.tiles import tiled_cross
 
@@ -42,7 +42,7 @@ def product(a: Array, b: Array, out: Array) -> str:
         a, out = a[None], out[..., None, :]
     (m, k), n = a.shape[-2:], b.shape[-1]
     if out.size // (m * n) * _cost(m, k, n) <= tiles.INLINE_COST:
-        np.matmul(a, b, out=out, dtype=working_type(out), casting="unsafe")
+        numpy_product(a, b, out, working_type(out))
         return "numpy.matmul"
     if out.ndim == 2:
         return _single(a, b, out)
@@ -59,8 +59,10 @@ def _single(a: Array, b: Array, out: Array) -> str:
     cost = _cost(m, k, n) * (4 if dtype.kind == "c" else 1)
     if min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT and team.threads_for(cost) >= SPLITTING_THREADS:
         return _summed_in_ranges(a, b, out)
+    if pools.exceed_cores(pools.numpy_pools()):
+        return _summed_in_ranges(a, b, out)
     if cost <= team.CALL_COST or cost <= 2 * team.CALL_COST * pools.cpu_threads():
-        np.matmul(a, b, out=out)
+        numpy_product(a, b, out)
         return "numpy.matmul"
     if max(m, n) < LEAST_CHUNK_WIDTH or _is_own_square(a, b):
         return _summed_in_ranges(a, b, out)
@@ -94,7 +96,7 @@ def _stack(a: Array, b: Array, out: Array) -> str:
 
         def multiply_small(index: int) -> None:
             piece = small[index]
-            np.matmul(a[piece], b[piece], out=out[piece], dtype=dtype, casting="unsafe")
+            numpy_product(a[piece], b[piece], out[piece], dtype)
 
         team.run(multiply_small, len(small), threads)
         return "numpy.matmul over the stack"

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_linalg._backends.host import scratch, team
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, working_type
-from gpu_linalg._backends.host.routines import add_product, multiply
+from gpu_linalg._backends.host.routines import add_product, multiply, numpy_product
 from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg.nn._epilogue import Finish
 from gpu_linalg.nn._host.patches import (
@@ -138,7 +138,7 @@ def _multiply_groups(left: Array, right: Array, products: Array, tiling: Tiling)
     if left.shape[-1] == 1:
         np.multiply(left, right, out=products)
     elif tiling.threaded_blas or (len(left) > 1 and left[0].size * right.shape[-1] <= row_blocks.UNTHREADED_PRODUCT):
-        np.matmul(left, right, out=products)
+        numpy_product(left, right, products)
     else:
         for group in zip(left, right, products, strict=True):
             multiply(*group)
