@@ -3,12 +3,16 @@
 So narwhals is first asked what each column holds, in terms that are the same for pandas, polars and Arrow.
 """
 
+import functools
+import importlib
 import sys
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from gpu_linalg._operands.entries import NUMERIC_KINDS, missing_values, not_numbers, numeric_array, numeric_type
+from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.diagnostics._text import printable
 
@@ -28,17 +32,14 @@ _CONTENTS = {
 _CATEGORICAL = ("Categorical", "Enum")
 # Only their entries show what they hold.
 _OPAQUE = ("Object", "Unknown")
-_TOO_WIDE_FOR_NUMPY = ("Int128", "UInt128")
+_SUSPECT = frozenset({*_CONTENTS, *_CATEGORICAL, *_OPAQUE})
+_TOO_WIDE_FOR_NUMPY = frozenset({"Int128", "UInt128"})
 
 
 def pandas_as_numbers(value: Any, name: str) -> Array:
     pandas = sys.modules["pandas"]
     if isinstance(value, pandas.DataFrame):
-        dtypes = {
-            dtype if _is_plain(dtype) else _pandas_type(value.iloc[:, position], _column(value.columns[position], name))
-            for position, dtype in enumerate(value.dtypes)
-        }
-        return np.asarray(value.to_numpy(dtype=np.result_type(*dtypes) if dtypes else np.float64))
+        return np.asarray(value.to_numpy(dtype=_frame_type(value, name)))
     if not isinstance(value, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
         return numeric_array(np.asarray(value), name)
     if isinstance(value.dtype, np.dtype):
@@ -50,38 +51,46 @@ def pandas_as_numbers(value: Any, name: str) -> Array:
 def polars_as_numbers(value: Any, name: str) -> Array:
     polars = sys.modules["polars"]
     if isinstance(value, polars.DataFrame):
-        columns = value.get_columns()
-        kinds = [_checked_kind(column, _column(column.name, name)) for column in columns]
-        wide = [column.name for column, kind in zip(columns, kinds, strict=True) if kind in _TOO_WIDE_FOR_NUMPY]
-        value = value.cast(dict.fromkeys(wide, polars.Float64)) if wide else value
+        dtypes = value.dtypes
+        kinds = {_kind_of(dtype) for dtype in set(dtypes)}
+        if kinds & _SUSPECT or (dtypes and any(value.null_count().row(0))):
+            for column in value:
+                _check(column, column.dtype, column.has_nulls(), _column(column.name, name))
     elif isinstance(value, polars.Series):
+        dtype = value.dtype
+        kinds = {_kind_of(dtype)}
         # A series of records, or of rows of one length, is a matrix.
-        if value.dtype == polars.Struct:
+        if "Struct" in kinds:
             return polars_as_numbers(value.struct.unnest(), name)
-        if value.dtype == polars.Array:
+        if "Array" in kinds:
             if value.has_nulls():
                 raise missing_values(name)
-            return polars_as_numbers(value.reshape((-1,)), name).reshape(len(value), *value.dtype.shape)
-        if _checked_kind(value, name) in _TOO_WIDE_FOR_NUMPY:
-            value = value.cast(polars.Float64)
-    return numeric_array(np.asarray(value), name)
+            return polars_as_numbers(value.reshape((-1,)), name).reshape(len(value), *dtype.shape)
+        _check(value, dtype, value.has_nulls(), name)
+    else:
+        raise not_numbers(name, f"objects of type {type(value).__name__}")
+    return numeric_array(np.asarray(value.cast(polars.Float64) if kinds & _TOO_WIDE_FOR_NUMPY else value), name)
 
 
 def arrow_as_numbers(value: Any, name: str) -> Array:
-    """Column by column, since narwhals takes no table in which a name is repeated."""
     pyarrow = sys.modules["pyarrow"]
-    columns = []
     if isinstance(value, pyarrow.Table | pyarrow.RecordBatch):
-        columns = [
-            (column, _column(label, name)) for label, column in zip(value.column_names, value.columns, strict=True)
-        ]
+        for position, column in enumerate(value.columns):
+            if column.null_count or _kind_of(column.type) in _SUSPECT:
+                _check_arrow(column, _column(value.column_names[position], name))
     elif isinstance(value, pyarrow.Array | pyarrow.ChunkedArray):
-        columns = [(value, name)]
+        _check_arrow(value, name)
     elif isinstance(value, pyarrow.Scalar):
         raise ValueError(f"{name} is an Arrow scalar, or holds one; convert it with as_py()")
-    for column, title in columns:
-        _checked_kind(pyarrow.chunked_array([column]) if isinstance(column, pyarrow.Array) else column, title)
     return numeric_array(np.asarray(value), name)
+
+
+def _check_arrow(column: Any, name: str) -> None:
+    """The nulls of a run-end encoded column are not in its `null_count`."""
+    nulls = column.null_count
+    if _kind_of(column.type) in _OPAQUE:
+        nulls = importlib.import_module("pyarrow.compute").count(column, mode="only_null").as_py()
+    _check(column, column.type, nulls > 0, name)
 
 
 def _column(label: object, name: str) -> str:
@@ -92,6 +101,17 @@ def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in NUMERIC_KINDS
 
 
+def _frame_type(frame: Any, name: str) -> np.dtype[Any]:
+    own = frame.dtypes.tolist()
+    dtypes = set(own)
+    if not all(map(_is_plain, dtypes)):
+        dtypes = {
+            dtype if _is_plain(dtype) else _pandas_type(frame.iloc[:, position], _column(frame.columns[position], name))
+            for position, dtype in enumerate(own)
+        }
+    return np.result_type(*dtypes or [np.float64])
+
+
 def _pandas_type(column: Any, name: str) -> np.dtype[Any]:
     """The NumPy type that holds a checked series."""
     dtype = column.dtype
@@ -99,7 +119,7 @@ def _pandas_type(column: Any, name: str) -> np.dtype[Any]:
         return numeric_type(column.to_numpy(), name)
     if isinstance(dtype, sys.modules["pandas"].SparseDtype):
         return _sparse_type(column.array, name)
-    _checked_kind(column, name)
+    _check(column, dtype, column.array.isna().any(), name)
     plain = getattr(dtype, "numpy_dtype", None)
     if _is_plain(plain):
         return np.dtype(plain)
@@ -116,21 +136,30 @@ def _sparse_type(column: Any, name: str) -> np.dtype[Any]:
     return dtype
 
 
-def _checked_kind(column: Any, name: str) -> str:
-    """The name of narwhals' type for a column that holds numbers and no nulls."""
-    import narwhals.stable.v2 as narwhals  # only those who pass such a column wait for it
-
-    series = narwhals.from_native(column, series_only=True)
-    kind = type(series.dtype).__name__
+def _check(column: Any, dtype: Any, has_nulls: bool, name: str) -> None:
+    kind = _kind_of(dtype)
     if kind in _CATEGORICAL:
         raise ValueError(f"{name} is categorical; encode it first, for example with pandas.get_dummies")
     if kind in _CONTENTS:
         raise not_numbers(name, _CONTENTS[kind])
-    if series.is_null().any() if kind in _OPAQUE else series.null_count():
+    if has_nulls:
         raise missing_values(name)
     if kind in _OPAQUE:
         # Arrow keeps pandas' periods as counts, under a type that narwhals does not know.
-        if "period" in str(getattr(column, "dtype", None) or column.type):
+        if "period" in str(dtype):
             raise not_numbers(name, "dates")
         numeric_type(np.asarray(column), name)
-    return kind
+
+
+def _kind_of(dtype: Any) -> str:
+    """The name of narwhals' type for another library's. Only Arrow's extension types cannot be hashed."""
+    return _narwhals_kind(dtype) if isinstance(dtype, Hashable) else "Unknown"
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _narwhals_kind(dtype: Any) -> str:
+    from narwhals.stable.v2 import Schema  # only those who pass such a column wait for it
+
+    readers: dict[str | None, Callable[[Any], Schema]] = {"polars": Schema.from_polars, "pyarrow": Schema.from_arrow}
+    schema = readers.get(library_of(dtype), Schema.from_pandas_like)({"column": dtype})
+    return type(schema["column"]).__name__
