@@ -76,7 +76,7 @@ def test_threads_and_predictions_follow_it(monkeypatch):
     within = foreseen()
     monkeypatch.setattr(cores, "_own_quota", lambda: None)
     assert within.machine.cpu_threads == 4
-    assert within.predicted_cpu > 4 * foreseen().predicted_cpu
+    assert within.predicted["cpu"] > 4 * foreseen().predicted["cpu"]
 
 
 @pytest.mark.usefixtures("four_of_64")
