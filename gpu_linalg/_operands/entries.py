@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 NUMERIC_KINDS = "biufc"
@@ -43,7 +44,7 @@ def numeric_type(array: Array, name: str) -> np.dtype[Any]:
     dtype = array.dtype
     if dtype.kind not in NUMERIC_KINDS and dtype.kind != "O":
         raise not_numbers(name, _KIND_NAMES.get(dtype.kind, dtype))
-    if type(array) is not np.ndarray and np.ma.is_masked(array):
+    if type(array) is not np.ndarray and load("numpy.ma").is_masked(array):
         raise ValueError(f"{name} is a masked array with masked entries; drop or fill them first")
     return _type_for_objects(array, name) if dtype.kind == "O" else dtype
 

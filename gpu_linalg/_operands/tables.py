@@ -4,13 +4,13 @@ So narwhals is first asked what each column holds, in terms that are the same fo
 """
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from gpu_linalg._loading import load, sheltered
 from gpu_linalg._operands.entries import NUMERIC_KINDS, missing_values, not_numbers, numeric_array, numeric_type
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
@@ -86,11 +86,9 @@ def arrow_as_numbers(value: Any, name: str) -> Array:
 
 
 def _check_arrow(column: Any, name: str) -> None:
-    """The nulls of a run-end encoded column are not in its `null_count`."""
-    nulls = column.null_count
-    if _kind_of(column.type) in _OPAQUE:
-        nulls = importlib.import_module("pyarrow.compute").count(column, mode="only_null").as_py()
-    _check(column, column.type, nulls > 0, name)
+    if isinstance(column.type, sys.modules["pyarrow"].RunEndEncodedType):  # whose `null_count` is always 0
+        column = load("pyarrow.compute").run_end_decode(column)
+    _check(column, column.type, column.null_count > 0, name)
 
 
 def _column(label: object, name: str) -> str:
@@ -158,8 +156,11 @@ def _kind_of(dtype: Any) -> str:
 
 @functools.lru_cache(maxsize=64, typed=True)
 def _narwhals_kind(dtype: Any) -> str:
-    from narwhals.stable.v2 import Schema  # only those who pass such a column wait for it
+    def ask() -> str:
+        from narwhals.stable.v2 import Schema  # only those who pass such a column wait for it
 
-    readers: dict[str | None, Callable[[Any], Schema]] = {"polars": Schema.from_polars, "pyarrow": Schema.from_arrow}
-    schema = readers.get(library_of(dtype), Schema.from_pandas_like)({"column": dtype})
-    return type(schema["column"]).__name__
+        readers: dict[Any, Callable[[Any], Schema]] = {"polars": Schema.from_polars, "pyarrow": Schema.from_arrow}
+        schema = readers.get(library_of(dtype), Schema.from_pandas_like)({"column": dtype})
+        return type(schema["column"]).__name__
+
+    return str(sheltered(ask))  # narwhals imports more as it goes

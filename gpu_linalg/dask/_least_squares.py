@@ -21,7 +21,7 @@ from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
 from gpu_linalg.dask._jobs import Job
-from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in
+from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in, warn_if_rows_misaligned
 from gpu_linalg.dask._products import added
 from gpu_linalg.dask._resident import Resident, held
 from gpu_linalg.policy import Policy, get_policy, policy_context
@@ -74,6 +74,7 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
         penalty = penalty.compute() if isinstance(penalty, da.Array) else penalty
         problem = bind_problem(stand_in(chunks.array), stand_in(response), stand_in(vector), penalty, dependent)
         values = problem.penalty_values()
+    warn_if_rows_misaligned(y, weights)
     with ExitStack() as stack:
         if chunks.owner is None:
             chunks = stack.enter_context(Resident(held(chunks)))._chunks()

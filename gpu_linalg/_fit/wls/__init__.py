@@ -11,6 +11,7 @@ from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
 from gpu_linalg._fit.wls.solver import solve
 from gpu_linalg._memory.store import Store
+from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.labels import column_labels
 from gpu_linalg._operands.protocol import Array, Operand
@@ -88,6 +89,7 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
     for name, operand in named.items():
         if operand is not None and operand.dtype.kind == "c":
             raise ValueError(f"wls: {name} is complex, and only real least squares is supported")
+    warn_if_misaligned([operand and operand.origin for operand in named.values()], ["np", "nq", "n1", "pp"])
     # As in NumPy, a Python number does not widen the result.
     typed = (design, response, vector, None if type(penalty) in (int, float, bool) else square)
     narrow = fitting_dtype([operand for operand in typed if operand is not None]).itemsize <= 4
