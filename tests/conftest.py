@@ -19,9 +19,16 @@ _test_numbers = itertools.count()
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, GPU tests if no GPU works")
+    parser.addoption("--as-capability", metavar="7.5", help="have the real GPU pose as a card of this capability")
 
 
 def pytest_configure(config):
+    if capability := config.getoption("--as-capability"):
+        from gpu_linalg._backends.cuda.posing import POSES, VARIABLE
+
+        if capability not in POSES:
+            raise pytest.UsageError(f"--as-capability takes one of {', '.join(POSES)}, not {capability!r}")
+        os.environ[VARIABLE] = capability
     if hasattr(config, "workerinput"):
         if os.name == "posix":
             config.pluginmanager.register(sharing.Turns(Path(config.option.basetemp).parent))

@@ -29,3 +29,14 @@ class OutOfDeviceMemory(DeviceFault):
 
 class DeviceLost(DeviceFault):
     """Nothing on the device can be trusted again."""
+
+
+class Unsupported(DeviceLost):
+    """One of NVIDIA's libraries does not work with this driver or card."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}; to mend it: {self.fix}"

@@ -36,6 +36,7 @@ class Fleet:
         self.forgone = 0.0
         self._absence = Selection("no_device", note="there are no simulated devices")
         self._chosen: dict[object, tuple[Worker, ...]] = {}
+        self._reported: set[int] = set()  # as unsupported
         self._lock = threading.RLock()
         _FLEETS.add(self)
 
@@ -57,7 +58,8 @@ class Fleet:
         if chosen is None:
             chosen = self._choose(policy)
         if not chosen:
-            return Selection("no_device", note=f"the policy names no GPU below the {len(self.gpus)} present")
+            absent = f"the policy names no GPU below the {len(self.gpus)} present"
+            return Selection("no_device", note="; ".join(self._refusals(policy).values()) or absent)
         if usable := tuple([worker for worker in chosen if worker.gpu.usable]):
             return Selection("ready", usable)
         return Selection("device_failed", note=f"GPU {chosen[0].ordinal} was set aside: {chosen[0].gpu.failure}")
@@ -72,8 +74,20 @@ class Fleet:
             self.gpus, self._absence = [], Selection("forked", note=note)
         self.started = self.started or self._absence.state == "forked"
 
+    def named_by(self, policy: Policy) -> Sequence[int]:
+        return range(len(self.gpus)) if policy.devices == "all" else policy.devices
+
+    def _refusals(self, policy: Policy) -> dict[int, str]:
+        devices = [gpu.device for gpu in self.gpus if gpu.device.ordinal in self.named_by(policy)]
+        return {
+            device.ordinal: f"GPU {device.ordinal} ({device.card.name}) is left out: {device.unsupported}"
+            for device in devices
+            if device.unsupported
+        }
+
     def _choose(self, policy: Policy) -> tuple[Worker, ...]:
-        ordinals = range(len(self.gpus)) if policy.devices == "all" else policy.devices
+        refusals = self._refusals(policy)
+        ordinals = [ordinal for ordinal in self.named_by(policy) if ordinal not in refusals]
         taken: Counter[int] = Counter()
         chosen = []
         with self._lock:
@@ -88,6 +102,11 @@ class Fleet:
         for ordinal in sorted(set(ordinals) - set(taken)):
             message = f"the policy's devices name GPU {ordinal}, but the ordinals here end at {len(self.gpus) - 1}"
             event("device_missing", message, log=policy.log, warn=True, device=ordinal)
+        for ordinal, message in refusals.items():
+            if ordinal not in self._reported:
+                self._reported.add(ordinal)
+                # With no card left, each record says it.
+                event("device_unsupported", message, log=policy.log, warn=bool(chosen), device=ordinal)
         return tuple(chosen)
 
 

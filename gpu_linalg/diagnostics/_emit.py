@@ -95,7 +95,7 @@ def event(
         moved = int(fields.get("bytes", 0))
         bytes_in, bytes_out = (moved, 0) if kind == "upload" else (0, moved)
         _history.count_transfer(bytes_in, bytes_out, float(fields.get("elapsed", 0.0)))
-    elif kind in ("device_lost", "device_missing") or (kind == "library" and not fields.get("loaded")):
+    elif kind.startswith("device_") or (kind == "library" and not fields.get("loaded")):
         _history.note(message)
     file, line, level = caller()
     if log != "off":

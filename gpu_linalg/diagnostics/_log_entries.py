@@ -104,4 +104,4 @@ class EventEntry(Entry, kw_only=True, gc=False):
     elapsed: Seconds = 0.0
 
 
-EVENT_KINDS = ("library", "device_lost", "device_missing", "upload", "download")
+EVENT_KINDS = ("library", "device_lost", "device_missing", "device_unsupported", "upload", "download")

@@ -51,6 +51,7 @@ def doctor(capsys, monkeypatch, self_test_entries):
         loaded = {"driver": driver, "cublas": cublas, "cusolver": cusolver, "nvrtc": nvrtc, "cudnn": cudnn}
         for name, outcome in loaded.items():
             monkeypatch.setattr(cuda, f"{name}_version", loader(outcome))
+        monkeypatch.setattr(cuda, "_capabilities", list)
         monkeypatch.setattr(cuda.metadata, "version", lambda name: "1.0")
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
@@ -150,9 +151,9 @@ def test_without_nvrtc_float16_and_the_layers_are_left_out(doctor, monkeypatch):
 @needs_cuda_platform
 @pytest.mark.parametrize("major", [12, 13])
 def test_cudnn_is_optional(doctor, major):
-    text = doctor(0, driver=f"{major}.0", cublas="13.1.0")
+    text = doctor(0, driver=f"{major}.0", cublas=f"{major}.1.0")
     assert re.search(rf'note cuDNN did not load.*\n fix: .*"\.\[cudnn-cu{major}\]"', text)
-    assert "\n cuDNN 9.1.0\n" in doctor(0, driver=f"{major}.0", cublas="13.1.0", cudnn="9.1.0")
+    assert "\n cuDNN 9.1.0\n" in doctor(0, driver=f"{major}.0", cublas=f"{major}.1.0", cudnn="9.1.0")
 
 
 @pytest.mark.slow

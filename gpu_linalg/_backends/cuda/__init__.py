@@ -3,23 +3,25 @@
 from collections.abc import Callable, Sequence
 
 from gpu_linalg._backends import nvtx_ranges
+from gpu_linalg._backends.cuda.compatibility import driver_mismatch, old_driver
 from gpu_linalg._backends.device.protocol import Device
+from gpu_linalg._backends.errors import DeviceFault, Unsupported
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import get_policy
 
-INSTALL_HINT = "install NVIDIA's libraries with the package's cu13 or cu12 extra, to match the driver"
-
 
 def find_devices() -> tuple[Sequence[Device], str]:
-    """Start CUDA. Returns the cards, or none and the cause."""
+    """Start CUDA. Returns the cards, those that cuBLAS does not support too, or none and the cause."""
     if problem := load_library("driver", _start_driver):
         return (), f"no usable NVIDIA driver or GPU ({problem})"
-    if problem := load_library("cuBLAS", _load_cublas):
-        return (), f"cuBLAS did not load ({problem}); {INSTALL_HINT}"
-    from gpu_linalg._backends.cuda.device import list_devices
-
+    try:
+        devices = _list_devices()
+    except Unsupported as refusal:
+        return (), str(refusal)
+    except DeviceFault as fault:
+        return (), f"the driver could not list its GPUs ({fault})"
     nvtx_ranges.enable()
-    return list_devices()
+    return devices, "" if devices else "the driver lists no GPU"
 
 
 def load_library(name: str, load: Callable[[], str]) -> str:
@@ -32,6 +34,20 @@ def load_library(name: str, load: Callable[[], str]) -> str:
         return cause
     event("library", f"{name} {version} loaded", log=get_policy().log, name=name, loaded=True, version=version)
     return ""
+
+
+def _list_devices() -> Sequence[Device]:
+    from gpu_linalg._backends.cuda import driver
+
+    if refusal := old_driver(driver.version()):
+        raise refusal
+    if problem := load_library("cuBLAS", _load_cublas):
+        raise Unsupported(f"cuBLAS did not load ({problem})", driver.reinstall_command())
+    if refusal := driver_mismatch("cuBLAS", _load_cublas(), driver.version()):
+        raise refusal
+    from gpu_linalg._backends.cuda.device import list_devices
+
+    return list_devices()
 
 
 def _start_driver() -> str:

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -13,45 +12,58 @@ from typing import Any
 import platformdirs
 
 from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._backends.cuda.compatibility import Capability, dotted
 from gpu_linalg._backends.device.convert import CONVERT
-from gpu_linalg._backends.device.own_kernel import KernelUnavailable
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Macros
 from gpu_linalg._backends.device.protocol import COMPILER
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def machine_code(package: str, file: str, macros: Mapping[str, int | str], capability: tuple[int, int]) -> bytes:
-    """Of an `OwnKernel`'s source."""
+def compiled(package: str, file: str, macros: Macros, capability: Capability, *, as_ptx: bool = False) -> bytes:
+    """An `OwnKernel`'s source as machine code for one capability, or as PTX, which later ones run too."""
     source = resources.files(package).joinpath(file).read_bytes()
     owners = (CONVERT.package, package.rpartition(".")[0] or package, package)
     found = [entry for owner in owners for entry in resources.files(owner).iterdir()]
     headers = dict(sorted((entry.name.encode(), entry.read_bytes()) for entry in found if entry.name.endswith(".cuh")))
-    options = [f"--gpu-architecture=sm_{capability[0]}{capability[1]}", "--std=c++17"]
+    options = [f"--gpu-architecture={'compute' if as_ptx else 'sm'}_{capability[0]}{capability[1]}", "--std=c++17"]
     options += [f"-D{name}={value if isinstance(value, str) else int(value)}" for name, value in macros.items()]
-    if problem := nvrtc_problem():
-        raise KernelUnavailable(f"NVRTC did not load: {problem}")
-    key = hashlib.sha256(repr((source, headers, options, _nvrtc_version())).encode()).hexdigest()[:32]
-    path = platformdirs.user_cache_path("gpu-linalg", appauthor=False) / "kernels" / f"{key}.cubin"
+    key = hashlib.sha256(repr((source, headers, options, nvrtc_version())).encode()).hexdigest()[:32]
+    folder = platformdirs.user_cache_path("gpu-linalg", appauthor=False) / "kernels"
+    path = folder / f"{key}.{'ptx' if as_ptx else 'cubin'}"
     code = _read(path)
     if code is None:
-        code = _compile(source, file, headers, options)
+        _check_known(capability)
+        code = _compile(source, file, headers, options, as_ptx)
         _write(path, code)
     return code
 
 
+def nvrtc_version() -> str:
+    if problem := _nvrtc_problem():
+        raise KernelUnavailable(f"NVRTC did not load: {problem}")
+    return load_nvrtc()
+
+
 @functools.cache
-def nvrtc_problem() -> str:
-    """Why NVRTC cannot be used, or nothing."""
-    return load_library(COMPILER, _nvrtc_version)
+def _nvrtc_problem() -> str:
+    return load_library(COMPILER, load_nvrtc)
 
 
-def _nvrtc_version() -> str:
+def load_nvrtc() -> str:
     from cuda.bindings import nvrtc
 
     return "{}.{}".format(*nvrtc.nvrtcVersion()[1:])
 
 
-def _compile(source: bytes, name: str, headers: dict[bytes, bytes], options: list[str]) -> bytes:
+def _check_known(capability: Capability) -> None:
+    from cuda.bindings import nvrtc
+
+    if 10 * capability[0] + capability[1] not in nvrtc.nvrtcGetSupportedArchs()[1]:
+        raise KernelUnavailable(f"NVRTC {nvrtc_version()} does not know compute capability {dotted(capability)}")
+
+
+def _compile(source: bytes, name: str, headers: dict[bytes, bytes], options: list[str], as_ptx: bool) -> bytes:
     from cuda.bindings import nvrtc
 
     def checked(outcome: tuple[Any, ...]) -> Any:
@@ -62,8 +74,8 @@ def _compile(source: bytes, name: str, headers: dict[bytes, bytes], options: lis
     program = checked(nvrtc.nvrtcCreateProgram(source, name.encode(), len(headers), [*headers.values()], [*headers]))
     try:
         checked(nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options]))
-        code = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
-        checked(nvrtc.nvrtcGetCUBIN(program, code))
+        code = bytearray(checked((nvrtc.nvrtcGetPTXSize if as_ptx else nvrtc.nvrtcGetCUBINSize)(program)))
+        checked((nvrtc.nvrtcGetPTX if as_ptx else nvrtc.nvrtcGetCUBIN)(program, code))
         return bytes(code)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -8,15 +8,18 @@ from typing import Any, cast
 import numpy as np
 
 from gpu_linalg._backends import dlpack
-from gpu_linalg._backends.cuda import INSTALL_HINT, driver
-from gpu_linalg._backends.cuda.driver import attribute, checked, cu
+from gpu_linalg._backends.cuda import driver
+from gpu_linalg._backends.cuda.compatibility import card_mismatch
+from gpu_linalg._backends.cuda.driver import attribute, capability_of, checked, cu
 from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.cuda.modules import Programs
-from gpu_linalg._backends.cuda.routines import CublasRoutines
-from gpu_linalg._backends.cuda.solver import solver_problem
+from gpu_linalg._backends.cuda.posing import current_pose
+from gpu_linalg._backends.cuda.routines import CublasRoutines, cublas_version
+from gpu_linalg._backends.cuda.solver import Solvers
 from gpu_linalg._backends.cuda.streams import CudaEvent, CudaStream
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable
 from gpu_linalg._backends.device.protocol import SOLVER, Device, Pinned, Stream
-from gpu_linalg._backends.errors import DeviceFault
+from gpu_linalg._backends.errors import DeviceFault, Unsupported
 from gpu_linalg.policy._facts import Card
 
 
@@ -41,11 +44,15 @@ class CudaDevice:
     def __init__(self, ordinal: int, cards: int) -> None:
         self.ordinal = ordinal
         self._handle = checked(cu.cuDeviceGet(ordinal))
-        self.card = _describe(self._handle)
+        card, pose = _describe(self._handle), current_pose()
+        self.card = pose.of(card) if pose else card
+        self.unsupported = card_mismatch(CublasRoutines.name, cublas_version(), card.capability)
         self.link = link_for(cards)
         self._activation: _Activation | None = None
         self._retaining = threading.Lock()
-        self._programs = Programs(self.card)
+        self._programs = Programs(self.card, pose)
+        self._solvers = Solvers(card)
+        self._lacking: dict[str, str] = {}
 
     def activate(self) -> _Activation:
         if self._activation is None:
@@ -54,7 +61,16 @@ class CudaDevice:
         return self._activation
 
     def lacks(self, library: str) -> str:
-        return solver_problem() if library == SOLVER else self._compiler_problem()
+        if library not in self._lacking:
+            try:
+                with self.activate():
+                    (self._solvers if library == SOLVER else self._programs).check()
+                self._lacking[library] = ""
+            except (Unsupported, KernelUnavailable) as refusal:
+                self._lacking[library] = str(refusal)
+            except DeviceFault:  # the call will meet the same fault, and deal with it
+                return ""
+        return self._lacking[library]
 
     def allocate(self, nbytes: int) -> int:
         return int(checked(cu.cuMemAlloc(nbytes)))
@@ -76,24 +92,13 @@ class CudaDevice:
         return CudaEvent()
 
     def create_routines(self, stream: Stream) -> CublasRoutines:
-        return CublasRoutines(cast(CudaStream, stream).handle, self._programs)
-
-    def _compiler_problem(self) -> str:
-        try:
-            with self.activate():
-                cause = self._programs.problem()
-        except DeviceFault:  # the call will meet the same fault, and deal with it
-            return ""
-        return cause and f"{cause}; {INSTALL_HINT}"
+        return CublasRoutines(cast(CudaStream, stream).handle, self._programs, self._solvers)
 
 
-def list_devices() -> tuple[Sequence[Device], str]:
+def list_devices() -> Sequence[Device]:
     """The driver applies CUDA_VISIBLE_DEVICES."""
-    try:
-        count = checked(cu.cuDeviceGetCount())
-        return [CudaDevice(ordinal, count) for ordinal in range(count)], "" if count else "the driver lists no GPU"
-    except DeviceFault as fault:
-        return (), f"the driver could not list its GPUs ({fault})"
+    count = checked(cu.cuDeviceGetCount())
+    return [CudaDevice(ordinal, count) for ordinal in range(count)]
 
 
 def _describe(device: Any) -> Card:
@@ -101,7 +106,7 @@ def _describe(device: Any) -> Card:
     return Card(
         name=checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(errors="replace").strip(),
         memory=int(checked(cu.cuDeviceTotalMem(device))),
-        capability=(attribute(device, "COMPUTE_CAPABILITY_MAJOR"), attribute(device, "COMPUTE_CAPABILITY_MINOR")),
+        capability=capability_of(device),
         multiprocessors=attribute(device, "MULTIPROCESSOR_COUNT"),
         clock_hz=1e3 * attribute(device, "CLOCK_RATE"),
         memory_bytes_per_second=2 * memory_hz * attribute(device, "GLOBAL_MEMORY_BUS_WIDTH") / 8,

@@ -4,11 +4,25 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemory
+from gpu_linalg._backends.cuda.compatibility import Capability, reinstall, suitable_cuda
+from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemory, Unsupported
 
-__all__ = ["attribute", "checked", "cu", "library_fault", "start", "version"]
+__all__ = [
+    "attribute",
+    "capabilities",
+    "capability_of",
+    "checked",
+    "cu",
+    "handle_fault",
+    "library_fault",
+    "reinstall_command",
+    "start",
+    "version",
+]
 
 _SUCCESS = cu.CUresult.CUDA_SUCCESS
+# A library's first handle may load all its kernels.
+_AMPLE_FOR_A_HANDLE = 1 << 30
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:
@@ -26,6 +40,20 @@ def library_fault(message: str, allocation_failed: bool) -> DeviceFault:
     return (OutOfDeviceMemory if short else DeviceLost)(message)
 
 
+def handle_fault(library: str, error: Exception) -> DeviceFault:
+    """A full card and one that the library cannot use give the same codes, so the free memory decides."""
+    cause = f"no {library} handle could be created ({error})"
+    if checked(cu.cuMemGetInfo()) < _AMPLE_FOR_A_HANDLE:
+        return OutOfDeviceMemory(cause)
+    cause += " though the card has free memory, so this release may not support the card or the driver"
+    return Unsupported(cause, reinstall_command())
+
+
+def reinstall_command() -> str:
+    """For the latest libraries that suit this driver and its cards."""
+    return reinstall(suitable_cuda(version(), capabilities()), upgrade=True)
+
+
 def start() -> str:
     checked(cu.cuInit(0))
     return version()
@@ -35,6 +63,14 @@ def version() -> str:
     """The newest CUDA that the driver supports."""
     number = checked(cu.cuDriverGetVersion())
     return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def capabilities() -> list[Capability]:
+    return [capability_of(checked(cu.cuDeviceGet(ordinal))) for ordinal in range(checked(cu.cuDeviceGetCount()))]
+
+
+def capability_of(device: Any) -> Capability:
+    return attribute(device, "COMPUTE_CAPABILITY_MAJOR"), attribute(device, "COMPUTE_CAPABILITY_MINOR")
 
 
 def attribute(device: Any, name: str) -> int:

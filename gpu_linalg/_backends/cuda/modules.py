@@ -4,19 +4,23 @@ import ctypes
 import threading
 from typing import Any
 
-from gpu_linalg._backends.cuda.compiler import machine_code
-from gpu_linalg._backends.cuda.driver import checked, cu
+from gpu_linalg._backends.cuda.compatibility import mismatch
+from gpu_linalg._backends.cuda.compiler import compiled, nvrtc_version
+from gpu_linalg._backends.cuda.driver import checked, cu, reinstall_command
+from gpu_linalg._backends.cuda.posing import Pose
 from gpu_linalg._backends.device.convert import CONVERT
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, Macros, OwnKernel
+from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.device.replay import Recorder
+from gpu_linalg._backends.errors import DeviceLost, Unsupported
 from gpu_linalg.policy._facts import Card
 
 
 class CudaProgram:
     """One source file on one card, compiled as it is needed. The card's context is current in every call."""
 
-    def __init__(self, card: Card, package: str, file: str) -> None:
-        self.card, self._package, self._file = card, package, file
+    def __init__(self, card: Card, pose: Pose | None, package: str, file: str) -> None:
+        self.card, self._pose, self._package, self._file = card, pose, package, file
         self._modules: dict[tuple[object, ...], Any] = {}  # or the reason why there is none
         self._functions: dict[tuple[object, ...], Any] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
@@ -32,6 +36,8 @@ class CudaProgram:
     def blocks_at_once(self, function: str, macros: Macros, threads: int, shared_bytes: int) -> int:
         key = (function, threads, shared_bytes, *macros.items())
         if key not in self._blocks:
+            if self._pose and shared_bytes > self._pose.shared_bytes:
+                raise DeviceLost(f"{self.card.name} has no {shared_bytes} bytes of shared memory for {self._file}")
             handle = self.function(function, macros)
             limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(cu.cuFuncSetAttribute(handle, limit, shared_bytes))
@@ -51,13 +57,18 @@ class CudaProgram:
                 try:
                     self._modules[key] = self._load(macros)
                 except KernelUnavailable as problem:
-                    self._modules[key] = str(problem)
+                    self._modules[key] = str(Unsupported(str(problem), reinstall_command()))
+                except Unsupported as refusal:
+                    self._modules[key] = str(refusal)
         if isinstance(module := self._modules[key], str):
             raise KernelUnavailable(module)
         return module
 
     def _load(self, macros: Macros) -> Any:
-        outcome = cu.cuModuleLoadData(machine_code(self._package, self._file, macros, self.card.capability))
+        if refusal := mismatch(COMPILER, nvrtc_version(), self.card.driver, self.card.capability):
+            raise refusal
+        code = compiled(self._package, self._file, macros, self.card.capability, as_ptx=self._pose is not None)
+        outcome = cu.cuModuleLoadData(code)
         if outcome[0] not in (cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY):
             raise KernelUnavailable(f"the driver refused NVRTC's code: {outcome[0].name}")
         return checked(outcome)
@@ -66,21 +77,17 @@ class CudaProgram:
 class Programs:
     """One card's, which its workers share."""
 
-    def __init__(self, card: Card) -> None:
-        self._card = card
+    def __init__(self, card: Card, pose: Pose | None) -> None:
+        self.card, self._pose = card, pose
         self._by_file: dict[tuple[str, str], CudaProgram] = {}
 
     def of(self, kernel: OwnKernel[...]) -> CudaProgram:
         key = kernel.package, kernel.file
-        return self._by_file.get(key) or self._by_file.setdefault(key, CudaProgram(self._card, *key))
+        return self._by_file.get(key) or self._by_file.setdefault(key, CudaProgram(self.card, self._pose, *key))
 
-    def problem(self) -> str:
-        """Why no kernel can be had, or nothing. NVRTC may load and yet not know the card, or outdate the driver."""
-        try:
-            self.of(CONVERT).function("", {"SOURCE": "float", "TARGET": "double", "DIMENSIONS": 1})
-        except KernelUnavailable as problem:
-            return str(problem)
-        return ""
+    def check(self) -> None:
+        """Raises `KernelUnavailable` if no kernel can be had. Only loading one shows that for certain."""
+        self.of(CONVERT).function("", {"SOURCE": "float", "TARGET": "double", "DIMENSIONS": 1})
 
 
 def _launch(settings: tuple[Any, ...], argument: ctypes.c_char_p) -> None:

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from nvmath.bindings import cublas
 
-from gpu_linalg._backends.cuda.driver import library_fault
+from gpu_linalg._backends.cuda.driver import handle_fault, library_fault
 from gpu_linalg._backends.cuda.modules import Programs
-from gpu_linalg._backends.cuda.solver import Solver
+from gpu_linalg._backends.cuda.solver import Solver, Solvers
 from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray, DType
 from gpu_linalg._backends.device.convert import CONVERT
 from gpu_linalg._backends.device.own_kernel import OwnKernel
 from gpu_linalg._backends.device.protocol import SOLVER, Matrix
 from gpu_linalg._backends.device.replay import Recorder
-from gpu_linalg._backends.errors import OutOfDeviceMemory
 
 _FACTORS = (ctypes.c_double * 3)(0.0, 1.0, -1.0)
 _ZERO = ctypes.addressof(_FACTORS)
@@ -49,15 +48,15 @@ class CublasRoutines:
     name = "cuBLAS"
     solver_name = SOLVER
 
-    def __init__(self, stream: Any, programs: Programs) -> None:
+    def __init__(self, stream: Any, programs: Programs, solvers: Solvers) -> None:
         self.stream = stream
-        self._programs = programs
+        self.card, self._programs, self._solvers = programs.card, programs, solvers
         self.recorder = Recorder()
         self._solver: Solver | None = None
         try:
             self._handle = cublas.create()
-        except cublas.cuBLASError as error:  # on a full card it says "not initialized"
-            raise OutOfDeviceMemory(f"no cuBLAS handle could be created ({error})") from None
+        except cublas.cuBLASError as error:
+            raise handle_fault(self.name, error) from None
         self._call(cublas.set_stream, int(stream))
         # Otherwise the parts of a long float16 sum may be added in float16.
         self._call(cublas.set_math_mode, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
@@ -141,7 +140,7 @@ class CublasRoutines:
             self._call(cublas.gemm_strided_batched_ex_64, *sizes, *operands, count, *method)
 
     def _open_solver(self) -> Solver:
-        self._solver = self._solver or Solver(self.stream)
+        self._solver = self._solver or self._solvers.open(self.stream)
         return self._solver
 
     def _call(self, routine: Callable[..., None], *arguments: int) -> None:

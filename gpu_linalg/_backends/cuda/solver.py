@@ -1,27 +1,21 @@
 """Cholesky factorisation on cuSOLVER, which is loaded by the first call that needs it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.cuda import INSTALL_HINT, load_library
-from gpu_linalg._backends.cuda.driver import library_fault
+from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._backends.cuda.compatibility import mismatch
+from gpu_linalg._backends.cuda.driver import handle_fault, library_fault, reinstall_command
 from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device.array import ITEM_BYTES
 from gpu_linalg._backends.device.protocol import SOLVER, Matrix
-from gpu_linalg._backends.errors import OutOfDeviceMemory
+from gpu_linalg._backends.errors import Unsupported
+from gpu_linalg.policy._facts import Card
 
 _LOWER = 0  # CUBLAS_FILL_MODE_LOWER
 _FLOAT64 = 1  # CUDA_R_64F
-
-
-@functools.cache
-def solver_problem() -> str:
-    """Why cuSOLVER cannot be used, with the cure, or nothing."""
-    cause = load_library(SOLVER, cusolver_version)
-    return cause and f"{SOLVER} did not load ({cause}); {INSTALL_HINT}"
 
 
 def cusolver_version() -> str:
@@ -31,20 +25,47 @@ def cusolver_version() -> str:
     return ".".join(str(cusolver.get_property(part)) for part in range(3))
 
 
+class Solvers:
+    """One card's. Its context is current in every call."""
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._unused: list[Solver] = []
+
+    def check(self) -> None:
+        """Raises `Unsupported` unless cuSOLVER works here. Only creating a handle shows that for certain."""
+        if cause := load_library(SOLVER, cusolver_version):
+            raise Unsupported(f"{SOLVER} did not load ({cause})", reinstall_command())
+        if refusal := mismatch(SOLVER, cusolver_version(), self._card.driver, self._card.capability):
+            raise refusal
+        self._unused.append(Solver())
+
+    def open(self, stream: Any) -> "Solver":
+        try:
+            solver = self._unused.pop()
+        except IndexError:
+            solver = Solver()
+        solver.use(stream)
+        return solver
+
+
 class Solver:
     """One handle on one stream. Matrices are column-major, and their lower triangles are factorised in place."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self) -> None:
         from nvmath.bindings import cusolver, cusolverDn
 
-        self._common, self._dense, self._stream = cusolver, cusolverDn, stream
+        self._common, self._dense = cusolver, cusolverDn
         self._host_workspace = np.empty(0, np.uint8)
         try:
             self._parameters = cusolverDn.create_params()
             self._handle = cusolverDn.create()
-        except cusolver.cuSOLVERError as error:  # on a full card it reports an internal error
-            raise OutOfDeviceMemory(f"no cuSOLVER handle could be created ({error})") from None
-        self._call(cusolverDn.set_stream, int(stream))
+        except cusolver.cuSOLVERError as error:
+            raise handle_fault(SOLVER, error) from None
+
+    def use(self, stream: Any) -> None:
+        self._stream = stream
+        self._call(self._dense.set_stream, int(stream))
 
     def potrf(self, n: int, a: Matrix, info: int, workspace: int, workspace_bytes: int) -> bool:
         """Through the 64-bit interface."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpu_linalg._backends.device.array import FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device.own_kernel import OwnKernel
 from gpu_linalg._backends.device.replay import Recorder
+from gpu_linalg._backends.errors import Unsupported
 from gpu_linalg.policy._facts import Card
 
 Pinned = NDArray[Any]
@@ -71,6 +72,7 @@ class Routines(Protocol):
 
     name: str
     solver_name: str
+    card: Card
     recorder: Recorder
 
     def gemm(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, add: bool, count: int) -> None:
@@ -122,6 +124,7 @@ class Device(Protocol):
     card: Card
     link: Link
     dlpack_type: int
+    unsupported: Unsupported | None  # if set, the card is listed and never used
 
     def activate(self) -> AbstractContextManager[object]:
         """Make it current for this thread, and put the caller's choice back afterwards."""

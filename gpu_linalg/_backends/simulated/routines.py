@@ -12,6 +12,7 @@ from gpu_linalg._backends.device.own_kernel import KernelUnavailable, OwnKernel
 from gpu_linalg._backends.device.protocol import Matrix
 from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.simulated.memory import Memory
+from gpu_linalg.policy._facts import Card
 
 Array = NDArray[Any]
 
@@ -22,8 +23,8 @@ _WORKSPACE_ENTRIES = 32
 class SimulatedRoutines:
     name = solver_name = "simulated"
 
-    def __init__(self, memory: Memory, submit: Callable[[Callable[[], object]], None]) -> None:
-        self.memory = memory
+    def __init__(self, card: Card, memory: Memory, submit: Callable[[Callable[[], object]], None]) -> None:
+        self.card, self.memory = card, memory
         self.recorder = Recorder()
         self._submit = submit
 

@@ -12,6 +12,7 @@ from gpu_linalg._cli.arguments import Function, arguments_of, array_shapes, bind
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._plan.call import Call
+from gpu_linalg.policy import get_policy
 from gpu_linalg.policy._cost import LOWER_PRECISIONS
 
 _PERIOD = 1_000_003  # a prime, so that no matrix repeats its rows
@@ -152,7 +153,7 @@ def probe_of_each_op() -> dict[str, Probe]:
 
 def runnable(probes: Sequence[Probe]) -> list[Probe]:
     """Those whose library the GPUs have. CUDA has started."""
-    devices = [gpu.device for gpu in current_fleet().gpus]
+    devices = [worker.gpu.device for worker in current_fleet().select(get_policy()).workers]
     return [
         p for p in probes if not (library := p.bind(1).kernel.library) or not any(d.lacks(library) for d in devices)
     ]

@@ -7,20 +7,17 @@ from importlib import metadata
 
 from gpu_linalg import __version__
 from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._cli.doctor.cards import card_findings
 from gpu_linalg._cli.doctor.cuda import cuda_findings, variable_findings
 from gpu_linalg._cli.doctor.findings import Finding
 from gpu_linalg._cli.doctor.policy import usable_policy
 from gpu_linalg._cli.doctor.self_test import self_test
 from gpu_linalg._memory.fleet import NOT_STARTED, Selection, current_fleet
-from gpu_linalg.diagnostics._text import counted, printable, size
+from gpu_linalg.diagnostics._text import counted, printable
 from gpu_linalg.policy import Policy, policy_context
-from gpu_linalg.policy._cards import arithmetic_of, float32_flops
-from gpu_linalg.policy._facts import Card
 from gpu_linalg.policy._host import blas_name, cpu_name
 from gpu_linalg.policy._profiles import calibration_path, rates_for
 from gpu_linalg.policy._sources import Setting
-
-_LEAST_FAST_SPEED = 0.25  # of float32's; cards run float64 at 1/3 or more, or else at 1/24 or less
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,43 +33,6 @@ def _host() -> list[Finding]:
         Finding("BLAS", blas_name()),
         Finding("threads", str(cpu_threads())),
     ]
-
-
-def _types(card: Card) -> list[Finding]:
-    findings = []
-    for dtype, (speed, tensor_cores) in arithmetic_of(card).items():
-        facts = ["fast" if speed >= _LEAST_FAST_SPEED else "slow"]
-        if flops := speed * float32_flops(card):
-            facts.append(f"nominally {flops / 1e12:,.{0 if flops >= 1e13 else 2}f} Tflop/s")
-        if speed != 1:
-            facts.append(f"{speed:g} times float32" if speed > 1 else f"1/{1 / speed:g} of float32")
-        findings.append(Finding(f"  {dtype}", ", ".join(facts + ["on tensor cores"] * tensor_cores)))
-    return findings
-
-
-def _cards(policy: Policy, selection: Selection) -> list[Finding]:
-    gpus, findings = current_fleet().gpus, []
-    for gpu in gpus:
-        card, used = gpu.device.card, any(worker.gpu is gpu for worker in selection.workers)
-        text = (
-            f"{card.name}, {size(card.memory)}, compute capability {card.capability[0]}.{card.capability[1]}"
-            f"{'' if used else '; not used'}"
-        )
-        findings += [Finding(f"GPU {gpu.device.ordinal}", text), *_types(card)]
-    if gpus and policy.devices != "all" and max(policy.devices) >= len(gpus):
-        text = f"the policy names GPU {max(policy.devices)}, but the last one is {len(gpus) - 1}"
-        findings.append(
-            Finding("devices", text, "note" if selection.workers else "problem", "unset GPU_LINALG_DEVICES")
-        )
-    elif gpus and not selection.workers:
-        findings.append(Finding("devices", selection.note, "problem"))
-    elif not gpus:
-        findings.append(Finding("GPUs", f"none: {selection.note}", "note"))
-    if policy.mode == "gpu" and not selection.workers:
-        findings.append(
-            Finding("mode", "gpu, so every call raises DeviceError", "problem", "export GPU_LINALG_MODE=auto")
-        )
-    return findings
 
 
 def _profile(policy: Policy, selection: Selection, settings: dict[str, Setting]) -> Finding:
@@ -115,8 +75,9 @@ def _examine() -> tuple[list[Finding], list[int]]:
         else:
             findings += _show("CUDA", cuda_findings())
             current_fleet().start()
+            of_cards = card_findings(policy, reported={finding.name for finding in findings if finding.level != "ok"})
             selection = current_fleet().select(policy)
-            findings += _show("GPUs", [*_cards(policy, selection), _profile(policy, selection, settings)])
+            findings += _show("GPUs", [*of_cards, _profile(policy, selection, settings)])
         ordinals = sorted({worker.ordinal for worker in selection.workers})
         return findings + _show("Self-test", self_test(ordinals)), ordinals
 

@@ -5,7 +5,7 @@ import numpy as np
 from gpu_linalg import policy_context
 from gpu_linalg._cli.calibrate.probes import Operands, Probe, probe_of_each_op, runnable
 from gpu_linalg._cli.doctor.findings import Finding, cause_of
-from gpu_linalg.diagnostics import capture
+from gpu_linalg.diagnostics import Record, capture
 
 _ENTRIES = 200_000  # enough to reach the library's own kernels, rather than plain NumPy
 
@@ -17,13 +17,20 @@ def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) ->
         with capture() as records:
             result = probe.on(arrays, _ENTRIES)()
     except Exception as error:  # whatever is broken, the other tests still run
+        fix = _fix_after(records, fix)
         return Finding(name, f"raised {type(error).__name__} in {probe.dtype}: {cause_of(error)}", "problem", fix)
     record = records[-1]
     if record.route != route:
-        return Finding(name, f"did not finish there in {probe.dtype}. {record.detail}", "problem", fix)
+        text = f"did not finish there in {probe.dtype}. {record.detail}"
+        return Finding(name, text, "problem", _fix_after(records, fix))
     if not probe.bind(_ENTRIES).kernel.spot_check(arrays, [result], np.random.default_rng(0)):
         return Finding(name, f"gave a wrong result in {probe.dtype} ({record.kernel})", "problem", fix)
     return Finding(name, record.kernel)
+
+
+def _fix_after(records: list[Record], fix: str) -> str:
+    short = any(record.reason in ("out_of_memory", "does_not_fit") for record in records)
+    return f"check memory_limit, and what else holds the card's memory; {fix}" if short else fix
 
 
 def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
@@ -49,7 +56,7 @@ def self_test(ordinals: list[int]) -> list[Finding]:
         findings = [_check_types(f"{op} on the CPU", probe, operands, "cpu", fix) for op, probe in probes.items()]
     for ordinal in ordinals:
         with policy_context(mode="gpu", devices=[ordinal], verify=0.0):
-            fix = "check memory_limit, and the card with `nvidia-smi -q`; GPU_LINALG_DEVICES can leave it out"
+            fix = "check the card with `nvidia-smi -q`; GPU_LINALG_DEVICES can leave it out"
             findings += [
                 _check_types(f"{op} on GPU {ordinal}", probe, operands, "gpu", fix) for op, probe in probes.items()
             ]

@@ -50,6 +50,8 @@ def _fleet(devices: Sequence[_StandIn], *, simulated: bool) -> Fleet:
 
 def fleet_like(fleet: Fleet) -> Fleet:
     devices = [_StandIn(gpu.device.ordinal, gpu.device.card, gpu.device.link, gpu.device.lacks) for gpu in fleet.gpus]
+    for device, gpu in zip(devices, fleet.gpus, strict=True):
+        device.unsupported = gpu.device.unsupported
     return _fleet(devices, simulated=fleet.simulated)
 
 

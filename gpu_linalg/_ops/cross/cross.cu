@@ -1,7 +1,12 @@
-// X'WY in one pass over X and Y, on Hopper's float64 tensor cores.
+// X'WY in one pass over X and Y.
 //
 // `multiply` gives each block one TILE by TILE part of the result and one range of rows. `add_up` then sums the
 // ranges in a fixed order. With SYMMETRIC, Y is X and only the lower triangle is computed. fused.py sets the macros.
+//
+// The forms differ in how a warp multiplies: on Hopper's float64 tensor cores, on Ampere's, or with plain arithmetic.
+// Each takes the same products, x (w y), so infinities and NaNs reach the same entries.
+
+enum Form { HOPPER, AMPERE, PLAIN };
 
 struct Problem {
   const double *x, *y, *weights;
@@ -11,18 +16,37 @@ struct Problem {
 };
 
 constexpr int WARPS_ACROSS = TILE / WARP_COLUMNS, WARPS = TILE / WARP_ROWS * WARPS_ACROSS, THREADS = 32 * WARPS;
-// One tensor-core instruction adds 8 rows of X and Y into a 16 by 8 fragment of the result.
-constexpr int FRAGMENTS_DOWN = WARP_ROWS / 16, FRAGMENTS_ACROSS = WARP_COLUMNS / 8;
+// A fragment of the result is 8 columns wide, and is computed or skipped whole. Each thread of a warp has part of it.
+constexpr int FRAGMENT_ROWS = FORM == HOPPER ? 16 : 8;
+constexpr int FRAGMENTS_DOWN = WARP_ROWS / FRAGMENT_ROWS, FRAGMENTS_ACROSS = WARP_COLUMNS / 8;
 constexpr unsigned ALL_FRAGMENTS = 0xffffffffu >> (32 - FRAGMENTS_DOWN * FRAGMENTS_ACROSS);
 
 // Copies the first `bytes` of WIDTH elements and fills the rest with zeros.
 template <int WIDTH>
 __device__ __forceinline__ void copy_async(double* to, const double* from, int bytes) {
+#if __CUDA_ARCH__ < 800  // there are no asynchronous copies, so the thread waits while other warps compute
+#pragma unroll
+  for (int i = 0; i < WIDTH; ++i) to[i] = 8 * i < bytes ? __ldg(from + i) : 0.0;
+#else
   const unsigned address = (unsigned)__cvta_generic_to_shared(to);
   if (WIDTH == 2)
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
   else
     asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 8, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+#endif
+}
+
+__device__ __forceinline__ void end_stage_of_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void wait_for_oldest_stage() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+#endif
+  __syncthreads();
 }
 
 // ROWS by TILE elements of an operand in shared memory, as lines that are contiguous in global memory.
@@ -60,7 +84,7 @@ struct Panel {
 using XPanel = Panel<X_BY_ROWS, X_WIDTH>;
 using YPanel = Panel<Y_BY_ROWS, Y_WIDTH>;
 constexpr int STAGE_SIZE = XPanel::SIZE + YPanel::SIZE + ROWS;
-using Sums = double[FRAGMENTS_DOWN][FRAGMENTS_ACROSS][4];
+using Sums = double[FRAGMENTS_DOWN][FRAGMENTS_ACROSS][FRAGMENT_ROWS / 4];
 
 // The result's row and column at which a tile starts.
 __device__ __forceinline__ int2 corner_of(int tile, int q) {
@@ -90,17 +114,22 @@ __device__ __forceinline__ WarpPart part_of(const Problem& problem, int2 corner)
     if (!is_wanted(problem, corner.x + row, corner.y + column, WARP_ROWS) || turn--) continue;
     unsigned fragments = 0;
     for (int f = 0; f < FRAGMENTS_DOWN * FRAGMENTS_ACROSS; ++f) {
-      const int down = row + f / FRAGMENTS_ACROSS * 16, across = column + f % FRAGMENTS_ACROSS * 8;
-      fragments |= (unsigned)is_wanted(problem, corner.x + down, corner.y + across, 16) << f;
+      const int down = row + f / FRAGMENTS_ACROSS * FRAGMENT_ROWS, across = column + f % FRAGMENTS_ACROSS * 8;
+      fragments |= (unsigned)is_wanted(problem, corner.x + down, corner.y + across, FRAGMENT_ROWS) << f;
     }
     return {row, column, fragments};
   }
   return {0, 0, 0};
 }
 
-// `x`, `y` and `weights` point at this thread's first elements.
 template <bool RAGGED>
-__device__ __forceinline__ void accumulate(Sums& sums, const double* x, const double* y, const double* weights, unsigned fragments) {
+__device__ __forceinline__ bool is_skipped(unsigned fragments, int i, int j) {
+  return RAGGED && !(fragments >> (i * FRAGMENTS_ACROSS + j) & 1);
+}
+
+// One instruction adds 8 rows to a fragment.
+template <bool RAGGED>
+__device__ __forceinline__ void accumulate_on_hopper(Sums& sums, const double* x, const double* y, const double* weights, unsigned fragments) {
 #pragma unroll
   for (int k = 0; k < ROWS; k += 8) {
     double b[FRAGMENTS_ACROSS][2];
@@ -118,14 +147,81 @@ __device__ __forceinline__ void accumulate(Sums& sums, const double* x, const do
       for (int e = 0; e < 4; ++e) a[e] = x[XPanel::at(k + e / 2 * 4, 16 * i + e % 2 * 8)];
 #pragma unroll
       for (int j = 0; j < FRAGMENTS_ACROSS; ++j) {
-        if (RAGGED && !(fragments >> (i * FRAGMENTS_ACROSS + j) & 1)) continue;
-        double(&c)[4] = sums[i][j];
+        if (is_skipped<RAGGED>(fragments, i, j)) continue;
+        auto& c = sums[i][j];
         asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
             : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
             : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[j][0]), "d"(b[j][1]));
       }
     }
   }
+}
+
+// One instruction adds 4 rows to a fragment.
+template <bool RAGGED>
+__device__ __forceinline__ void accumulate_on_ampere(Sums& sums, const double* x, const double* y, const double* weights, unsigned fragments) {
+#pragma unroll
+  for (int k = 0; k < ROWS; k += 4) {
+    double b[FRAGMENTS_ACROSS];
+#pragma unroll
+    for (int j = 0; j < FRAGMENTS_ACROSS; ++j) {
+      b[j] = y[YPanel::at(k, 8 * j)];
+      if (WEIGHTED) b[j] *= weights[k];
+    }
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS_DOWN; ++i) {
+      const double a = x[XPanel::at(k, 8 * i)];
+#pragma unroll
+      for (int j = 0; j < FRAGMENTS_ACROSS; ++j) {
+        if (is_skipped<RAGGED>(fragments, i, j)) continue;
+        auto& c = sums[i][j];
+        asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+d"(c[0]), "+d"(c[1])
+            : "d"(a), "d"(b[j]));
+      }
+    }
+  }
+}
+
+// A thread has two entries of each fragment, 4 rows apart in one column: so it weights one number for up to 8 products.
+// On most cards that take this form, float64 instructions are what takes the time, and a skipped fragment costs none.
+template <bool RAGGED>
+__device__ __forceinline__ void accumulate_plainly(Sums& sums, const double* x, const double* y, const double* weights, unsigned fragments) {
+  constexpr int DEPTH = 4;  // rows held in registers
+  constexpr unsigned FIRST_COLUMN = ALL_FRAGMENTS / ((1u << FRAGMENTS_ACROSS) - 1);
+#pragma unroll 1
+  for (int k = 0; k < ROWS; k += DEPTH) {
+    double b[FRAGMENTS_ACROSS][DEPTH] = {};
+#pragma unroll
+    for (int j = 0; j < FRAGMENTS_ACROSS; ++j) {
+      if (RAGGED && !(fragments >> j & FIRST_COLUMN)) continue;
+#pragma unroll
+      for (int d = 0; d < DEPTH; ++d) {
+        b[j][d] = y[YPanel::at(k + d, 8 * j)];
+        if (WEIGHTED) b[j][d] *= weights[k + d];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS_DOWN; ++i) {
+      double a[2 * DEPTH];
+#pragma unroll
+      for (int e = 0; e < 2 * DEPTH; ++e) a[e] = x[XPanel::at(k + e / 2, 8 * i + e % 2 * 4)];
+#pragma unroll
+      for (int j = 0; j < FRAGMENTS_ACROSS; ++j) {
+        if (is_skipped<RAGGED>(fragments, i, j)) continue;
+#pragma unroll
+        for (int e = 0; e < 2 * DEPTH; ++e) sums[i][j][e % 2] = fma(a[e], b[j][e / 2], sums[i][j][e % 2]);
+      }
+    }
+  }
+}
+
+// Adds a stage's rows to the sums. `x`, `y` and `weights` point at this thread's first elements.
+template <bool RAGGED>
+__device__ __forceinline__ void accumulate(Sums& sums, const double* x, const double* y, const double* weights, unsigned fragments) {
+  if constexpr (FORM == HOPPER) accumulate_on_hopper<RAGGED>(sums, x, y, weights, fragments);
+  if constexpr (FORM == AMPERE) accumulate_on_ampere<RAGGED>(sums, x, y, weights, fragments);
+  if constexpr (FORM == PLAIN) accumulate_plainly<RAGGED>(sums, x, y, weights, fragments);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) multiply(const Problem problem) {
@@ -151,19 +247,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) multiply(const Pro
       weight += ROWS * problem.weights_step;
       rows_to_load -= ROWS;
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    end_stage_of_copies();
   };
 
-  const int x_offset = XPanel::at(member, part.row + group);
-  const int y_offset = YPanel::at(member, part.column + group) + (one_panel ? 0 : XPanel::SIZE);
+  // The tensor cores take each member's row of X and Y. In the plain form a thread goes through all the rows itself.
+  const int own_row = FORM == PLAIN ? 0 : member;
+  const int x_offset = XPanel::at(own_row, part.row + (FORM == PLAIN ? member : group));
+  const int y_offset = YPanel::at(own_row, part.column + group) + (one_panel ? 0 : XPanel::SIZE);
   Sums sums = {};
   for (int stage = 0; stage < STAGES - 1; ++stage) load(stage);
   for (int step = 0, stage = 0; step < steps; ++step, stage = stage == STAGES - 1 ? 0 : stage + 1) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    __syncthreads();
+    wait_for_oldest_stage();
     load(stage == 0 ? STAGES - 1 : stage - 1);
     const double* from = stages + stage * STAGE_SIZE;
-    const double* weights = from + STAGE_SIZE - ROWS + member;
+    const double* weights = from + STAGE_SIZE - ROWS + own_row;
     if (part.fragments == ALL_FRAGMENTS)
       accumulate<false>(sums, from + x_offset, from + y_offset, weights, part.fragments);
     else if (part.fragments)
@@ -175,9 +272,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) multiply(const Pro
   for (int f = 0; f < FRAGMENTS_DOWN * FRAGMENTS_ACROSS; ++f) {
     if (!(part.fragments >> f & 1)) continue;
     const int i = f / FRAGMENTS_ACROSS, j = f % FRAGMENTS_ACROSS;
-    double* to = tile + (part.row + 16 * i + group) * TILE + part.column + 8 * j + 2 * member;
-    *(double2*)to = make_double2(sums[i][j][0], sums[i][j][1]);
-    *(double2*)(to + 8 * TILE) = make_double2(sums[i][j][2], sums[i][j][3]);
+    if constexpr (FORM == PLAIN) {
+      double* to = tile + (part.row + FRAGMENT_ROWS * i + member) * TILE + part.column + 8 * j + group;
+      to[0] = sums[i][j][0];
+      to[4 * TILE] = sums[i][j][1];
+    } else {
+      double* to = tile + (part.row + FRAGMENT_ROWS * i + group) * TILE + part.column + 8 * j + 2 * member;
+#pragma unroll
+      for (int row = 0; row < FRAGMENT_ROWS; row += 8)
+        *(double2*)(to + row * TILE) = make_double2(sums[i][j][row / 4], sums[i][j][row / 4 + 1]);
+    }
   }
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from gpu_linalg._backends.device.array import FLOAT16, DeviceArray, dense
 from gpu_linalg._backends.device.blas import DeviceBlas, as_matrix
+from gpu_linalg._ops.cross.forms import form_for
 from gpu_linalg._ops.cross.fused import fused_cross
 from gpu_linalg._ops.cross.mirror import mirror
 from gpu_linalg._ops.cross.widening import widened_blocks
@@ -29,7 +30,7 @@ def cross(blas: DeviceBlas, x: DeviceArray, y: DeviceArray, weights: DeviceArray
         y, out = y.with_axis(1), out.with_axis(1)
     refusal = fused_cross(blas, x, y, weights, out)
     if refusal is None:
-        return "fused kernel"
+        return form_for(blas.routines.card).kernel_name
     if y.shape[1] > x.shape[1]:  # weight the narrower side
         x, y, out = y, x, out.T
     for block, scaled, add in _weighted_blocks(blas, x, y, weights):
@@ -42,7 +43,7 @@ def _lower_gram(blas: DeviceBlas, x: DeviceArray, weights: DeviceArray | None, o
         return _widened(blas, _lower_gram, (x, weights), out)
     refusal = fused_cross(blas, x, None, weights, out)
     if refusal is None:
-        return "fused kernel"
+        return form_for(blas.routines.card).kernel_name
     wide = x.shape[1] >= _NARROWEST_SYRK and x.dtype != FLOAT16
     for block, scaled, add in _weighted_blocks(blas, x, x, weights):
         a, b = as_matrix(block.T), as_matrix(scaled.T)

@@ -2,11 +2,11 @@
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from gpu_linalg._backends.device.array import FLOAT64, ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.array import FLOAT64, DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, OwnKernel, Program
+from gpu_linalg._ops.cross.forms import form_for
 
 # `struct Problem` in cross.cu.
 _PROBLEM = struct.Struct("5Q7q5i4x")
@@ -14,29 +14,6 @@ _PROBLEM = struct.Struct("5Q7q5i4x")
 _WIDEST = 1024
 # A block of fewer rows spends its time starting and storing.
 _FEWEST_ROWS = 256
-
-
-class Blocking(NamedTuple):
-    """A block of threads computes a square tile of the result, each warp a part of it."""
-
-    tile: int
-    rows: int  # loaded at a time
-    stages: int  # loads in flight
-    warp_rows: int
-    warp_columns: int
-    blocks: int  # that should fit on a multiprocessor at once
-    waves: int  # rounds of blocks, when tiles of unequal cost have to be evened out
-
-    @property
-    def threads(self) -> int:
-        return 32 * (self.tile // self.warp_rows) * (self.tile // self.warp_columns)
-
-
-def blocking_for(narrower: int) -> Blocking:
-    """The fastest on an H200. Wider tiles read less, but leave too few warps to hide their loads."""
-    if narrower <= 32:
-        return Blocking(32, 16, 3, 32, 32, 8, 4)
-    return Blocking(64, 32, 2, 32, 32, 3, 6)
 
 
 def fused_cross(
@@ -67,23 +44,21 @@ def _launches(
 ) -> Iterator[Launch]:
     symmetric, y = y is None, y or x
     (n, p), q = x.shape, y.shape[1]
-    blocking = blocking_for(min(p, q))
+    form = form_for(program.card)
+    blocking = form.blocking_for(min(p, q))
     tile, rows = blocking.tile, blocking.rows
     down, across = -(-p // tile), -(-q // tile)
     tiles = down * (down + 1) // 2 if symmetric else down * across
     most_splits = scratch.shape[0] // (tiles * tile**2)
     if most_splits == 0:
         raise KernelUnavailable("too little memory for the fused kernel")
-    if program.card.capability[0] != 9:
-        raise KernelUnavailable("the fused kernel needs a Hopper card")
 
     (x_by_rows, x_leading), (y_by_rows, y_leading) = x.as_column_major(), y.as_column_major()
     macros = {name.upper(): value for name, value in blocking._asdict().items() if name != "waves"}
-    macros |= {"SYMMETRIC": symmetric, "WEIGHTED": weights is not None}
+    macros |= {"FORM": form.macro, "SYMMETRIC": symmetric, "WEIGHTED": weights is not None}
     macros |= {"X_BY_ROWS": x_by_rows, "X_WIDTH": _copy_width(x.address, x_leading)}
     macros |= {"Y_BY_ROWS": y_by_rows, "Y_WIDTH": _copy_width(y.address, y_leading)}
-    panels = sum(rows * (tile + 4) if by_rows else tile * (rows + 4) for by_rows in (x_by_rows, y_by_rows))
-    shared_bytes = blocking.stages * (panels + rows) * ITEM_BYTES
+    shared_bytes = blocking.shared_bytes(x_by_rows, y_by_rows)
     slots = program.blocks_at_once("multiply", macros, blocking.threads, shared_bytes)
 
     wanted = slots if tiles == 1 else slots * blocking.waves // tiles
@@ -99,7 +74,7 @@ def _launches(
     yield Launch((tiles * tile**2 // 32, 1), problem, macros, (32, lanes), function="add_up")
 
 
-# The simulator stands for the cards without it, and so tests the way through BLAS.
+# The simulator stands for a machine without NVRTC, and so tests the way through BLAS.
 CROSS = OwnKernel(__package__, "cross.cu", _launches, in_numpy=None)
 
 
