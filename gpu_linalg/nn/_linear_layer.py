@@ -7,6 +7,8 @@ import numpy as np
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._memory.replicas import ReplicatedStore
+from gpu_linalg._operands.alignment import warn_if_misaligned
+from gpu_linalg._operands.labels import origin_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._plan.call import Call
@@ -30,6 +32,8 @@ class Linear:
             raise ValueError(
                 f"Linear: bias of shape {row.shape} must have one entry for each column of weight, {matrix.shape}"
             )
+        if row is not None:
+            warn_if_misaligned([origin_of(weight, "weight"), origin_of(bias, "bias")], ["kn", "1n"[-row.ndim :]])
         self._weight = placed(ReplicatedStore(matrix, owned=True))
         self._bias = bias if row is None else placed(ReplicatedStore(row, owned=True))
 

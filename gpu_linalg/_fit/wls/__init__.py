@@ -89,7 +89,8 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
     for name, operand in named.items():
         if operand is not None and operand.dtype.kind == "c":
             raise ValueError(f"wls: {name} is complex, and only real least squares is supported")
-    warn_if_misaligned([operand and operand.origin for operand in named.values()], ["np", "nq", "n1", "pp"])
+    origins = [None if operand is None else operand.origin for operand in named.values()]
+    warn_if_misaligned(origins, ["np", "nq", "n1", "pp"])
     # As in NumPy, a Python number does not widen the result.
     typed = (design, response, vector, None if type(penalty) in (int, float, bool) else square)
     narrow = fitting_dtype([operand for operand in typed if operand is not None]).itemsize <= 4
