@@ -43,6 +43,7 @@ class LoggedMachine(msgspec.Struct, frozen=True, gc=False):
     cpu_threads: Count
     forgone: float
     note: str = ""
+    cards_used: Count = 0
 
     def facts(self) -> Machine:
         return Machine(*astuple(self))

@@ -145,12 +145,15 @@ def _serial_part(transfer: float) -> float:
     return transfer * _SERIAL_TRANSFER / (_SERIAL_TRANSFER + transfer)
 
 
+def _cards_kept_busy(work: Work, cards: int) -> int:
+    return min(cards, (work.operand_bytes + work.result_bytes) // _BYTES_PER_CARD) or 1
+
+
 def gpu_quantities(work: Work, cards: int, link: float = 1.0) -> tuple[float, ...]:
-    """In the order of `GpuCosts`."""
+    """In the order of `GpuCosts`, when exactly this many cards share the call."""
     touched = work.operand_bytes + work.result_bytes
     upload, download = work.upload_bytes, work.download_bytes
     if cards > 1:
-        cards = min(cards, touched // _BYTES_PER_CARD or 1)
         upload += work.shared_bytes * (cards - 1)
         link /= math.sqrt(cards)  # each card has its own link, but one host feeds them all
     serial_upload, serial_download = _serial_part(upload), _serial_part(download)
@@ -204,7 +207,8 @@ def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
         # Converting is arithmetic, so it gains from every thread, unlike the bytes that `memory` scales.
         cpu, gpu = _in_type(cpu, gpu, costs, memory * max(machine.cpu_threads, 1))
     cpu_seconds = sum(map(mul, cpu_quantities(work, compute, memory), cpu))
-    serial, transfer, arithmetic = gpu_phases(gpu_quantities(work, machine.cards or 1, link), gpu)
+    cards = machine.cards_used or _cards_kept_busy(work, machine.cards)
+    serial, transfer, arithmetic = gpu_phases(gpu_quantities(work, cards, link), gpu)
     return (
         cpu_seconds + fetch_seconds(work.fetch_bytes, gpu, link),
         serial + transfer + arithmetic - OVERLAP * min(transfer, arithmetic),

@@ -36,6 +36,7 @@ class Card(NamedTuple):
     memory_bytes_per_second: float
     float32_to_float64_ratio: int
     driver: str
+    link_bytes_per_second: float = 0.0  # nominal, each way; 0 if the driver does not say
 
 
 class Machine(NamedTuple):
@@ -47,6 +48,7 @@ class Machine(NamedTuple):
     cpu_threads: int
     forgone: float  # seconds that a started GPU would have saved the earlier calls
     note: str = ""  # why no device is usable
+    cards_used: int = 0  # those of `cards` that the GPU route would run this call on; 0 if that is left open
 
 
 class Decision(NamedTuple):

@@ -20,12 +20,13 @@ from gpu_linalg.policy._cost import (
     gpu_quantities,
     predict,
 )
-from gpu_linalg.policy._facts import Machine, Work
+from gpu_linalg.policy._facts import Card, Machine, Work
+from gpu_linalg.policy._limits import least_costs, least_gpu_factor, within_limits
 
 _PULL_TO_PRIOR = 0.05  # doubling a cost weighs as much in a fit as half this relative error in one timing
 _FIT_ROUNDS = 12
 # How many times a type's costs may differ from the prior's. Where transfers hide the arithmetic, float64's cost of a
-# flop is fitted as near 0, and a free factor on that would grow until it explained some other error.
+# flop is fitted as the least, and a free factor on that would grow until it explained some other error.
 _LEEWAY = TypeCosts(cpu_flop_factor=4, gpu_flop_factor=4, converted_byte=64)
 # No card is much slower in a narrower type. Those with float64 tensor cores come closest.
 _MOST_GPU_FLOP_FACTOR = 1.25
@@ -41,11 +42,12 @@ def fit_rates(
     cpu_threads: int,
     startup_seconds: float | None = None,
     cards: int = 1,
+    card: Card | None = None,
 ) -> Rates:
     """The rates that best explain `(work, "cpu" or "gpu", seconds)` timings, in relative error.
 
     A cost that the timings say little about stays near that of `prior`. Only float64 timings set the operations'
-    costs, and the others then set those of their type.
+    costs, and the others then set those of their type. No cost is below what the nominal rates of `card` allow.
     """
     timings: dict[str, dict[str, list[tuple[Work, float]]]] = {
         costs.op: {"cpu": [], "gpu": []} for costs in prior.costs
@@ -58,25 +60,27 @@ def fit_rates(
             timings.setdefault(work.op, {"cpu": [], "gpu": []})[route].append((work, seconds))
         else:
             typed.setdefault(work.dtype, []).append((work, route, seconds))
-    prior = prior.on_threads(cpu_threads)
+    prior = within_limits(prior.on_threads(cpu_threads), card)
     costs = []
     for op, by_route in timings.items():
-        gpu = _fit_gpu(by_route["gpu"], prior.of(op).gpu, cards)
-        costs.append(OpCosts(op, _fit_cpu(by_route["cpu"], prior.of(op).cpu, gpu), gpu))
+        least = least_costs(op, card, cpu_threads)
+        gpu = _fit_gpu(by_route["gpu"], prior.of(op).gpu, least.gpu, cards)
+        costs.append(OpCosts(op, _fit_cpu(by_route["cpu"], prior.of(op).cpu, least.cpu, gpu), gpu))
     startup_seconds = prior.startup_seconds if startup_seconds is None else startup_seconds
-    rates = replace(prior, name=name, startup_seconds=startup_seconds, costs=tuple(costs))
-    types = {dtype: _fit_type(typed.get(dtype, []), rates, dtype, cards) for dtype in rates.types}
+    rates = within_limits(replace(prior, name=name, startup_seconds=startup_seconds, costs=tuple(costs)), card)
+    types = {dtype: _fit_type(typed.get(dtype, []), rates, dtype, cards, card) for dtype in rates.types}
     return replace(rates, types=types)
 
 
-def _fit_type(samples: list[Sample], rates: Rates, dtype: str, cards: int) -> TypeCosts:
+def _fit_type(samples: list[Sample], rates: Rates, dtype: str, cards: int, card: Card | None) -> TypeCosts:
     from scipy.optimize import least_squares
 
-    prior, machine = rates.types[dtype], Machine("ready", cards, 0, rates.cpu_threads, 0.0)
+    prior, machine = rates.types[dtype], Machine("ready", cards, 0, rates.cpu_threads, 0.0, cards_used=cards)
+    least_factor = least_gpu_factor(rates, dtype, card)
 
     def changed(logarithms: Iterable[float]) -> TypeCosts:
         costs = TypeCosts(*map(mul, prior, map(math.exp, logarithms)))
-        return costs._replace(gpu_flop_factor=min(costs.gpu_flop_factor, _MOST_GPU_FLOP_FACTOR))
+        return costs._replace(gpu_flop_factor=max(min(costs.gpu_flop_factor, _MOST_GPU_FLOP_FACTOR), least_factor))
 
     def errors(logarithms: Iterable[float]) -> list[float]:
         trial = replace(rates, types={dtype: changed(logarithms)})
@@ -89,13 +93,13 @@ def _fit_type(samples: list[Sample], rates: Rates, dtype: str, cards: int) -> Ty
     return changed(least_squares(errors, np.zeros(len(prior)), bounds=(-reach, reach)).x)
 
 
-def _fit_cpu(timings: list[tuple[Work, float]], prior: CpuCosts, gpu: GpuCosts) -> CpuCosts:
+def _fit_cpu(timings: list[tuple[Work, float]], prior: CpuCosts, least: CpuCosts, gpu: GpuCosts) -> CpuCosts:
     rows = [[quantity / seconds for quantity in cpu_quantities(work)] for work, seconds in timings]
     targets = [1 - fetch_seconds(work.fetch_bytes, gpu) / seconds for work, seconds in timings]
-    return CpuCosts(*_solve(lambda _: rows, targets, prior))
+    return CpuCosts(*_solve(lambda _: rows, targets, prior, least))
 
 
-def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, cards: int) -> GpuCosts:
+def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, least: GpuCosts, cards: int) -> GpuCosts:
     def row(work: Work, seconds: float, costs: Sequence[float]) -> list[float]:
         # Once it is known which phase hides behind the other, the time is linear in the costs.
         quantities = gpu_quantities(work, cards)
@@ -104,13 +108,18 @@ def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, cards: int) -> 
         exposed = GpuCosts(1, 1, 1, link, link, device, device, device, device)
         return [part / seconds for part in map(mul, quantities, exposed)]
 
-    return GpuCosts(*_solve(lambda costs: [row(*timing, costs) for timing in timings], [1.0] * len(timings), prior))
+    return GpuCosts(
+        *_solve(lambda costs: [row(*timing, costs) for timing in timings], [1.0] * len(timings), prior, least)
+    )
 
 
 def _solve(
-    rows_at: Callable[[Sequence[float]], list[list[float]]], targets: list[float], prior: Sequence[float]
+    rows_at: Callable[[Sequence[float]], list[list[float]]],
+    targets: list[float],
+    prior: Sequence[float],
+    least: Sequence[float],
 ) -> list[float]:
-    """Non-negative least squares, pulled weakly to the prior and repeated, as rows and scales depend on the answer."""
+    """Least squares above `least`, pulled weakly to the prior and repeated, as rows and scales depend on the answer."""
     from scipy.optimize import nnls  # slow to import, and only a calibration needs it
 
     costs = start = np.array(prior, dtype=float)
@@ -121,5 +130,6 @@ def _solve(
         reach = rows.max(axis=0)
         scale = np.where(scale > 0, scale, 1 / np.where(reach > 0, reach, 1))
         matrix = np.vstack([rows * scale, _PULL_TO_PRIOR * np.eye(len(start))])
-        costs = scale * nnls(matrix, np.concatenate([targets, _PULL_TO_PRIOR * start / scale]), maxiter=1000)[0]
+        wanted = np.concatenate([targets, _PULL_TO_PRIOR * start / scale])
+        costs = least + scale * nnls(matrix, wanted - matrix @ (least / scale), maxiter=1000)[0]
     return [float(cost) for cost in costs]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from gpu_linalg._caller import caller
 from gpu_linalg.policy import _profile_file
-from gpu_linalg.policy._cards import arithmetic_of, float32_flops
-from gpu_linalg.policy._cost import Rates
+from gpu_linalg.policy._cards import arithmetic_of, link_rate, nominal_flops
+from gpu_linalg.policy._cost import GpuCosts, Rates
 from gpu_linalg.policy._errors import PolicyError
 from gpu_linalg.policy._facts import Card
 from gpu_linalg.policy._host import blas_name, cpu_name
@@ -21,6 +21,7 @@ from gpu_linalg.policy._profile_file import default_rates, profile_text, read_pr
 from gpu_linalg.policy._settings import Policy
 
 _ATTAINED = 0.75  # the share of a card's nominal rates that an estimate counts on
+_LINK_ATTAINED = 0.8  # PCIe's packets and acknowledgements take the rest
 
 _damaged: set[Path] = set()
 
@@ -37,7 +38,15 @@ def rates_for(policy: Policy, card: Card | None, cpu_threads: int) -> Rates:
 @lru_cache(maxsize=64)
 def _card_rates(card: Card, cpu_threads: int, deterministic: bool) -> Rates:
     calibrated = None if deterministic else _calibrated(calibration_path(card, cpu_threads))
-    return calibrated or _shipped().get(_plain_name(card.name)) or _estimated(card)
+    return calibrated or _on_link(_shipped().get(_plain_name(card.name)) or _estimated(card), card, cpu_threads)
+
+
+def _on_link(rates: Rates, card: Card, cpu_threads: int) -> Rates:
+    """A transfer is as slow as the slower of the threads that stage it and the card's link."""
+    byte, staged = 1 / (_LINK_ATTAINED * link_rate(card)), rates.on_threads(cpu_threads)
+    least = GpuCosts(0, byte, byte, byte, byte, 0, 0, 0, 0)
+    costs = tuple(each._replace(gpu=GpuCosts(*map(max, each.gpu, least))) for each in staged.costs)
+    return rates if costs == staged.costs else replace(staged, costs=costs)
 
 
 def _calibrated(path: Path) -> Rates | None:
@@ -72,7 +81,7 @@ def _estimated(card: Card) -> Rates:
     """The default rates, with the device's arithmetic and memory scaled to this card."""
     default = default_rates()
     speeds = {dtype: each.speed for dtype, each in arithmetic_of(card).items()}
-    flops = _ATTAINED * float32_flops(card) * speeds["float64"]
+    flops = _ATTAINED * nominal_flops(card, "float64")
     bandwidth = _ATTAINED * card.memory_bytes_per_second
     # A driver reports 0 for an attribute that it does not know.
     compute = default.device_flops / flops if flops > 0 else 1.0

@@ -12,6 +12,7 @@ from gpu_linalg._backends.cuda import driver
 from gpu_linalg._backends.cuda.compatibility import card_mismatch
 from gpu_linalg._backends.cuda.driver import attribute, capability_of, checked, cu
 from gpu_linalg._backends.cuda.link import link_for
+from gpu_linalg._backends.cuda.link_rate import link_rate_of
 from gpu_linalg._backends.cuda.modules import Programs
 from gpu_linalg._backends.cuda.posing import current_pose
 from gpu_linalg._backends.cuda.routines import CublasRoutines, cublas_version
@@ -112,4 +113,5 @@ def _describe(device: Any) -> Card:
         memory_bytes_per_second=2 * memory_hz * attribute(device, "GLOBAL_MEMORY_BUS_WIDTH") / 8,
         float32_to_float64_ratio=attribute(device, "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
         driver=driver.version(),
+        link_bytes_per_second=link_rate_of(device),
     )

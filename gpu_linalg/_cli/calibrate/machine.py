@@ -109,4 +109,5 @@ def fit(bench: Bench, samples: Sequence[Sample]) -> Rates:
         name=f"calibration of {bench.card.name}",
         cpu_threads=bench.cpu_threads,
         startup_seconds=bench.startup_seconds,
+        card=bench.card,
     )
