@@ -1,17 +1,14 @@
-"""Products with `scipy.sparse` operands. The results are dense; an operand is dense only a block of rows at a time."""
+"""What products with `scipy.sparse` operands share. No operand is converted or copied but a block at a time."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import cpu_threads, team
+from gpu_linalg._backends.host.layout import spans
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 
-_BLOCK_ENTRIES = 1 << 17
-# BLAS does this many multiplications in the time that a sparse product takes for one.
-_BLAS_ADVANTAGE = 60
+BLOCK_ENTRIES = 1 << 17
 
 
 def as_rows(matrix: Any) -> Any:
@@ -29,114 +26,27 @@ def as_rows(matrix: Any) -> Any:
     return rows
 
 
-def sparse_product(a: Any, b: Any) -> Any:
-    """`a @ b`, of which one at least is sparse. SciPy takes no stacks."""
-    if a.ndim > 2 or b.ndim > 2:
-        return _stacked_product(a, b)
-    product = _for_product(a) @ _for_product(b)
-    return product.toarray() if is_sparse(product) else np.asarray(product)
-
-
-def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> Array:
-    """XᵀWY in `dtype`. Any of the three may be sparse."""
-    if weights is not None:
-        weights = (weights.toarray() if is_sparse(weights) else weights).reshape(-1)
-    if y.ndim == 1 and not is_sparse(y) and is_sparse(x) and x.dtype == dtype:  # SciPy then copies nothing of X
-        vector = y.astype(dtype, copy=False)
-        return np.asarray(_for_product(x).T @ (vector if weights is None else vector * weights))
-    left = as_rows(x) if is_sparse(x) else x
-    if y.ndim == 1:
-        return _cross(dtype, left, (y.toarray() if is_sparse(y) else y)[:, None], weights)[:, 0]
-    return _cross(dtype, left, left if y is x else as_rows(y) if is_sparse(y) else y, weights)
-
-
-def _for_product(matrix: Any) -> Any:
+def for_product(matrix: Any) -> Any:
     """Floating duplicates add up by themselves, and these formats multiply as they are."""
     if not is_sparse(matrix) or (matrix.dtype.kind in "fc" and matrix.format in ("csr", "csc")):
         return matrix
     return matrix.toarray() if matrix.ndim == 1 else as_rows(matrix)
 
 
-def _stacked_product(a: Any, b: Any) -> Array:
-    a, b = (side if side.ndim > 2 else _for_product(side) for side in (a, b))
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = stack + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    result = np.empty(shape, np.result_type(a.dtype, b.dtype))
-    for index in np.ndindex(stack):
-        result[index] = sparse_product(_member(a, index), _member(b, index))
-    return result
+def sparse_times_dense(matrix: Any, dense: Array) -> Array:
+    """For a `for_product` matrix. SciPy would copy all of a `dense` that is not in C order and of the result's type."""
+    dtype = np.result_type(matrix.dtype, dense.dtype)
+    dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # SciPy has no sparse float16
+    # Each block of columns takes a pass over the sparse matrix, and so may be as large.
+    entries = max(BLOCK_ENTRIES, matrix.nnz)
+    if dense.ndim == 1 or dense.size <= entries or (dense.dtype == dtype and is_read_in_place(dense)):
+        return np.asarray(matrix @ dense)
+    matrix = type(matrix)((matrix.data.astype(dtype, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape)
+    product = np.empty((matrix.shape[0], dense.shape[1]), dtype)
+    for columns in spans(dense.shape[1], entries // max(matrix.shape)):
+        product[:, columns] = matrix @ np.ascontiguousarray(dense[:, columns], dtype)
+    return product
 
 
-def _member(stack: Any, index: tuple[int, ...]) -> Any:
-    lengths = stack.shape[:-2]
-    own = tuple(at % length for at, length in zip(index[len(index) - len(lengths) :], lengths, strict=True))
-    return stack[own] if own else stack
-
-
-def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array:
-    (n, p), q = x.shape, y.shape[1]
-    total = np.zeros((p, q), dtype)
-    if not (n and total.size):
-        return total
-    x_entries, y_entries = _entries_per_row(x), _entries_per_row(y)
-    both = is_sparse(x) and is_sparse(y)
-    by_blas = both and _BLAS_ADVANTAGE * x_entries * y_entries > p * q + 20 * (p + q)
-    step = max(1, int(_BLOCK_ENTRIES / max(1, *((p, q) if by_blas else (x_entries, y_entries)))))
-    if not both:  # each block then gives a dense p × q term, which must not cost more than the block does
-        step = max(step, int(p * q / max(1, x_entries, y_entries)))
-
-    def term(start: int) -> Any:
-        rows = slice(start, start + step)
-        left = _block(x, rows, dtype)
-        right = left if y is x else _block(y, rows, dtype)
-        scale = None if weights is None else weights[rows].astype(dtype, copy=False)
-        # Entries that are not stored take no part, whereas dense zeros would spread a NaN.
-        if by_blas and all(part is None or np.isfinite(part).all() for part in (left.data, right.data, scale)):
-            dense = left.toarray()
-            left, right = dense, dense if right is left else right.toarray()
-        return left.T @ _weighted(right, scale)
-
-    starts = range(0, n, step)
-    threads = 1 if by_blas else cpu_threads()
-    for wave in range(0, len(starts), threads):
-        for part in _in_parallel(term, starts[wave : wave + threads]):
-            if is_sparse(part):
-                entries = part.tocoo()
-                total[entries.row, entries.col] += entries.data
-            else:
-                total += part
-    return total
-
-
-def _in_parallel(function: Any, arguments: range) -> Iterator[Any]:
-    """The results in order, so that their sum does not depend on the threads."""
-    results: list[Any] = [None] * len(arguments)
-
-    def task(index: int) -> None:
-        results[index] = function(arguments[index])
-
-    team.run(task, len(arguments), len(arguments))
-    return iter(results)
-
-
-def _entries_per_row(matrix: Any) -> float:
-    return float(matrix.nnz / matrix.shape[0] if is_sparse(matrix) else matrix.shape[1])
-
-
-def _block(matrix: Any, rows: slice, dtype: np.dtype[Any]) -> Any:
-    if not is_sparse(matrix):
-        return matrix[rows].astype(dtype, copy=False)
-    # Several times quicker than SciPy's slicing, which looks at every entry's column.
-    bounds = matrix.indptr[rows.start : rows.stop + 1]
-    stored = slice(bounds[0], bounds[-1])
-    parts = matrix.data[stored].astype(dtype), matrix.indices[stored].copy(), bounds - bounds[0]
-    return type(matrix)(parts, shape=(len(bounds) - 1, matrix.shape[1]))
-
-
-def _weighted(block: Any, weights: Array | None) -> Any:
-    if weights is None:
-        return block
-    if not is_sparse(block):
-        return block * weights[:, None]
-    data = block.data * np.repeat(weights, np.diff(block.indptr))
-    return type(block)((data, block.indices, block.indptr), shape=block.shape)
+def is_read_in_place(dense: Array) -> bool:
+    return dense.flags.c_contiguous and dense.flags.aligned

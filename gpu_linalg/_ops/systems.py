@@ -1,26 +1,21 @@
 """What the factorisations and solves have in common with each other, and with SciPy's."""
 
-import math
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import DeviceArray, is_column_major
-from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.device.array import DeviceArray, DType, is_column_major
 from gpu_linalg._backends.device.protocol import TABLE_BYTES_PER_SYSTEM
-from gpu_linalg._backends.host import all_finite
 from gpu_linalg._loading import load
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand, Shape
-from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._operands.reading import as_operand, as_out
 from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
+from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry, geometry_of
-from gpu_linalg._plan.kernel import Check
+from gpu_linalg._plan.kernel import Kernel
 
 _MOST_TABLE_BYTES = 1 << 20
-# A longer one wakes the threads of NumPy's OpenBLAS, which then spin on the cores that SciPy's needs.
-_LONGEST_UNTHREADED_DOT = 10_000
 
 
 class Systems(NamedTuple):
@@ -30,9 +25,14 @@ class Systems(NamedTuple):
     shapes: tuple[Shape, Shape]
     geometry: Geometry
     stacked: bool
+    dtype: DType
     flops: int  # of one triangular solve for each
     order: Literal["C", "F"]
     scratch: tuple[int, int]
+
+    def call(self, op: str, kernel: Kernel, flops: int, out: Any) -> Call:
+        result, target = Result(self.dtype, self.order), as_out(out, self.geometry.result_shape, self.dtype)
+        return Call(op, self.operands, self.shapes, self.geometry, (result,), flops, kernel, target)
 
 
 def as_systems(a: Any, b: Any, function: str, name: str) -> Systems:
@@ -56,42 +56,30 @@ def as_systems(a: Any, b: Any, function: str, name: str) -> Systems:
         shapes=shapes,
         geometry=geometry,
         stacked=bool(stack),
+        dtype=lapack_type(factor, sides),
         flops=geometry.batch * n * n * m,
         order="F" if m_letter and isinstance(sides, Dense) and is_column_major(sides.array) else "C",
         scratch=(TABLE_BYTES_PER_SYSTEM, min(geometry.batch * TABLE_BYTES_PER_SYSTEM, _MOST_TABLE_BYTES)),
     )
 
 
-class Finite(NamedTuple):
-    position: int
-    function: str
-    name: str
-
-    def on_host(self, values: Array) -> None:
-        if not all_finite(values):
-            raise ValueError(f"{self.function}: {self.name} must not contain infs or NaNs")
-
-    def passes_on_device(self, blas: DeviceBlas, rows: DeviceArray, start: int) -> bool:
-        return False
+def as_columns(b: Array, out: Array) -> tuple[Array, Array]:
+    """One right-hand side is a matrix of one column."""
+    return (b[:, None], out[..., None]) if b.ndim == 1 else (b, out)
 
 
-def check_all(checks: Sequence[Check], *values: Array) -> None:
-    for check in checks:
-        check.on_host(values[check.position])
-
-
-def surely_finite(array: Array) -> bool:
-    """The squares' sum is finite if all entries are, barring overflow, and costs a third as much as looking."""
-    return array.size <= _LONGEST_UNTHREADED_DOT and math.isfinite(abs(np.vdot(array, array)))
+def as_device_columns(b: DeviceArray, out: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+    return (b.with_axis(1), out.with_axis(out.ndim)) if b.ndim == 1 else (b, out)
 
 
 def dense(matrix: Any) -> Any:
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
-def lapack_routine(name: str, *operands: Operand) -> Any:
-    """SciPy's choice for these operands, whose `dtype` is that of the result."""
-    return scipy_linalg().get_lapack_funcs(name, [np.empty(0, operand.dtype) for operand in operands])
+def lapack_type(*operands: Operand) -> DType:
+    """The one that SciPy solves in, for these operands."""
+    dtype: DType = scipy_linalg().get_lapack_funcs("potrf", [np.empty(0, operand.dtype) for operand in operands]).dtype
+    return dtype
 
 
 def scipy_linalg() -> Any:

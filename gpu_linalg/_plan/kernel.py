@@ -59,6 +59,9 @@ class Kernel(ABC):
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
         """A cheap check of a box's results, for `verify` and `doctor`."""
 
+    def locate_failure(self, operands: Sequence[Any]) -> None:  # noqa: B027
+        """Called with the whole operands after a box has raised `LinAlgError`. It may raise one that says where."""
+
     def foreseen_on_host(self) -> str:
         """What `explain` can say of the routine beforehand."""
         return ""

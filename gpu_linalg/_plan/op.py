@@ -1,10 +1,37 @@
 """An operation as the rest of the library knows it, and the table of them all."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._plan.call import Call
+
+Function = Callable[..., Any]
+
+
+class Probe(NamedTuple):
+    """One kind of call, at any size, for `calibrate` to time. `doctor` tests the first of each op in the log."""
+
+    name: str
+    function: Function
+    shapes: Callable[[int], tuple[Shape, ...]]  # of the operands, the largest of which has about this many entries
+    order: Literal["C", "F"] = "C"  # of the first operand
+    dominant_diagonal: bool = False  # whether the first operand needs one, to be solved with or factorised
+    dtype: str = "float64"
+    options: tuple[tuple[str, Any], ...] = ()  # keywords, as pairs so that a probe can be a key
+    secondary: bool = False  # whether it waits for the others, and gets the time that they leave
+
+
+def rows(entries: int, each: int) -> int:
+    """For a probe's shapes."""
+    return max(2, entries // each)
+
+
+def side(entries: float) -> int:
+    """Of a probe's square. Even, since each alignment of the rows takes a kernel of its own to compile."""
+    return max(2, math.isqrt(int(entries)) // 2 * 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,13 +42,19 @@ class Op:
     settings: tuple[str, ...] = ()  # keywords whose tuples are no shapes of arrays
     reads_values: bool = False  # whether `bind` looks at values, so that no repeated call may skip it
     # For `try_gpu`, where the public function is more than one bound call's result.
-    if_gpu: Callable[..., Any] | None = None
+    if_gpu: Function | None = None
+
+    # The rest lets the command line make a call from shapes alone.
+    probes: Sequence[Probe] = ()
+    indices: tuple[int, ...] = ()  # the positions of the operands that hold integers
+    shape_arguments: int = 0  # how many arguments after the operands are shapes themselves
+    arguments: Callable[..., Sequence[Any]] = lambda *arrays: arrays  # as the function takes these operands
 
 
 # By public function. `gpu_linalg.nn` adds its own when it is imported.
-OPS: dict[Callable[..., Any], Op] = {}
+OPS: dict[Function, Op] = {}
 
 
-def register(function: Callable[..., Any], op: Op) -> Op:
+def register(function: Function, op: Op) -> Op:
     OPS[function] = op
     return op

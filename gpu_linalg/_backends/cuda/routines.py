@@ -94,7 +94,7 @@ class CublasRoutines:
             for factor, sides in addresses.T.tolist():
                 self._call(cublas.dtrsm_64, *form, factor, a.leading, sides, b.leading)
             return
-        self.recorder.run(upload_table, table, addresses, self.stream)
+        upload_table(table, addresses, self.stream)
         self._call(cublas.dtrsm_batched_64, *form, table, a.leading, table + addresses[0].nbytes, b.leading, count)
 
     def dgmm(self, m: int, n: int, a: Matrix, weights: int, step: int, c: Matrix, left: bool) -> None:

@@ -44,6 +44,10 @@ class Matrix(NamedTuple):
         """Of its batch."""
         return self._replace(address=self.address + index * self.stride * self.dtype.itemsize)
 
+    def at(self, row: int, column: int) -> "Matrix":
+        """The block that starts there, as it is stored."""
+        return self._replace(address=self.address + (row + column * self.leading) * self.dtype.itemsize)
+
 
 class Event(Protocol):
     def synchronize(self) -> None:

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas, as_matrix, runs_of
 from gpu_linalg._backends.device.protocol import LARGEST_BATCH, Matrix
-from gpu_linalg._ops.cholesky.copy_lower import copy_lower
-from gpu_linalg._ops.cholesky.pivots import failed_pivot, not_positive_definite
+from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
+from gpu_linalg._ops.cholesky.triangles import copy_lower, flip_lower
 from gpu_linalg._ops.row_dots import row_dots
 
 # Up to this order the batched routine is the quicker for any stack, and stands in when there is no workspace.
@@ -34,7 +34,7 @@ def factorise(blas: DeviceBlas, a: DeviceArray, out: DeviceArray) -> str:
 
 
 class _Solver:
-    """Factorises runs of evenly spaced matrices of one order into column-major lower triangles."""
+    """Factorises runs of evenly spaced matrices of one order."""
 
     def __init__(self, blas: DeviceBlas, stacked: bool) -> None:
         self._blas, self._routines, self._stacked, scratch = blas, blas.routines, stacked, blas.scratch
@@ -44,13 +44,18 @@ class _Solver:
         self._workspace_bytes = scratch.address + scratch.shape[0] * ITEM_BYTES - self._workspace
 
     def factorise(self, n: int, source: Matrix, target: Matrix, count: int) -> str:
+        """A row-major target is taken for a column-major one, and transposed at the end."""
+        row_major, target = target.transposed, target._replace(transposed=False)
         copy_lower(self._blas, n, source, target, count)
         if count > 1 and n <= (_LARGEST_BATCHED_ORDER if count >= _FEWEST_BATCHED else _SMALL_ORDER):
             routine = self._batched(n, target, count, 0)
         else:
             for index in range(count):
                 routine = self._single(n, target.member(index), 0)
-        copy_lower(self._blas, n, target, target, count)  # the solver may use the other triangle as scratch
+        if row_major:
+            flip_lower(self._blas, n, target, count)
+        else:
+            copy_lower(self._blas, n, target, target, count)  # the solver may use the other triangle as scratch
         return routine
 
     def _batched(self, n: int, a: Matrix, count: int, offset: int) -> str:
@@ -68,7 +73,7 @@ class _Solver:
         if n <= _SMALL_ORDER:
             return self._batched(n, a, 1, offset)
         half = n // 64 * 32
-        below, rest = _entry(a, half, 0), _entry(a, half, half)
+        below, rest = a.at(half, 0), a.at(half, half)
         self._single(half, a, offset)
         routines.trsm(n - half, half, a._replace(transposed=True), below, False, True, False, 1, self._scratch)
         routines.subtract_square(n - half, half, below, rest)
@@ -84,13 +89,9 @@ class _Solver:
         for index in np.flatnonzero((infos != 0) | ~np.isfinite(report[:count])).tolist():
             self._routines.geam(1, n, Matrix(a.member(index).address, a.leading + 1), Matrix(self._scratch, 1))
             if pivot := failed_pivot(int(infos[index]), self._read(n)):
-                raise not_positive_definite(None if self._stacked else offset + pivot)
+                raise failed_in_stack() if self._stacked else not_positive_definite(offset + pivot)
 
     def _read(self, size: int) -> NDArray[np.float64]:
         values = np.empty(size)
         self._blas.read(values, self._scratch)
         return values
-
-
-def _entry(a: Matrix, row: int, column: int) -> Matrix:
-    return a._replace(address=a.address + (row + column * a.leading) * ITEM_BYTES)

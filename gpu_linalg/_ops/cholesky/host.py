@@ -1,4 +1,4 @@
-"""Cholesky factors. The lower triangle is copied into a column-major `out`, where LAPACK factorises it."""
+"""Cholesky factors. The lower triangle is copied into `out`, where LAPACK factorises it if it can."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools, small_systems, team
-from gpu_linalg._backends.host.layout import Array, DType, ceil_div, is_row_major, pieces, spans
+from gpu_linalg._backends.host import elementwise, pools, small_systems, team
+from gpu_linalg._backends.host.layout import Array, DType, ceil_div, describe, is_row_major, pieces, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
-from gpu_linalg._ops.cholesky.pivots import failed_pivot, not_positive_definite
+from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
 
 # Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
 LOOPED_ORDER = 64
@@ -24,6 +24,8 @@ TEAM_BLOCK_ORDER = 384
 COPY_WIDTH = 256
 # A smaller copy gains nothing from the team, whose cores LAPACK's own threads may still be spinning on.
 LEAST_SHARED_COPY = 2**21
+# The most matrices that are tried at once in the search for one that fails.
+SEARCHED_TOGETHER = 256
 
 
 def small_factor(dtype: DType, a: Array) -> Array:
@@ -44,14 +46,37 @@ def factorise(a: Array, out: Array) -> str:
     n = out.shape[-1]
     if out.ndim > 2:
         return _factorise_stack(a, out)
-    if n <= SMALL_ORDER and out.flags.f_contiguous and out.flags.aligned:
-        np.copyto(out, a, casting="unsafe")
-        _factorise_in_place(out)
+    if n <= SMALL_ORDER:
+        if out.flags.f_contiguous and out.flags.aligned:
+            np.copyto(out, a, casting="unsafe")
+            _factorise_in_place(out)
+        else:
+            np.copyto(out, small_factor(out.dtype, a))
         return "potrf"
     threads = pools.cpu_threads()
     if pivot := _factorise_one(a, out, threads):
         raise not_positive_definite(pivot)
     return "potrf" if len(_blocks(out, threads)) == 1 else "potrf in blocks"
+
+
+def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
+    """The index of the first matrix, in C order, that has no factor."""
+    batch, n = stack.shape[:-2], stack.shape[-1]
+
+    def fails(matrices: Array) -> bool:
+        try:
+            _factorise_stack(matrices, np.empty(matrices.shape, dtype).mT)
+        except np.linalg.LinAlgError:
+            return True
+        return False
+
+    for numbers in spans(math.prod(batch), min(STACK_TASK_ENTRIES // (n * n), SEARCHED_TOGETHER)):
+        indices = np.unravel_index(np.arange(numbers.start, numbers.stop), batch)
+        if fails(matrices := stack[indices]):
+            for position in range(len(matrices)):
+                if len(matrices) == 1 or fails(matrices[position : position + 1]):
+                    return tuple([int(along[position]) for along in indices])
+    return None
 
 
 def _factorise_stack(a: Array, out: Array) -> str:
@@ -68,7 +93,7 @@ def _factorise_stack(a: Array, out: Array) -> str:
 
     def task(index: int) -> None:
         if _factorise_one(a[members[index]], out[members[index]], 1 if by_team else threads):
-            raise not_positive_definite(None)
+            raise failed_in_stack()
 
     team.run(task, count, threads if by_team else 1, uses_blas=by_team)
     return "potrf over the stack"
@@ -78,14 +103,19 @@ def _factorise_small(a: Array, out: Array) -> None:
     try:
         factors = np.linalg.cholesky(a.astype(out.dtype, copy=False))
     except np.linalg.LinAlgError:
-        raise not_positive_definite(None) from None
+        raise failed_in_stack() from None
     if not np.isfinite(factors.diagonal(axis1=-2, axis2=-1)).all():
-        raise not_positive_definite(None)
+        raise failed_in_stack()
     np.copyto(out, factors)
 
 
 def _factorise_one(a: Array, out: Array, threads: int) -> int:
     """Returns the pivot that failed, or 0."""
+    if not _is_column_major(out):
+        factor = np.empty(out.shape, out.dtype, "F")
+        pivot = _factorise_one(a, factor, threads)
+        elementwise.copy(factor, out)
+        return pivot
     _copy_lower(a, out, threads)
     blocks, threaded = _blocks(out, threads), _by_lapack(threads)
 
@@ -116,6 +146,11 @@ def _update(out: Array, block: slice, columns: slice, rows: slice) -> Callable[[
 def _by_lapack(threads: int) -> bool:
     """Whether LAPACK shares the work out itself. The team does if LAPACK would start too many threads."""
     return threads > 1 and not pools.exceed_cores(pools.scipy_pools())
+
+
+def _is_column_major(out: Array) -> bool:
+    layout = describe(out, out.dtype)
+    return layout is not None and not layout[0]
 
 
 def _blocks(out: Array, threads: int) -> list[slice]:

@@ -15,8 +15,11 @@ def failed_pivot(info: int, diagonal: NDArray[Any]) -> int:
     return info if finite.all() else int(finite.argmin()) + 1
 
 
-def not_positive_definite(pivot: int | None) -> np.linalg.LinAlgError:
-    """A stack has no `pivot` to name: which of its matrices fails first depends on how it was shared out."""
-    if pivot is None:
-        return np.linalg.LinAlgError("a matrix of the stack is not positive definite")
+def not_positive_definite(pivot: int) -> np.linalg.LinAlgError:
     return np.linalg.LinAlgError(f"the matrix is not positive definite: its leading minor of order {pivot} is not")
+
+
+def failed_in_stack(index: tuple[int, ...] = ()) -> np.linalg.LinAlgError:
+    """Only the whole stack tells the `index`."""
+    where = f": the first is at index {index[0] if len(index) == 1 else index}" if index else ""
+    return np.linalg.LinAlgError(f"a matrix of the stack is not positive definite{where}")

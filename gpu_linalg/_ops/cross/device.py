@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from gpu_linalg._backends.device.array import FLOAT16, DeviceArray, dense
+from gpu_linalg._backends.device.array import FLOAT16, ITEM_BYTES, DeviceArray, DType, dense
 from gpu_linalg._backends.device.blas import DeviceBlas, as_matrix
 from gpu_linalg._ops.cross.forms import form_for
 from gpu_linalg._ops.cross.fused import fused_cross
@@ -11,6 +11,13 @@ from gpu_linalg._ops.cross.widening import widened_blocks
 
 # syrk does half of gemm's flops but cannot spread a small result over the card.
 _NARROWEST_SYRK = 768
+# Room for the fused kernel's partial sums, or for a block of weighted rows.
+_MOST_SCRATCH_BYTES = 128 << 20
+
+
+def scratch_bytes(n: int, p: int, q: int, dtype: DType) -> tuple[int, int]:
+    least = p + q + 2 if dtype == FLOAT16 else min(p, q)
+    return least * ITEM_BYTES, min(_MOST_SCRATCH_BYTES, (n * (p + q) + 2 * p * q) * ITEM_BYTES + (1 << 18))
 
 
 def gram(blas: DeviceBlas, x: DeviceArray, weights: DeviceArray | None, out: DeviceArray) -> str:

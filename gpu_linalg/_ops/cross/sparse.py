@@ -1,0 +1,103 @@
+"""XᵀWX and XᵀWY with `scipy.sparse` operands, a block of rows at a time. The result is dense."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpu_linalg._backends.host import cpu_threads, team
+from gpu_linalg._backends.host.elementwise import mirror
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
+from gpu_linalg._ops.sparse_products import BLOCK_ENTRIES, as_rows, for_product
+
+# BLAS does this many multiplications in the time that a sparse product takes for one.
+_BLAS_ADVANTAGE = 60
+
+
+def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
+    square = sparse_cross(dtype, x, x, weights)
+    mirror(square)
+    return square
+
+
+def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> Array:
+    """XᵀWY in `dtype`. Any of the three may be sparse."""
+    if weights is not None:
+        weights = (weights.toarray() if is_sparse(weights) else weights).reshape(-1)
+    if y.ndim == 1 and not is_sparse(y) and is_sparse(x) and x.dtype == dtype:  # SciPy then copies nothing of X
+        vector = y.astype(dtype, copy=False)
+        return np.asarray(for_product(x).T @ (vector if weights is None else vector * weights))
+    left = as_rows(x) if is_sparse(x) else x
+    if y.ndim == 1:
+        return _cross(dtype, left, (y.toarray() if is_sparse(y) else y)[:, None], weights)[:, 0]
+    return _cross(dtype, left, left if y is x else as_rows(y) if is_sparse(y) else y, weights)
+
+
+def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array:
+    (n, p), q = x.shape, y.shape[1]
+    total = np.zeros((p, q), dtype)
+    if not (n and total.size):
+        return total
+    x_entries, y_entries = _entries_per_row(x), _entries_per_row(y)
+    both = is_sparse(x) and is_sparse(y)
+    by_blas = both and _BLAS_ADVANTAGE * x_entries * y_entries > p * q + 20 * (p + q)
+    step = max(1, int(BLOCK_ENTRIES / max(1, *((p, q) if by_blas else (x_entries, y_entries)))))
+    if not both:  # each block then gives a dense p × q term, which must not cost more than the block does
+        step = max(step, int(p * q / max(1, x_entries, y_entries)))
+
+    def term(start: int) -> Any:
+        rows = slice(start, start + step)
+        left = _block(x, rows, dtype)
+        right = left if y is x else _block(y, rows, dtype)
+        scale = None if weights is None else weights[rows].astype(dtype, copy=False)
+        # Entries that are not stored take no part, whereas dense zeros would spread a NaN.
+        if by_blas and all(part is None or np.isfinite(part).all() for part in (left.data, right.data, scale)):
+            dense = left.toarray()
+            left, right = dense, dense if right is left else right.toarray()
+        return left.T @ _weighted(right, scale)
+
+    starts = range(0, n, step)
+    threads = 1 if by_blas else cpu_threads()
+    for wave in range(0, len(starts), threads):
+        for part in _in_parallel(term, starts[wave : wave + threads]):
+            if is_sparse(part):
+                entries = part.tocoo()
+                total[entries.row, entries.col] += entries.data
+            else:
+                total += part
+    return total
+
+
+def _in_parallel(function: Any, arguments: range) -> Iterator[Any]:
+    """The results in order, so that their sum does not depend on the threads."""
+    results: list[Any] = [None] * len(arguments)
+
+    def task(index: int) -> None:
+        results[index] = function(arguments[index])
+
+    team.run(task, len(arguments), len(arguments))
+    return iter(results)
+
+
+def _entries_per_row(matrix: Any) -> float:
+    return float(matrix.nnz / matrix.shape[0] if is_sparse(matrix) else matrix.shape[1])
+
+
+def _block(matrix: Any, rows: slice, dtype: np.dtype[Any]) -> Any:
+    if not is_sparse(matrix):
+        return matrix[rows].astype(dtype, copy=False)
+    # Several times quicker than SciPy's slicing, which looks at every entry's column.
+    bounds = matrix.indptr[rows.start : rows.stop + 1]
+    stored = slice(bounds[0], bounds[-1])
+    parts = matrix.data[stored].astype(dtype), matrix.indices[stored].copy(), bounds - bounds[0]
+    return type(matrix)(parts, shape=(len(bounds) - 1, matrix.shape[1]))
+
+
+def _weighted(block: Any, weights: Array | None) -> Any:
+    if weights is None:
+        return block
+    if not is_sparse(block):
+        return block * weights[:, None]
+    data = block.data * np.repeat(weights, np.diff(block.indptr))
+    return type(block)((data, block.indices, block.indptr), shape=block.shape)

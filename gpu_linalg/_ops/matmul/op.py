@@ -1,0 +1,121 @@
+"""The function `matmul`, its binding and its probes."""
+
+import math
+from typing import Any, overload
+
+import numpy as np
+
+from gpu_linalg._backends.device.array import device_type
+from gpu_linalg._operands.handle import Out
+from gpu_linalg._operands.protocol import Array, Operand
+from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
+from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.matmul.kernel import Product
+from gpu_linalg._ops.matmul.sparse import sparse_product
+from gpu_linalg._ops.products import plain_product
+from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.geometry import geometry_of
+from gpu_linalg._plan.kernel import HostOnly
+from gpu_linalg._plan.op import Op, Probe, register, rows, side
+from gpu_linalg._run.entry import dispatch
+from gpu_linalg.policy._cost import LOWER_PRECISIONS
+
+
+@overload
+def matmul(a: Matrixlike, b: Matrixlike, *, out: Array | None = None) -> Array: ...
+@overload
+def matmul(a: Matrixlike, b: Matrixlike, *, out: Out) -> Out: ...
+def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
+    """Multiply vectors, matrices or stacks of matrices, with `numpy.matmul`'s broadcasting and types.
+
+    Parameters
+    ----------
+    a : array_like, sparse matrix or Resident, shape (..., m, k) or (k,)
+        The left factor. Pass transposed views for AᵀB or ABᵀ: they cost nothing.
+    b : array_like, sparse matrix or Resident, shape (..., k, n) or (k,)
+        The right factor.
+    out : numpy.ndarray or Resident, optional
+        Where to put the result. It may have any strides, and may overlap an input.
+
+    Returns
+    -------
+    numpy.ndarray or Resident, shape (..., m, n)
+        The product, which is `out` if that is given. It lacks the dimension that a vector lacks, so two vectors give a
+        NumPy scalar.
+
+    Raises
+    ------
+    ValueError
+        If the shapes do not fit, or an operand is a scalar or holds something other than numbers.
+    TypeError
+        If `out` cannot hold the result's type.
+    DeviceError
+        If the policy's mode is "gpu" and no device can do the work.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> x = np.array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]])
+    >>> gl.matmul(x, [10.0, 2.0])
+    array([10., 12., 14.])
+    >>> gl.matmul(x.T, x)
+    array([[3., 3.],
+           [3., 5.]])
+    """
+    return dispatch(MATMUL, (a, b), (), out)
+
+
+def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
+    left: Operand
+    right: Operand
+    left, right = as_operand(a, "a"), as_operand(b, "b")
+    a_shape, b_shape = shapes = left.shape, right.shape
+    if not a_shape or not b_shape:
+        raise ValueError(f"matmul takes no scalars, but the shapes are {a_shape} and {b_shape}; use * to scale")
+    inner = b_shape[-2 if len(b_shape) > 1 else 0]
+    if a_shape[-1] != inner:
+        raise ValueError(f"matmul: shapes {a_shape} and {b_shape} do not match ({a_shape[-1]} is not {inner})")
+    stack = broadcast_stacks(a_shape, b_shape, "matmul")
+    if stack:
+        left, right = without_repeats(left, right)
+    m, n = "m" * (len(a_shape) > 1), "n" * (len(b_shape) > 1)
+    dtype = np.result_type(left.dtype, right.dtype)
+    geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.shape, right.shape), device_type(dtype))
+    plain = np.matmul if stack else plain_product(geometry)
+    return Call(
+        op="batched_gemm" if stack else "gemm" if m and n else "gemv",
+        operands=(left, right),
+        shapes=shapes,
+        geometry=geometry,
+        results=(Result(dtype),),
+        flops=2 * math.prod(geometry.extents),
+        kernel=HostOnly(sparse_product) if any_sparse((left, right)) else Product(plain, dtype),
+        out=as_out(out, geometry.result_shape, dtype),
+    )
+
+
+_SQUARE = Probe("square", matmul, lambda e: ((side(e / 3),) * 2,) * 2)
+_TALL = Probe("tall by 128 x 32", matmul, lambda e: ((rows(e, 128), 128), (128, 32)))
+_PROBES = (
+    _SQUARE,
+    Probe("tall by 8 x 8", matmul, lambda e: ((rows(e, 8), 8), (8, 8))),
+    Probe("tall by 96 x 2", matmul, lambda e: ((rows(e, 96), 96), (96, 2))),
+    _TALL,
+    Probe("long inner side", matmul, lambda e: ((96, rows(e, 192)), (rows(e, 192), 96)), "F"),
+    Probe("short inner side", matmul, lambda e: ((side(e), 48), (48, side(e)))),
+    Probe("square", matmul, lambda e: ((side(e),) * 2, (side(e),))),
+    Probe("32 columns", matmul, lambda e: ((rows(e, 32), 32), (32,))),
+    Probe("transposed, 128 columns", matmul, lambda e: ((128, rows(e, 128)), (rows(e, 128),)), "F"),
+    Probe("4 x 4", matmul, lambda e: ((rows(e, 32), 4, 4),) * 2),
+    Probe("24 x 24", matmul, lambda e: ((rows(e, 2 * 24**2), 24, 24),) * 2),
+    Probe("8 large matrices", matmul, lambda e: ((8, side(e / 16), side(e / 16)),) * 2),
+    # Arithmetic rules the first and bytes the second, which tells a type's factors from its conversions.
+    *(
+        probe._replace(name=f"{probe.name}, {dtype}", dtype=dtype, secondary=True)
+        for dtype in LOWER_PRECISIONS
+        for probe in (_SQUARE, _TALL)
+    ),
+)
+MATMUL = register(matmul, Op("gemm", _bind, 2, probes=_PROBES))
