@@ -2,7 +2,10 @@
 
 import gpu_linalg as gl
 from gpu_linalg import nn
-from gpu_linalg._cli.calibrate.probes import Probe, convolution, gathered, layer, rows, side
+from gpu_linalg._plan.op import Probe, rows, side
+from gpu_linalg.nn._conv.op import convolution_probe
+from gpu_linalg.nn._gather.op import lags_probe
+from gpu_linalg.nn._linear.op import layer_probe
 
 SIZES = (3_000, 60_000, 700_000, 5_000_000, 45_000_000)
 
@@ -59,13 +62,13 @@ CASES = (
     Probe("60 columns", gl.gram, lambda e: _tall(e, 60, None), dtype="float32"),
     Probe("tall by 200 x 200", gl.matmul, lambda e: ((rows(e, 400), 200), (200, 200)), dtype="float16"),
     Probe("200 columns", gl.matmul, lambda e: ((rows(e, 200), 200), (200,)), dtype="float16"),
-    layer("50 to 10", 50, 10, "sigmoid"),
-    layer("400 to 600", 400, 600, "relu", "float32"),
-    layer("200 to 100", 200, 100, "relu", "float16"),
-    gathered("20 by 100 lags", 20, 100),
-    convolution("3 x 3, 32 to 48", nn.conv, (48, 32, 3, 3)),
-    convolution("3 x 3, 96 to 96", nn.conv, (96, 96, 3, 3), dtype="float32"),
-    convolution("depthwise 3 x 3", nn.conv, (40, 1, 3, 3), groups=40),
-    convolution("3 x 3, 24 to 24", nn.conv_backward_data, (24, 24, 3, 3)),
-    convolution("9 taps, 16 to 32", nn.conv_backward_filter, (32, 16, 9)),
+    layer_probe("50 to 10", 50, 10, "sigmoid"),
+    layer_probe("400 to 600", 400, 600, "relu", "float32"),
+    layer_probe("200 to 100", 200, 100, "relu", "float16"),
+    lags_probe("20 by 100 lags", 20, 100),
+    convolution_probe("3 x 3, 32 to 48", nn.conv, (48, 32, 3, 3)),
+    convolution_probe("3 x 3, 96 to 96", nn.conv, (96, 96, 3, 3), dtype="float32"),
+    convolution_probe("depthwise 3 x 3", nn.conv, (40, 1, 3, 3), groups=40),
+    convolution_probe("3 x 3, 24 to 24", nn.conv_backward_data, (24, 24, 3, 3)),
+    convolution_probe("9 taps, 16 to 32", nn.conv_backward_filter, (32, 16, 9)),
 )

@@ -1,10 +1,12 @@
 """An operation as the rest of the library knows it, and the table of them all."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from gpu_linalg._operands.dense import bare_operand
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._plan.call import Call
 
@@ -22,6 +24,14 @@ class Probe(NamedTuple):
     dtype: str = "float64"
     options: tuple[tuple[str, Any], ...] = ()  # keywords, as pairs so that a probe can be a key
     secondary: bool = False  # whether it waits for the others, and gets the time that they leave
+
+    def bind(self, entries: int) -> Call:
+        return OPS[self.function].bind_bare(self.shapes(entries), self.dtype, dict(self.options))
+
+    def on(self, operands: Sequence[Any], entries: int) -> Callable[[], Any]:
+        """The call, ready to be timed."""
+        arguments = (*OPS[self.function].arguments(*operands), *self.shapes(entries)[len(operands) :])
+        return functools.partial(self.function, *arguments, **dict(self.options))
 
 
 def rows(entries: int, each: int) -> int:
@@ -49,6 +59,14 @@ class Op:
     indices: tuple[int, ...] = ()  # the positions of the operands that hold integers
     shape_arguments: int = 0  # how many arguments after the operands are shapes themselves
     arguments: Callable[..., Sequence[Any]] = lambda *arrays: arrays  # as the function takes these operands
+
+    def bind_bare(self, shapes: Sequence[Shape], dtype: str, options: Mapping[str, Any]) -> Call:
+        """The call on operands that take no memory."""
+        arrays = [
+            bare_operand(shape, "intp" if position in self.indices else dtype)
+            for position, shape in enumerate(shapes[: self.operands])
+        ]
+        return self.bind(*self.arguments(*arrays), *shapes[self.operands :], **options)
 
 
 # By public function. `gpu_linalg.nn` adds its own when it is imported.

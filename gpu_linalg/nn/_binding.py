@@ -1,16 +1,15 @@
 """What every operation here does to become a call on the library's one path."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import FLOATS, DeviceArray, DType, device_type
-from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.device.array import FLOATS, DType, device_type
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._operands.dense import Dense
-from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.reading import as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._plan.call import Call, Result
@@ -38,47 +37,25 @@ def broadcast_labels(operand: Dense, name: str, labels: Labels, shape: Shape) ->
     return [None if size == 1 else label for size, label in zip(own, labels[skipped:], strict=True)]
 
 
-class Implementation(Kernel):
-    """Each callable takes any box of the operands and of the result."""
+def rows_times(left: Dense, name: str, columns: Shape) -> tuple[Labels, tuple[Shape, Labels]]:
+    """The labels of the left side of a product, and the result's shape and labels."""
+    shape = left.shape
+    if not shape:
+        raise ValueError(f"{name} must be a vector, a matrix or a stack, not a scalar")
+    rows = list(range(len(shape) - 1))
+    return [*rows, "k"], ((*shape[:-1], *columns), [*rows, *"n" * len(columns)])
 
+
+class LayerKernel(Kernel):
     device_types: tuple[DType, ...] = FLOATS
     library, replayable = COMPILER, True
-
-    def __init__(
-        self,
-        on_host: Callable[[Sequence[Array], Array], None],
-        host_kernel: str,
-        on_device: Callable[[DeviceBlas, Sequence[DeviceArray], DeviceArray], str],
-        scratch: tuple[int, int],
-        agrees: Callable[[Sequence[Array], Array, np.random.Generator], bool],
-        foreseen: Callable[[bool, int], str] | None = None,
-    ) -> None:
-        self._on_host, self._host_kernel, self._on_device = on_host, host_kernel, on_device
-        self.scratch, self._agrees, self._foreseen = scratch, agrees, foreseen
-
-    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        with np.errstate(all="ignore"):
-            self._on_host(operands, results[0])
-        return self._host_kernel
-
-    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        return self._on_device(blas, operands, results[0])
-
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
-        return self._agrees(operands, results[0], random)
-
-    def foreseen_on_host(self) -> str:
-        return self._host_kernel
-
-    def foreseen_on_device(self, simulated: bool, scratch_bytes: int) -> str:
-        return self._foreseen(simulated, scratch_bytes) if self._foreseen else ""
 
 
 def call_of(
     op: str,
     operands: Sequence[tuple[Dense, Labels]],
     result: tuple[Shape, Labels],
-    implementation: Implementation,
+    kernel: Kernel,
     *,
     splittable: Labels,
     sides: tuple[int, int, int],
@@ -95,7 +72,7 @@ def call_of(
         geometry=_geometry(arrays, result, splittable, min(sides), device_type(dtype)),
         results=(Result(dtype),),
         flops=2 * math.prod(sides),
-        kernel=implementation,
+        kernel=kernel,
         out=as_out(out, result[0], dtype),
     )
 

@@ -11,7 +11,7 @@ from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._cli import main
 from gpu_linalg._cli.explain.shapes import parse_shapes
 from gpu_linalg._memory import fleet
-from gpu_linalg.nn._device import algorithms
+from gpu_linalg.nn._conv.device import algorithms
 from gpu_linalg.policy import _profile_file
 from gpu_linalg.policy._current import forget_policy
 from gpu_linalg.policy._profile_file import default_rates

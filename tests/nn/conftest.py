@@ -3,7 +3,8 @@ import pytest
 from gpu_linalg._backends.host import pools, team
 from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg._plan.kernel import Kernel
-from gpu_linalg.nn._host import blocks, tiling
+from gpu_linalg.nn._conv.host import tiling
+from gpu_linalg.nn._linear import host as blocks
 
 
 @pytest.fixture

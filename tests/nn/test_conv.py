@@ -7,7 +7,7 @@ import scipy.signal
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.host import pools
-from gpu_linalg.nn._host import convolve
+from gpu_linalg.nn._conv.host import convolve
 from tests.nn import reference
 from tests.nn.checks import peak_bytes, run_on
 from tests.nn.reference import exact

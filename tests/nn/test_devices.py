@@ -12,9 +12,11 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.simulated.device import Simulator
+from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg.nn._cuda import cudnn_problem
-from gpu_linalg.nn._device.simulated import SimulatedKernels
+from gpu_linalg.nn._conv.cudnn import cudnn_problem
+from gpu_linalg.nn._conv.device.own_kernels import ADD_PATCHES
+from gpu_linalg.nn._ending import FINISH
 from tests.nn import reference
 from tests.nn.reference import exact
 from tests.support.routes import over_routes, recorded
@@ -106,17 +108,18 @@ def test_verification_passes_a_right_result(route, op, dtype):
 @each_type
 @each_operation
 def test_verification_catches_one_wrong_entry(op, dtype, monkeypatch):
-    def spoiled(name):
-        right = getattr(SimulatedKernels, name)
+    right, (spoiled, position) = (
+        SimulatedRoutines.launch,
+        (ADD_PATCHES, 2) if op == "conv_backward_data" else (FINISH, 1),
+    )
 
-        def wrong(kernels, *arguments):
-            right(kernels, *arguments)
-            target = arguments[1 if name == "finish" else 2]
-            kernels._queue(lambda: np.add.at(kernels._view(target), (0,) * target.ndim, 8))
+    def wrong(routines, kernel, *arguments):
+        right(routines, kernel, *arguments)
+        if kernel is spoiled:
+            target = arguments[position]
+            routines.queue(lambda: np.add.at(routines.memory.view(*target), (0,) * target.ndim, 8))
 
-        monkeypatch.setattr(SimulatedKernels, name, wrong)
-
-    spoiled("add_patches" if op == "conv_backward_data" else "finish")
+    monkeypatch.setattr(SimulatedRoutines, "launch", wrong)
     call = call_of(op, dtype)
     options = {"conv": {"algorithm": "gather"}, "gather_gemm": {"bias": 1}}.get(op, {})
     expected = on_the_cpu(lambda: call(**options))

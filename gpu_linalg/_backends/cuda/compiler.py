@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 import tempfile
 from contextlib import suppress
@@ -23,7 +24,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 def compiled(package: str, file: str, macros: Macros, capability: Capability, *, as_ptx: bool = False) -> bytes:
     """An `OwnKernel`'s source as machine code for one capability, or as PTX, which later ones run too."""
     source = resources.files(package).joinpath(file).read_bytes()
-    owners = (CONVERT.package, package.rpartition(".")[0] or package, package)
+    owners = (CONVERT.package, *itertools.accumulate(package.split("."), "{}.{}".format))
     found = [entry for owner in owners for entry in resources.files(owner).iterdir()]
     headers = dict(sorted((entry.name.encode(), entry.read_bytes()) for entry in found if entry.name.endswith(".cuh")))
     options = [f"--gpu-architecture={'compute' if as_ptx else 'sm'}_{capability[0]}{capability[1]}", "--std=c++17"]

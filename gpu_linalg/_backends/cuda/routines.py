@@ -45,6 +45,7 @@ def cublas_version() -> str:
 class CublasRoutines:
     """One handle on one stream for good, which is what cuBLAS needs to repeat its bits."""
 
+    simulated = False
     name = "cuBLAS"
     solver_name = SOLVER
 

@@ -41,7 +41,7 @@ class OwnKernel(Generic[Arguments]):
     """`DeviceBlas.launch(kernel, *arguments)` queues it."""
 
     package: str
-    # In that package. It may include `elements.cuh`, and the headers of its package and of the one above.
+    # In that package. It may include `elements.cuh`, and the headers of its package and of those above.
     file: str
     launches: Callable[Concatenate[Program, Arguments], Iterable[Launch]]
     # Gets the arguments with a NumPy view for each `DeviceArray`. None if the simulator is to take BLAS's way instead.

@@ -74,6 +74,7 @@ class Routines(Protocol):
     Only `gemm` takes float16, and then sums in float32, which `c` may be. The solvers take only float64.
     """
 
+    simulated: bool
     name: str
     solver_name: str
     card: Card

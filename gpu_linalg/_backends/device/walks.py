@@ -12,6 +12,8 @@ from gpu_linalg._backends.device.array import DeviceArray, DType
 MOST_DIMENSIONS, THREADS, ENTRIES_PER_THREAD = 5, 256, 4
 # A launch numbers its entries in 31 bits, and rounds their count up.
 MOST_ENTRIES = 1 << 30
+# Enough to fill any card a few times over.
+_AMPLE_BLOCKS = 8192
 
 _FLOAT_NAMES = {"d": "double", "f": "float", "e": "half"}
 _STRIDED = struct.Struct(f"Q{MOST_DIMENSIONS}q")
@@ -30,6 +32,12 @@ class Walk(NamedTuple):
 def type_name(dtype: DType) -> str:
     """In a kernel's source. Integers and booleans go by NumPy's names."""
     return _FLOAT_NAMES.get(dtype.char) or dtype.name
+
+
+def grid_for(entries: int, shared: int = 1) -> tuple[int, int]:
+    """A thread for each entry, and several for a loop of `shared` turns if that leaves the card idle."""
+    blocks = -(-entries // THREADS)
+    return blocks, max(min(shared, _AMPLE_BLOCKS // blocks), 1)
 
 
 def walks_over(arrays: Sequence[DeviceArray]) -> Iterator[Walk]:

@@ -21,6 +21,7 @@ _WORKSPACE_ENTRIES = 32
 
 
 class SimulatedRoutines:
+    simulated = True
     name = solver_name = "simulated"
 
     def __init__(self, card: Card, memory: Memory, submit: Callable[[Callable[[], object]], None]) -> None:

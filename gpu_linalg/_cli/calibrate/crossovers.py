@@ -1,8 +1,9 @@
 """From what size on a profile predicts the GPU to be the faster route."""
 
-from gpu_linalg._cli.calibrate.probes import PROBES, Probe, footprint
+from gpu_linalg._cli.calibrate.probes import PROBES, footprint
 from gpu_linalg._cli.explain.stand_ins import fleet_of, with_resident
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.op import Probe
 from gpu_linalg._plan.router import work_of
 from gpu_linalg.diagnostics._text import number, shapes, table
 from gpu_linalg.policy import Policy

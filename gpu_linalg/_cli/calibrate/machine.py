@@ -11,10 +11,11 @@ import numpy as np
 
 from gpu_linalg import get_policy, matmul, policy_context
 from gpu_linalg._backends.host import cpu_threads
-from gpu_linalg._cli.calibrate.probes import CORE_PROBES, FURTHER_PROBES, Probe
+from gpu_linalg._cli.calibrate.probes import CORE_PROBES, FURTHER_PROBES
 from gpu_linalg._cli.calibrate.timing import Timing, sweep
 from gpu_linalg._cli.explain.stand_ins import CARD_KEYS
 from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._plan.op import Probe
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card

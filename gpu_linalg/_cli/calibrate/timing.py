@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpu_linalg import Record, policy_context, resident
-from gpu_linalg._cli.calibrate.probes import Operands, Probe, footprint, runnable
+from gpu_linalg._cli.calibrate.probes import Operands, footprint, runnable
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.op import Probe
 from gpu_linalg.diagnostics import capture
 
 Route = Literal["cpu", "gpu"]

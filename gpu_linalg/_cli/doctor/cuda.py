@@ -51,7 +51,7 @@ def nvrtc_version() -> str:
 
 
 def cudnn_version() -> str:
-    from gpu_linalg.nn._cuda import cudnn
+    from gpu_linalg.nn._conv.cudnn import backend as cudnn
 
     return cudnn.cudnn_version()
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpu_linalg import policy_context
-from gpu_linalg._cli.calibrate.probes import Operands, Probe, probe_of_each_op, runnable
+from gpu_linalg._cli.calibrate.probes import Operands, probe_of_each_op, runnable
 from gpu_linalg._cli.doctor.findings import Finding, cause_of
+from gpu_linalg._plan.op import Probe
 from gpu_linalg.diagnostics import Record, capture
 
 _ENTRIES = 200_000  # enough to reach the library's own kernels, rather than plain NumPy

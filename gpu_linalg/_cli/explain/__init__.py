@@ -5,7 +5,6 @@ import dataclasses
 import inspect
 from typing import Any
 
-from gpu_linalg._cli.arguments import GRADIENTS, Function, bind_call
 from gpu_linalg._cli.calibrate.probes import probe_of_each_op
 from gpu_linalg._cli.explain.options import add_options, keywords_of
 from gpu_linalg._cli.explain.shapes import parse_shapes
@@ -13,7 +12,7 @@ from gpu_linalg._cli.explain.stand_ins import card_of, fleet_like, fleet_of, pla
 from gpu_linalg._cli.profiles import find_profile
 from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, current_fleet
 from gpu_linalg._plan.call import Call
-from gpu_linalg._plan.op import OPS
+from gpu_linalg._plan.op import OPS, Function
 from gpu_linalg._plan.router import decide_for, without_library
 from gpu_linalg._run.path import foresee
 from gpu_linalg.diagnostics import Record
@@ -44,7 +43,7 @@ def _function_named(name: str) -> Function:
 
 def _bind(arguments: argparse.Namespace) -> Call:
     function, shapes = _function_named(arguments.function), parse_shapes(arguments.shapes)
-    count = OPS[function].operands + (function in GRADIENTS)
+    count = OPS[function].operands + OPS[function].shape_arguments
     operands = list(inspect.signature(function).parameters.values())[:count]
     needed = [operand.name for operand in operands if operand.default is operand.empty]
     if not len(needed) <= len(shapes) <= len(operands):
@@ -52,7 +51,7 @@ def _bind(arguments: argparse.Namespace) -> Call:
         given = counted(len(shapes), "shape")
         raise ValueError(f"{function.__name__} takes a shape for {' and '.join(needed)}{optional}, but got {given}")
     try:
-        return bind_call(function, shapes, arguments.dtype, keywords_of(function, arguments))
+        return OPS[function].bind_bare(shapes, arguments.dtype, keywords_of(function, arguments))
     except TypeError as error:  # of an option's value, which the user typed
         raise ValueError(str(error)) from None
 

@@ -5,7 +5,7 @@ import ast
 import re
 from typing import Any
 
-from gpu_linalg._cli.arguments import CONVOLUTIONS, Function
+from gpu_linalg._plan.op import OPS, Function
 from gpu_linalg.policy._values import byte_count, unquoted
 
 _TYPES = {
@@ -61,6 +61,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def keywords_of(function: Function, arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name in _OF_CONVOLUTIONS if (value := getattr(arguments, name)) is not None}
-    if given and function not in CONVOLUTIONS:
-        raise ValueError(f"--{next(iter(given))} is for conv and its gradients, not for {function.__name__}")
+    if foreign := [name for name in given if name not in OPS[function].settings]:
+        raise ValueError(f"--{foreign[0]} is for conv and its gradients, not for {function.__name__}")
     return given

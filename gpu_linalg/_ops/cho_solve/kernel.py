@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.array import DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._backends.host.small_systems import potrs
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.checks import Finite, check_all, surely_finite
 from gpu_linalg._ops.solve_triangular import device, host
@@ -26,11 +26,11 @@ from gpu_linalg._plan.kernel import Kernel
 
 
 class FactoredSolve(Kernel):
-    def __init__(self, systems: Systems, potrs: Any, lower: bool, check_finite: bool) -> None:
+    def __init__(self, systems: Systems, lower: bool, check_finite: bool) -> None:
         self._lower = lower
         self.checks = [Finite(0, "cho_solve", "c"), Finite(1, "cho_solve", "b")] if check_finite else []
         self.scratch, self.replayable = systems.scratch, not (systems.stacked or self.checks)
-        self.plain = None if systems.stacked else functools.partial(self._small, potrs)
+        self.plain = None if systems.stacked else functools.partial(self._small, systems.dtype)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         c, (b, out) = operands[0], as_columns(operands[1], results[0])
@@ -53,9 +53,9 @@ class FactoredSolve(Kernel):
         check_all(self.checks, c, b)
         return scipy_linalg().cho_solve((c, self._lower), b, check_finite=False)
 
-    def _small(self, potrs: Any, c: Array, b: Array) -> Any:
+    def _small(self, dtype: DType, c: Array, b: Array) -> Any:
         if self.checks and not (surely_finite(c) and surely_finite(b)):
             check_all(self.checks, c, b)
         if c.flags.f_contiguous or c.dtype.kind == "c":
-            return on_one_thread(potrs, c, b, self._lower)[0]
-        return on_one_thread(potrs, c.T, b, not self._lower)[0]
+            return potrs(dtype, c, b, self._lower)
+        return potrs(dtype, c.T, b, not self._lower)

@@ -11,7 +11,6 @@ from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.cho_solve.kernel import FactoredSolve
 from gpu_linalg._ops.systems import (
     as_systems,
-    lapack_routine,
 )
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.kernel import HostOnly
@@ -91,10 +90,9 @@ def _bind(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any 
 
 def _bind_unpacked(c: Any, b: Any, lower: Any, overwrite_b: Any, check_finite: Any, *, out: Any = None) -> Call:
     systems = as_systems(c, b, "cho_solve", "c")
-    potrs = lapack_routine("potrs", *systems.operands)
-    solve = FactoredSolve(systems, potrs, _one_flag(lower), bool(check_finite))
+    solve = FactoredSolve(systems, _one_flag(lower), bool(check_finite))
     kernel = HostOnly(solve.sparse) if any_sparse(systems.operands) else solve
-    return systems.call("potrs", kernel, potrs.dtype, 2 * systems.flops, out)
+    return systems.call("potrs", kernel, 2 * systems.flops, out)
 
 
 def _one_flag(lower: Any) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.array import DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.host.pools import on_one_thread
+from gpu_linalg._backends.host.small_systems import trtrs
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.checks import Finite, NonzeroDiagonal, check_all, surely_finite
 from gpu_linalg._ops.solve_triangular import device, host
@@ -26,9 +26,7 @@ from gpu_linalg._plan.kernel import Kernel
 
 
 class TriangularSolve(Kernel):
-    def __init__(
-        self, systems: Systems, trtrs: Any, trans: int, lower: bool, unit_diagonal: bool, check_finite: bool
-    ) -> None:
+    def __init__(self, systems: Systems, trans: int, lower: bool, unit_diagonal: bool, check_finite: bool) -> None:
         """`trans` is 2 only for a complex triangle."""
         self._trans, self._lower, self._unit, self._check_finite = trans, lower, unit_diagonal, check_finite
         self._forward = lower != bool(trans)  # whether the triangle is lower once it is transposed
@@ -36,7 +34,7 @@ class TriangularSolve(Kernel):
         divides = systems.operands[1].size and not unit_diagonal
         self.checks = [*finite, *([NonzeroDiagonal(0)] if divides else [])]
         self.scratch, self.replayable = systems.scratch, not (systems.stacked or self.checks)
-        self.plain = None if systems.stacked else functools.partial(self._small, trtrs)
+        self.plain = None if systems.stacked else functools.partial(self._small, systems.dtype)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         (a, b), (out,) = operands, results
@@ -60,13 +58,13 @@ class TriangularSolve(Kernel):
             dense(a), dense(b), self._trans, self._lower, self._unit, check_finite=self._check_finite
         )
 
-    def _small(self, trtrs: Any, a: Array, b: Array) -> Any:
+    def _small(self, dtype: DType, a: Array, b: Array) -> Any:
         if self._check_finite and not (surely_finite(a) and surely_finite(b)):
             check_all(self.checks, a, b)
         if self._trans == 2 or a.flags.f_contiguous:
-            solution, singular_at = on_one_thread(trtrs, a, b, self._lower, self._trans, self._unit)
+            solution, singular_at = trtrs(dtype, a, b, self._lower, self._trans, self._unit)
         else:
-            solution, singular_at = on_one_thread(trtrs, a.T, b, not self._lower, not self._trans, self._unit)
+            solution, singular_at = trtrs(dtype, a.T, b, not self._lower, not self._trans, self._unit)
         if singular_at:
             raise np.linalg.LinAlgError(f"singular matrix: diagonal entry {singular_at - 1} is zero")
         return solution

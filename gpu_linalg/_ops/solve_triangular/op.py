@@ -11,7 +11,6 @@ from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.solve_triangular.kernel import TriangularSolve
 from gpu_linalg._ops.systems import (
     as_systems,
-    lapack_routine,
 )
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.kernel import HostOnly
@@ -120,10 +119,9 @@ def _bind(
     if not isinstance(trans, str | int | np.integer) or trans not in _TRANSPOSES:
         raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     transposition = min(_TRANSPOSES[trans], 2 if systems.operands[0].dtype.kind == "c" else 1)
-    trtrs = lapack_routine("trtrs", *systems.operands)
-    solve = TriangularSolve(systems, trtrs, transposition, bool(lower), bool(unit_diagonal), bool(check_finite))
+    solve = TriangularSolve(systems, transposition, bool(lower), bool(unit_diagonal), bool(check_finite))
     kernel = HostOnly(solve.sparse) if any_sparse(systems.operands) else solve
-    return systems.call("trsm", kernel, trtrs.dtype, systems.flops, out)
+    return systems.call("trsm", kernel, systems.flops, out)
 
 
 _PROBES = (

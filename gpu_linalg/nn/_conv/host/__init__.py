@@ -1,0 +1,1 @@
+"""Convolutions on the CPU's threads, a tile at a time, each finished while it is in cache."""
