@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
-from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, OwnKernel, Program
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, Macros, OwnKernel, Program
 from gpu_linalg._backends.device.walks import packed_array, type_name, walks_over
 from gpu_linalg._backends.host import all_finite
 from gpu_linalg._operands.protocol import Array
@@ -75,7 +75,7 @@ def _finds_none(blas: DeviceBlas, values: DeviceArray, *, zeros: bool) -> bool:
 
 def _launches(program: Program, values: DeviceArray, flag: DeviceArray, zeros: bool) -> Iterator[Launch]:
     for walk in walks_over([values]):
-        macros = {"ELEMENT": type_name(values.dtype), "DIMENSIONS": walk.dimensions, "ZEROS": zeros}
+        macros: Macros = {"ELEMENT": type_name(values.dtype), "DIMENSIONS": walk.dimensions, "ZEROS": zeros}
         yield Launch((walk.blocks, 1), b"".join((walk.extents, *walk.arrays, packed_array(flag))), macros)
 
 

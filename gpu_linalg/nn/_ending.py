@@ -1,6 +1,5 @@
 """The epilogue on a device. Arrays may have any strides, and float16 is finished in float32."""
 
-import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray, sum_type
-from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
 from gpu_linalg._backends.device.walks import NO_ARRAY, type_name, walks_over
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg.nn._activations import ACTIVATIONS
@@ -61,7 +60,7 @@ def store_finished(block: Array, out: Array, ending: Ending) -> None:
     np.copyto(out, block)
 
 
-@functools.lru_cache(maxsize=512)
+@remembered
 def _launches(program: Program, product: DeviceArray, out: DeviceArray, ending: Ending) -> list[Launch]:
     types = {"SOURCE": type_name(product.dtype), "ELEMENT": type_name(out.dtype)}
     return [

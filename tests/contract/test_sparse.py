@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
-from gpu_linalg._ops import sparse_products
+from gpu_linalg._ops.cross import sparse
 from tests.support.memory import peak_of
 from tests.support.routes import recorded
 
@@ -83,7 +83,7 @@ def test_responses_and_weights_may_be_sparse(x_kind, y_kind, w_kind):
 
 @pytest.mark.parametrize("density", [0.02, 0.7])
 def test_many_blocks_add_up_to_the_same_bits_on_any_number_of_threads(density, monkeypatch):
-    monkeypatch.setattr(sparse_products, "_BLOCK_ENTRIES", 200)
+    monkeypatch.setattr(sparse, "BLOCK_ENTRIES", 200)
     x, (y, w) = design(1003, 40, density), vectors(1003)
     square = gl.gram(sp.csr_array(x), w - 1)
     assert_allclose(square, (x.T * (w - 1)) @ x, atol=1e-8)

@@ -1,9 +1,10 @@
 """A kernel of the package's own, written once for CUDA and for the simulator."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol
+from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol, cast
 
 from gpu_linalg._backends.device.walks import THREADS
 from gpu_linalg._backends.errors import DeviceLost
@@ -46,3 +47,8 @@ class OwnKernel(Generic[Arguments]):
     launches: Callable[Concatenate[Program, Arguments], Iterable[Launch]]
     # Gets the arguments with a NumPy view for each `DeviceArray`. None if the simulator is to take BLAS's way instead.
     in_numpy: Callable[..., object] | None
+
+
+def remembered(launches: Callable[Arguments, list[Launch]]) -> Callable[Arguments, list[Launch]]:
+    """For launches whose structs take long to pack. They depend on no values, so a loop packs them only once."""
+    return cast(Callable[Arguments, list[Launch]], functools.lru_cache(maxsize=512)(launches))

@@ -1,5 +1,6 @@
 """What the dispatcher needs from a GPU, real or simulated. Any call may raise a `DeviceFault`."""
 
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -68,7 +69,7 @@ class Stream(Protocol):
     def synchronize(self) -> None: ...
 
 
-class Routines(Protocol):
+class Routines(Hashable, Protocol):
     """Column-major BLAS on one stream. With `add` the result is added to `c`; without it `c` is never read.
 
     Only `gemm` takes float16, and then sums in float32, which `c` may be. The solvers take only float64.

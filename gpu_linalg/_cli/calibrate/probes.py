@@ -16,9 +16,9 @@ from gpu_linalg.policy._ops import OPS as THRESHOLDS
 _PERIOD = 1_000_003  # a prime, so that no matrix repeats its rows
 
 # In the order of the policy's fields, whatever was imported first.
-_OPS = sorted(OPS.values(), key=lambda op: list(THRESHOLDS).index(op.logged_as))
-CORE_PROBES = tuple(probe for op in _OPS for probe in op.probes if not probe.secondary)
-FURTHER_PROBES = tuple(probe for op in _OPS for probe in op.probes if probe.secondary)
+FUNCTIONS = sorted(OPS, key=lambda function: list(THRESHOLDS).index(OPS[function].logged_as))
+CORE_PROBES = tuple(probe for function in FUNCTIONS for probe in OPS[function].probes if not probe.secondary)
+FURTHER_PROBES = tuple(probe for function in FUNCTIONS for probe in OPS[function].probes if probe.secondary)
 PROBES = (*CORE_PROBES, *FURTHER_PROBES)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 from typing import Any
 
-from gpu_linalg._cli.calibrate.probes import probe_of_each_op
+from gpu_linalg._cli.calibrate.probes import FUNCTIONS, probe_of_each_op
 from gpu_linalg._cli.explain.options import add_options, keywords_of
 from gpu_linalg._cli.explain.shapes import parse_shapes
 from gpu_linalg._cli.explain.stand_ins import card_of, fleet_like, fleet_of, place_residents, with_resident
@@ -24,7 +24,7 @@ from gpu_linalg.policy._sources import FIELD_OF_VARIABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FUNCTION", help=", ".join(known.__name__ for known in OPS))
+    parser.add_argument("function", metavar="FUNCTION", help=", ".join(known.__name__ for known in FUNCTIONS))
     parser.add_argument(
         "shapes", metavar="SHAPE", nargs="+", help="one for each operand, such as 2000000x256 or 2Mx256"
     )
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _function_named(name: str) -> Function:
-    functions = {function.__name__: function for function in OPS}
+    functions = {function.__name__: function for function in FUNCTIONS}
     by_op = {op: probe.function for op, probe in probe_of_each_op().items()}
     if function := (by_op | functions).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
         return function

@@ -1,13 +1,12 @@
-"""A convolution's own kernels. Their launches depend on no values, so a loop packs their structs only once."""
+"""A convolution's own kernels, and their launches."""
 
-import functools
 import math
 import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import DeviceArray, Ranges, dense, sum_type
-from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
 from gpu_linalg._backends.device.walks import (
     MOST_DIMENSIONS,
     MOST_ENTRIES,
@@ -28,8 +27,6 @@ _UNIT_AXIS = Axis(size=1, taps=1, outputs=1, stride=1, dilation=1, before=0)
 _RESIDENT_BLOCKS = 1024
 _MOST_UNROLLED_TAPS = 49
 
-_remembered = functools.lru_cache(maxsize=512)
-
 
 class Mending(NamedTuple):
     """As in mending.cuh."""
@@ -47,7 +44,7 @@ class Mending(NamedTuple):
 NO_MENDING = Mending()
 
 
-@_remembered
+@remembered
 def _patches(program: Program, x: DeviceArray, axes: tuple[Axis, ...], tile: DeviceArray) -> list[Launch]:
     rest = packed_array(_in_3d(x)) + _packed_axes(axes) + struct.pack("q", tile.strides[0])
     rows = _in_3d(_first_taps(tile, axes, x.shape[0]))
@@ -56,7 +53,7 @@ def _patches(program: Program, x: DeviceArray, axes: tuple[Axis, ...], tile: Dev
     return [Launch(grid_for(count, shared), head + rest, macros) for _, count, head in _boxes(rows)]
 
 
-@_remembered
+@remembered
 def _convolve(
     program: Program, x: DeviceArray, w: DeviceArray, out: DeviceArray, window: Window, ending: Ending, mending: Mending
 ) -> list[Launch]:
@@ -75,14 +72,14 @@ def _largest(program: Program, images: DeviceArray, filters: DeviceArray, mendin
     return [Launch((blocks, 2), argument, {"ELEMENT": type_name(images.dtype)})]
 
 
-@_remembered
+@remembered
 def _spread(
     program: Program, dy: DeviceArray, w: DeviceArray, dx: DeviceArray, window: Window, mending: Mending
 ) -> list[Launch]:
     return _spreading(dy, w, dx, window, mending, direct=True)
 
 
-@_remembered
+@remembered
 def _add_patches(program: Program, tile: DeviceArray | None, axes: tuple[Axis, ...], dx: DeviceArray) -> list[Launch]:
     """A missing tile is never read, since some axis has no outputs."""
     source = _first_taps(tile, axes, dx.shape[0]) if tile else dx._replace(dtype=sum_type(dx.dtype))
