@@ -133,7 +133,8 @@ def test_doctor_has_them_too(machine, doctor, description, cause, fix):
     machine(**description)
     text = doctor(1)
     assert re.search(f"problem (cuBLAS|driver) .*{cause}.*\n fix: .*{fix}", text)
-    assert "memory_limit," not in text
+    assert "check memory_limit" not in text
+    assert "\n1 problem: " in text
 
 
 def test_of_unlike_cards_only_the_unsupported_one_is_left_out(machine, doctor):
@@ -173,7 +174,7 @@ def test_doctor_reports_that_once(machine, doctor):
     machine()
     text = doctor(1)
     assert re.search(f"problem GPU 0 .*no cuBLAS handle.*\n fix: {TO_LATEST_13}", text)
-    assert "on GPU 0" not in text
+    assert text.endswith("1 problem: GPU 0.\n")
 
 
 def test_no_handle_on_a_full_card_is_a_shortage(machine):

@@ -24,6 +24,9 @@ def card_findings(policy: Policy, reported: Collection[str]) -> list[Finding]:
         card, ordinal = gpu.device.card, gpu.device.ordinal
         worker = workers.get(ordinal)
         text = f"{card.name}, {size(card.memory)}, compute capability {dotted(card.capability)}"
+        if gpu.device.unsupported and "cuBLAS" in reported:
+            findings.append(Finding(f"GPU {ordinal}", f"{text}; not used, for want of a cuBLAS that suits it", "note"))
+            continue
         if refusal := gpu.device.unsupported or (worker and _refusal_to_open(worker)):
             text, wanted = f"{text}; not used: {refusal.cause}", ordinal in fleet.named_by(policy)
             findings.append(Finding(f"GPU {ordinal}", text, "problem" if wanted else "note", refusal.fix))
@@ -32,7 +35,8 @@ def card_findings(policy: Policy, reported: Collection[str]) -> list[Finding]:
         for library in (SOLVER, COMPILER) if worker else ():
             if library not in reported and (cause := gpu.device.lacks(library)):
                 findings.append(Finding(f"  {library}", cause, "note"))
-    return findings + _selection_findings(policy)
+    explained = any(finding.name.startswith("GPU") and finding.level != "ok" for finding in findings)
+    return findings + _selection_findings(policy, explained=explained)
 
 
 def _refusal_to_open(worker: Worker) -> Unsupported | None:
@@ -47,14 +51,14 @@ def _refusal_to_open(worker: Worker) -> Unsupported | None:
         return None
 
 
-def _selection_findings(policy: Policy) -> list[Finding]:
+def _selection_findings(policy: Policy, *, explained: bool) -> list[Finding]:
     gpus, selection, findings = current_fleet().gpus, current_fleet().select(policy), []
     if gpus and policy.devices != "all" and max(policy.devices) >= len(gpus):
         text = f"the policy names GPU {max(policy.devices)}, but the last one is {len(gpus) - 1}"
         findings.append(
             Finding("devices", text, "note" if selection.workers else "problem", "unset GPU_LINALG_DEVICES")
         )
-    elif gpus and not selection.workers:
+    elif gpus and not selection.workers and not explained:
         findings.append(Finding("devices", selection.note, "problem"))
     elif not gpus:
         findings.append(Finding("GPUs", f"none: {selection.note}", "note"))
