@@ -11,8 +11,7 @@ import numpy as np
 from gpu_linalg._arrays.resident import Resident as LocalResident
 from gpu_linalg._fit.wls import Dependent, bind_problem, finite_values
 from gpu_linalg._fit.wls.penalty import Penalty
-from gpu_linalg._fit.wls.qr import Triangles, merged
-from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
+from gpu_linalg._fit.wls.rows import HostPass, LocalRows, NormalEquations, ResponseExponents, Result
 from gpu_linalg._fit.wls.solver import solve
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
@@ -82,7 +81,7 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
             # The p × p system is solved here, and the demand for a GPU is the workers' to meet.
             stack.enter_context(policy_context(mode="auto"))
         rows = _ChunkedRows(chunks, response, vector, policy)
-        beta = solve(rows, Penalty(values, rows.shape[1]), zero_dependent=dependent == "zero")
+        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", None)
     return problem.coefficients(beta)
 
 
@@ -101,17 +100,18 @@ class _ChunkedRows:
     def gradient(self, beta: Array) -> Array:
         return added(self._each("gradient", beta))
 
-    def triangles(self) -> Triangles:
-        return merged(self._each("triangles"), self.shape[1])
+    def response_exponents(self) -> ResponseExponents:
+        least, greatest, underflow = zip(*self._each("response_exponents"), strict=True)
+        return ResponseExponents(np.min(least, axis=0), np.max(greatest, axis=0), np.any(underflow, axis=0))
 
-    def is_finite(self) -> bool:
-        return all(self._each("is_finite"))
+    def on_host(self, function: HostPass[Result]) -> list[Result]:
+        return [result for [result] in self._each("on_host", function)]
 
-    def _each(self, method: str, *arguments: Array) -> list[Any]:
+    def _each(self, method: str, *arguments: Any) -> list[Any]:
         return self._chunks.run(Job(functools.partial(_local_pass, method, arguments), self._policy), self._pieces)
 
 
-def _local_pass(method: str, arguments: tuple[Array, ...], x: Any, y: Any, weights: Any) -> Any:
+def _local_pass(method: str, arguments: tuple[Any, ...], x: Any, y: Any, weights: Any) -> Any:
     if not isinstance(x, LocalResident):
         design = as_operand(x, "x")
         x = as_rows(design.values) if isinstance(design, Sparse) else design.values

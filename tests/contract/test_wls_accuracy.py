@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 from statsmodels.datasets import longley
 
 import gpu_linalg as gl
-from gpu_linalg._fit.wls import qr, solver
+from gpu_linalg._fit.wls import blocks, factors, solver
 from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
 from tests.support.exact import exact_wls
@@ -31,9 +31,9 @@ EPSILON = np.finfo(float).eps
 @pytest.fixture(params=["as it chooses", "by QR"])
 def method(request, monkeypatch):
     if request.param == "by QR":
-        monkeypatch.setattr(solver, "_WORST_CONDITION", 0.0)
-        monkeypatch.setattr(solver, "_MILD_CONDITION", 0.0)
-        monkeypatch.setattr(qr, "_BLOCK_ENTRIES", 100)
+        monkeypatch.setattr(factors, "_WORST_CONDITION", 0.0)
+        monkeypatch.setattr(factors, "_MILD_CONDITION", 0.0)
+        monkeypatch.setattr(blocks, "_BLOCK_ENTRIES", 100)
 
 
 def error(beta, exact):
@@ -216,13 +216,13 @@ class Chunks:
     def gradient(self, beta):
         return sum(part.gradient(beta) for part in self.parts)
 
-    def triangles(self):
-        return qr.merged([part.triangles() for part in self.parts], self.shape[1])
+    def on_host(self, function):
+        return [result for part in self.parts for result in part.on_host(function)]
 
 
 @pytest.mark.parametrize("condition", [10, 1e8])
 def test_the_passes_may_come_from_elsewhere(condition):
     x, rng = conditioned(condition)
     y, w = x @ rng.normal(size=(6, 2)), rng.uniform(-0.2, 2, 60)
-    beta = solver.solve(Chunks(x, y, w), Penalty(np.zeros(()), 6))
+    beta = solver.solve(Chunks(x, y, w), Penalty(np.zeros(()), 6), x.dtype, False, None)
     assert error(beta, exact_wls(x, y, w)) < 10 * EPSILON * condition

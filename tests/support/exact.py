@@ -4,15 +4,26 @@ from fractions import Fraction
 
 import numpy as np
 
-_exact = np.vectorize(lambda value: Fraction(value if isinstance(value, int) else float(value)), otypes=[object])
+rational = np.vectorize(lambda value: Fraction(value if isinstance(value, int) else float(value)), otypes=[object])
 
 
-def exact_wls(x, y, weights=None, penalty=None):
-    x = _exact(x)
-    weighted = x.T if weights is None else x.T * _exact(weights)
-    system = np.column_stack([weighted @ x + (0 if penalty is None else _exact(penalty)), weighted @ _exact(y)])
+def solved(matrix, sides):
+    """The solution of a positive semidefinite system, and its dependent columns, whose unknowns are 0."""
+    system, dependent = np.column_stack([matrix, sides]), []
     for k in range(len(system)):
+        if not system[k, k]:
+            dependent.append(k)
+            system[k] = Fraction(0)
+            continue
         system[k] /= system[k, k]
         others = np.arange(len(system)) != k
         system[others] -= np.outer(system[others, k], system[k])
-    return system[:, len(system) :].astype(float).reshape(len(system), *np.shape(y)[1:])
+    return system[:, len(system) :], dependent
+
+
+def exact_wls(x, y, weights=None, penalty=None):
+    x = rational(x)
+    weighted = x.T if weights is None else x.T * rational(weights)
+    beta, dependent = solved(weighted @ x + (0 if penalty is None else rational(penalty)), weighted @ rational(y))
+    assert not dependent
+    return beta.astype(float).reshape(len(beta), *np.shape(y)[1:])

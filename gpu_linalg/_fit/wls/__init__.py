@@ -66,9 +66,8 @@ class Problem(NamedTuple):
         return np.zeros(()) if self.penalty is None else finite_values(self.penalty, "penalty")
 
     def coefficients(self, beta: Array) -> Array:
-        """The solver's float64 matrix, in the shape and type that the caller gets."""
-        with np.errstate(over="ignore"):
-            return np.ascontiguousarray(beta if self.y.ndim == 2 else beta[:, 0], self.dtype)
+        """The solver's matrix, in the shape that the caller gets."""
+        return np.ascontiguousarray(beta if self.y.ndim == 2 else beta[:, 0])
 
 
 def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> Problem:
@@ -120,8 +119,7 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
         rows = LocalRows(_held(problem.x, stack, upload_now=not only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
-        labels = column_labels(x)
-        beta = solve(rows, Penalty(values, rows.shape[1]), zero_dependent=dependent == "zero", labels=labels)
+        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", column_labels(x))
     return problem.coefficients(beta)
 
 

@@ -1,5 +1,6 @@
 """The penalty of a least-squares fit: a diagonal or a matrix, perhaps singular, perhaps far larger than the data."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,11 +18,54 @@ def power_of_two_above(sizes: Array) -> Array:
     return np.ldexp(1.0, np.minimum(np.frexp(sizes)[1], 1023))
 
 
+class Term(NamedTuple):
+    """A diagonal block of S, such as the penalty of one smooth."""
+
+    columns: Array
+    scale: Array
+    scaled: Array  # the block with its rows and columns divided by `scale`, for a diagonal near 1
+    values: Array  # the eigenvalues of that
+    vectors: Array
+
+    @classmethod
+    def of(cls, matrix: Array, columns: Array) -> "Term":
+        block = matrix[np.ix_(columns, columns)]
+        scale = power_of_two_above(np.sqrt(np.abs(block.diagonal())))
+        if np.abs(block / scale / scale[:, None]).max() > 2:  # indefinite, and its diagonal says nothing of its size
+            scale = power_of_two_above(np.sqrt(np.abs(block).max(axis=0)))
+        scaled = block / scale / scale[:, None]
+        return cls(columns, scale, scaled, *np.linalg.eigh(scaled))
+
+    @property
+    def null(self) -> Array:
+        """Which eigenvalues count as zero."""
+        return np.asarray(np.abs(self.values) <= _NULL_EIGENVALUE * np.abs(self.values).max())
+
+    @property
+    def condition(self) -> float:
+        """Outside the null space."""
+        sizes = np.abs(self.values[~self.null])
+        return float(sizes.max() / sizes.min())
+
+    def root(self) -> Array:
+        """A row for each eigenvalue that counts."""
+        return np.asarray((self.vectors * np.sqrt(np.abs(self.values))).T[~self.null] * self.scale)
+
+    def rounding(self) -> Callable[[Array], Array]:
+        """Multiplies by what the block holds in its null space."""
+        null = self.null
+        # As a Schur complement, which the eigenvectors' own errors do not disturb.
+        image = self.vectors.T @ _accurate_product(self.scaled, self.vectors[:, null])
+        held = image[null] - image[~null].T / self.values[~null] @ image[~null]
+        basis = self.vectors.T[null] * self.scale
+        return lambda beta: basis.T @ (held @ (basis @ beta))
+
+
 class Roots(NamedTuple):
     """S as EᵀE − FᵀF, without the rounding error in its null space: a huge multiple of that would outweigh the data."""
 
-    positive: Array
-    negative: Array
+    rows: Array  # those of E and F
+    signs: Array
     times: Callable[[Array], Array]  # Sβ, for that S
 
 
@@ -30,14 +74,35 @@ class Penalty:
 
     def __init__(self, values: Array, size: int) -> None:
         self.diagonal: Array = values.diagonal() if values.ndim == 2 else np.broadcast_to(values, size)
-        full = values.ndim == 2 and np.count_nonzero(values) > np.count_nonzero(self.diagonal)
-        self._matrix: Array | None = values / 2 + values.T / 2 if full else None
+        self._matrix: Array | None = None
+        if values.ndim == 2 and np.count_nonzero(values) > np.count_nonzero(self.diagonal):
+            with np.errstate(under="ignore"):  # halving would round a subnormal
+                self._matrix = np.where(values == values.T, values, values / 2 + values.T / 2)
 
     def __bool__(self) -> bool:
         return self._matrix is not None or bool(self.diagonal.any())
 
-    def added_to(self, square: Array) -> Array:
-        return np.asarray(square + (np.diag(self.diagonal) if self._matrix is None else self._matrix))
+    @functools.cached_property
+    def terms(self) -> list[Term]:
+        """The diagonal blocks of more than one column."""
+        if self._matrix is None:
+            return []
+        from scipy.sparse.csgraph import connected_components
+
+        _, labels = connected_components(self._matrix != 0, directed=False)
+        shared = np.flatnonzero(np.bincount(labels) > 1)
+        return [Term.of(self._matrix, np.flatnonzero(labels == label)) for label in shared]
+
+    @functools.cached_property
+    def ridge(self) -> Array:
+        """The diagonal outside the `terms`."""
+        ridge = self.diagonal.copy()
+        for term in self.terms:
+            ridge[term.columns] = 0
+        return ridge
+
+    def matrix(self) -> Array:
+        return np.diag(self.diagonal) if self._matrix is None else self._matrix
 
     def times(self, beta: Array) -> Array:
         """Sβ. A large penalty drives β into its null space, where a plain product would be all rounding error."""
@@ -48,26 +113,21 @@ class Penalty:
         return scale * _accurate_product(self._matrix / scale / scale.T, beta * scale * penalised)
 
     def roots(self) -> Roots:
-        if self._matrix is None:
-            rows = np.diag(np.sqrt(np.abs(self.diagonal)))
-            return Roots(rows[self.diagonal > 0], rows[self.diagonal < 0], self.times)
-        used = np.flatnonzero(self._matrix.any(axis=1))
-        scale = power_of_two_above(np.sqrt(np.abs(self.diagonal[used])))
-        scaled = self._matrix[np.ix_(used, used)] / scale / scale[:, None]
-        values, vectors = np.linalg.eigh(scaled)
-        directions = np.zeros((len(used), len(self.diagonal)))
-        directions[:, used] = vectors.T * scale
-        null = np.abs(values) <= _NULL_EIGENVALUE * np.abs(values).max()
-        rows = np.sqrt(np.abs(values))[:, None] * directions
-        # What S holds in its null space, as a Schur complement, which the eigenvectors' own errors do not disturb.
-        image = vectors.T @ _accurate_product(scaled, vectors[:, null])
-        rounding = image[null] - image[~null].T / values[~null] @ image[~null]
-        basis = directions[null]
+        rows, signs = [np.diag(np.sqrt(np.abs(self.ridge)))[self.ridge != 0]], [np.sign(self.ridge[self.ridge != 0])]
+        for term in self.terms:
+            signs.append(np.sign(term.values[~term.null]))
+            rows.append(np.zeros((len(signs[-1]), len(self.ridge))))
+            rows[-1][:, term.columns] = term.root()
+        roundings = [term.rounding() for term in self.terms]
 
         def times(beta: Array) -> Array:
-            return np.asarray(self.times(beta) - basis.T @ (rounding @ (basis @ beta)))
+            product = self.ridge[:, None] * beta
+            for term, rounding in zip(self.terms, roundings, strict=True):
+                scale, part = term.scale[:, None], beta[term.columns]
+                product[term.columns] = scale * _accurate_product(term.scaled, scale * part) - rounding(part)
+            return np.asarray(product)
 
-        return Roots(rows[~null & (values > 0)], rows[~null & (values < 0)], times)
+        return Roots(np.vstack(rows), np.concatenate(signs), times)
 
 
 def _accurate_product(a: Array, b: Array) -> Array:

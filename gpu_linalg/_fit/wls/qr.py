@@ -1,93 +1,114 @@
-"""Householder QR of a tall matrix, a block of rows at a time, and the columns that its R shows to be dependent."""
+"""Householder QR of a tall matrix, a block of rows at a time."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._fit.wls.blocks import bands, block_rows
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._operands.sparse import is_sparse
 
-_BLOCK_ENTRIES = 1 << 17
 _PANEL = 32
-_SPARSE_ROWS = 4096
+# Beside rows this much larger, a row loses digits that may be all there is to tell two columns apart.
+_UNEVEN_RATIO = 2.0**20
+
+# From a block's rows, columns and values, to the block of [X, Y] that is factored.
+Prepare = Callable[[Array, Array, Array], Array]
+
+
+class Span(NamedTuple):
+    """The least and the greatest of some sizes, zeros left out."""
+
+    least: float = math.inf
+    greatest: float = 0.0
+
+    @classmethod
+    def of(cls, sizes: Array) -> "Span":
+        least = sizes.min(initial=math.inf) or sizes.min(initial=math.inf, where=sizes > 0)
+        return cls(float(least), float(sizes.max(initial=0.0)))
+
+    @classmethod
+    def over(cls, spans: Iterable["Span"]) -> "Span":
+        least, greatest = zip(cls(), *spans, strict=True)
+        return cls(min(least), max(greatest))
+
+    @property
+    def uneven(self) -> bool:
+        return self.greatest > _UNEVEN_RATIO * self.least
 
 
 class Triangles(NamedTuple):
-    """[R, QᵀY] of the rows √|w|·[X, Y], by the sign of their weight. Each has p + q columns and at most p rows."""
+    """The rows √|w|·[X, Y], by the sign of their weight, each reduced by `triangle`."""
 
     positive: Array
     negative: Array
+    row_sizes: Span  # of √|w|·X
 
 
+@np.errstate(all="ignore")
 def triangles_of(x: Any, y: Array, weights: Array | None) -> Triangles:
     """`x` is an array or the result of `as_rows`, and `y` a matrix."""
-    (n, p), width = x.shape, x.shape[1] + y.shape[1]
-    signed = np.broadcast_to(1.0, n) if weights is None else weights
-    blocks = _sparse_blocks if is_sparse(x) else _dense_blocks
-    return Triangles(
-        *[_folded(blocks(x, y, signed, np.flatnonzero(rows)), p, width) for rows in (signed > 0, signed < 0)]
-    )
+    signed = np.broadcast_to(1.0, len(y)) if weights is None else weights
+    spans = []
+
+    def weighted(rows: Array, columns: Array, values: Array) -> Array:
+        block = np.empty((len(rows), len(columns) + y.shape[1]), order="F")
+        np.concatenate([values, y[rows]], axis=1, out=block)
+        try:
+            with np.errstate(under="raise"):
+                if weights is not None:
+                    block *= np.sqrt(np.abs(weights[rows]))[:, None]
+        except FloatingPointError:  # an entry is lost, as if its row were infinitely light
+            spans.append(Span(0.0, math.inf))
+        spans.append(Span.of(np.abs(block[:, : len(columns)]).max(axis=1)))
+        return block
+
+    sides = [triangle_of_rows(x, np.flatnonzero(rows), y.shape[1], weighted) for rows in (signed > 0, signed < 0)]
+    return Triangles(sides[0], sides[1], Span.over(spans))
 
 
 def merged(parts: Sequence[Triangles], p: int) -> Triangles:
     """The triangles of the parts' rows together."""
-    return Triangles(*[_folded(side, p, side[0].shape[1]) for side in zip(*parts, strict=True)])
+    positive, negative, spans = zip(*parts, strict=True)
+    width = positive[0].shape[1]
+    return Triangles(folded(positive, p, width), folded(negative, p, width), Span.over(spans))
 
 
-def _block_rows(p: int, width: int) -> int:
-    return max(1, p, _BLOCK_ENTRIES // max(1, width))
+def triangle_of_rows(x: Any, rows: Array, responses: int, prepare: Prepare) -> Array:
+    p = x.shape[1]
+
+    def pieces() -> Iterator[Array]:
+        for columns, blocks in bands(x, rows, responses, max(p, block_rows(p + responses))):
+            prepared: Iterable[Array] = (prepare(some, columns, values) for some, values in blocks)
+            if 2 * len(columns) < p:  # it then shrinks to a few rows
+                prepared = [folded(prepared, len(columns), len(columns) + responses)]
+            for piece in prepared:
+                yield piece if len(columns) == p else _spread(piece, columns, p)
+
+    return folded(pieces(), p, p + responses)
 
 
-def _dense_blocks(x: Array, y: Array, weights: Array, rows: Array) -> Iterator[Array]:
-    step = _block_rows(x.shape[1], x.shape[1] + y.shape[1])
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        yield _weighted(x[some], y[some], weights[some])
+def _spread(piece: Array, columns: Array, p: int) -> Array:
+    width = piece.shape[1] - len(columns) + p
+    spread = np.zeros((len(piece), width))
+    spread[:, np.r_[columns, p:width]] = piece
+    return spread
 
 
-def _sparse_blocks(x: Any, y: Array, weights: Array, rows: Array) -> Iterator[Array]:
-    """Rows that end in the same column tend to share all their columns, so such a block shrinks to a few rows."""
-    p, width = x.shape[1], x.shape[1] + y.shape[1]
-    rows = rows[np.diff(x.indptr)[rows] > 0]
-    rows = rows[np.argsort(x.indices[x.indptr[rows + 1] - 1], kind="stable")]
-    for start in range(0, len(rows), _SPARSE_ROWS):
-        some = rows[start : start + _SPARSE_ROWS]
-        block = x[some]
-        used = np.unique(block.indices)
-        block, step = block[:, used], _block_rows(0, len(used) + y.shape[1])
-        pieces = (
-            _weighted(block[at : at + step].toarray(), y[some[at : at + step]], weights[some[at : at + step]])
-            for at in range(0, len(some), step)
-        )
-        if 2 * len(used) < p:
-            pieces = (piece for piece in [_folded(pieces, len(used), len(used) + y.shape[1])])
-        for piece in pieces:
-            spread = np.zeros((len(piece), width))
-            spread[:, np.r_[used, p:width]] = piece
-            yield spread
-
-
-def _weighted(x: Array, y: Array, weights: Array) -> Array:
-    block = np.concatenate([x, y], axis=1, dtype=np.float64)
-    with np.errstate(all="ignore"):
-        block *= np.sqrt(np.abs(weights))[:, None]
-    return block
-
-
-def _folded(blocks: Iterable[Array], p: int, width: int) -> Array:
-    """[R, QᵀY] of blocks of [X, Y], where X has p columns."""
+def folded(blocks: Iterable[Array], p: int, width: int) -> Array:
+    """The `triangle` of blocks that need not fit in memory together."""
     pending, waiting = [np.zeros((0, width))], 0
     for block in blocks:
         pending.append(block)
         waiting += len(block)
-        if waiting >= _block_rows(p, width):
-            pending, waiting = [_triangle(pending, p)], 0
-    return _triangle(pending, p) if waiting else pending[0]
+        if waiting >= max(p, block_rows(width)):
+            pending, waiting = [triangle(pending, p)], 0
+    return triangle(pending, p) if waiting else pending[0]
 
 
-def _triangle(blocks: Sequence[Array], p: int) -> Array:
+def triangle(blocks: Sequence[Array], p: int) -> Array:
+    """[R, QᵀY] of blocks of [X, Y], where X has p columns. Any row after the p-th is [0, the residuals' lengths]."""
     from scipy.linalg import lapack
 
     stack = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")
@@ -99,30 +120,12 @@ def _triangle(blocks: Sequence[Array], p: int) -> Array:
     sides = stack[:, p:]
     if sides.size:
         sides, _ = lapack.dgemqrt(factor[:, :rows], reflectors, sides, trans="T", overwrite_c=True)
+        if len(stack) > p:
+            sides[p] = np.sqrt(np.einsum("ij,ij->j", sides[p:], sides[p:]))
+            rows += 1
     return np.hstack([np.triu(factor[:rows]), sides[:rows]])
 
 
-def dependent_columns(matrix: Array) -> list[int]:
-    """The columns that are combinations of earlier, independent ones, given that each is known only to within 1.
-
-    The combination's own error counts too: a duration depends on two timestamps, however much smaller it is.
-    """
-    from scipy.linalg import qr_delete
-
-    p = matrix.shape[1]
-    triangle = _triangle([matrix], p)
-    r: Array = np.zeros((p, p), order="F")
-    r[: len(triangle)] = triangle
-    q: Array = np.eye(p, order="F")
-    inverse = np.zeros((p, p))  # of the R of the independent columns so far
-    dependent: list[int] = []
-    for column in range(p):
-        k = column - len(dependent)
-        combination = inverse[:k, :k] @ r[:k, k]
-        if abs(r[k, k]) > math.sqrt(1 + combination @ combination):
-            inverse[:k, k], inverse[k, k] = -combination / r[k, k], 1 / r[k, k]
-        else:
-            dependent.append(column)
-            if column < p - 1:
-                q, r = qr_delete(q, r, k, which="col", overwrite_qr=True, check_finite=False)
-    return dependent
+def lengths(matrix: Array) -> Array:
+    """Of the columns, without overflow."""
+    return np.asarray(np.hypot.reduce(matrix, axis=0, initial=0.0))

@@ -1,16 +1,20 @@
 """The passes over the rows that a least-squares fit needs, and those passes over arrays in this process."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gpu_linalg._backends.host import all_finite
-from gpu_linalg._fit.wls.qr import Triangles, triangles_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross import GRAM, crossprod, gram
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.path import run
+
+Result = TypeVar("Result")
+# Takes X as an array or the result of `as_rows`, Y as a matrix, and the weights.
+HostPass = Callable[[Any, Array, Array | None], Result]
 
 
 class NormalEquations(NamedTuple):
@@ -19,6 +23,14 @@ class NormalEquations(NamedTuple):
     gram: Array  # XᵀWX
     moments: Array  # XᵀWY, p × q
     squares: Array  # the diagonal of Xᵀ|W|X: the size of the terms, however they cancel
+
+
+class ResponseExponents(NamedTuple):
+    """For each column of √|W|·Y, the base-2 exponents of its entries that are not zero."""
+
+    least: Array
+    greatest: Array
+    underflow: Array  # whether WY comes near it
 
 
 class Rows(Protocol):
@@ -37,11 +49,11 @@ class Rows(Protocol):
     def gradient(self, beta: Array) -> Array:
         """XᵀW(Y − Xβ), p × q, from the residuals themselves."""
 
-    def triangles(self) -> Triangles:
-        """Those of several sets of rows combine through `least_squares_qr.merged`."""
+    def response_exponents(self) -> ResponseExponents:
+        """This does not read X."""
 
-    def is_finite(self) -> bool:
-        """Whether X is. Asked only if the normal equations are not."""
+    def on_host(self, function: HostPass[Result]) -> list[Result]:
+        """Its result for each set of rows that lie together."""
 
 
 def gram_weights(x: Any, weights: Any) -> Any:
@@ -81,15 +93,29 @@ class LocalRows:
             np.subtract(self._y, residuals, out=residuals)
         return _as_columns(crossprod(self._x, residuals, self._weights))
 
-    def triangles(self) -> Triangles:
-        return triangles_of(self._on_host(), _as_columns(self._y), self._weights)
+    @np.errstate(divide="ignore")
+    def response_exponents(self) -> ResponseExponents:
+        halves = 0.0 if self._weights is None else np.log2(np.abs(self._weights))[:, None] / 2
+        logs = np.log2(np.abs(_as_columns(self._y))) + halves
+        present = logs > -np.inf
+        underflow = (present & (logs + halves < -1000)).any(axis=0)
+        return ResponseExponents(
+            logs.min(axis=0, where=present, initial=np.inf), logs.max(axis=0, initial=-np.inf), underflow
+        )
 
-    def is_finite(self) -> bool:
-        x = self._on_host()
-        return all_finite(x.data if is_sparse(x) else x)
+    def on_host(self, function: HostPass[Result]) -> list[Result]:
+        return [function(self._on_host(), _as_columns(self._y), self._weights)]
 
     def _on_host(self) -> Any:
         return self._x._current_values() if hasattr(self._x, "_current_values") else self._x
+
+
+def counted_rows(n: int, weights: Array | None) -> Array:
+    return np.arange(n) if weights is None else np.flatnonzero(weights)
+
+
+def x_is_finite(x: Any, y: Array, weights: Array | None) -> bool:
+    return all_finite(x.data if is_sparse(x) else x)
 
 
 def _as_columns(array: Array) -> Array:

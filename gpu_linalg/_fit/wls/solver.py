@@ -1,228 +1,124 @@
-"""Solving least squares through passes over the rows: Cholesky where it can give the digits, otherwise QR."""
+"""Solving least squares through passes over the rows: by Cholesky, QR or exact sums, the first that has the digits."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
-from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_above
-from gpu_linalg._fit.wls.qr import Triangles, dependent_columns
-from gpu_linalg._fit.wls.rows import NormalEquations, Rows
-from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._fit.wls import errors, factors, qr, trust
+from gpu_linalg._fit.wls.dependence import dependent_at_any_scale, dependent_in
+from gpu_linalg._fit.wls.penalty import Penalty, power_of_two_above
+from gpu_linalg._fit.wls.records import recorded
+from gpu_linalg._fit.wls.rows import Rows, x_is_finite
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.cho_solve import cho_solve
-from gpu_linalg._ops.cholesky import cho_factor
-from gpu_linalg.diagnostics._emit import Emitter
-from gpu_linalg.diagnostics._record import Record
-from gpu_linalg.policy import get_policy
 
-# Up to this condition each refinement gains digits, and rounding cannot have made a singular matrix look regular.
-_WORST_CONDITION = 1e10
-# Up to this one, the Cholesky factor of XᵀWX is as good as the R of a pass over the rows.
-_MILD_CONDITION = 1e6
-_MOST_REFINEMENTS = 12
-# Sums of squares outside this range, or its inverse, may have lost terms to underflow or may yet overflow.
-_LARGEST_SQUARE = 1e280
-# An equilibrated matrix with an eigenvalue this far below zero is indefinite beyond doubt.
-_CLEARLY_NEGATIVE = 1e-6
-# Where weights of both signs cancel to less than this share, what is left is rounding error.
-_LEAST_NET_WEIGHT = 1e-12
-_MOST_NAMES = 20
-_INDEFINITE = (
-    "wls: XᵀWX + S is not positive definite, so the sum has no minimum: "
-    "the negative weights, or the penalty's negative part, outweigh the rest"
-)
-
-
-class _Start(NamedTuple):
-    """A first solution, and the means to correct it."""
-
-    beta: Array
-    step: Callable[[Array], Array]  # applies the inverse of XᵀWX + S, roughly
-    condition: float  # of XᵀWX + S
+# In bits below the largest weighted response: a column that adds less to the fit may have its coefficient underflow.
+_IMMATERIAL = 26
 
 
 @np.errstate(all="ignore")
-def solve(rows: Rows, penalty: Penalty, *, zero_dependent: bool = False, labels: Sequence[Any] | None = None) -> Array:
-    """The p × q coefficients. `labels` name the columns in an error."""
-    equations = rows.normal_equations()
-    if not len(equations.moments):
-        return equations.moments
-    if not np.isfinite(equations.squares).all() and not rows.is_finite():
-        raise ValueError("wls: x must not contain infs or NaNs")
-    squares = equations.squares + np.abs(penalty.diagonal)
-    scale = power_of_two_above(np.sqrt(squares))[:, None]
-    in_range = _in_range(squares) and _in_range(np.abs(equations.moments).max(axis=0))
-    start = _by_cholesky(equations, penalty, scale) if in_range else None
-    penalised: Callable[[Array], Array] = penalty.times
-    if start is None:
-        triangles = _from_gram(equations) if in_range and penalty else None
-        p, q = equations.moments.shape
-        with _recorded_qr(rows.shape[0] if triangles is None else p, p, q):
-            triangles = triangles or rows.triangles()
-            roots = penalty.roots()
-            penalised = roots.times
-            stack, signs = _with_penalty(triangles, roots, q)
-            dependent = _dependent(triangles, stack, p, rows)
-            start = None if dependent and not zero_dependent else _by_qr(stack, signs, p, dependent)
+def solve(rows: Rows, penalty: Penalty, dtype: np.dtype[Any], zero_dependent: bool, labels: errors.Labels) -> Array:
+    """The p × q coefficients in `dtype`. `labels` name the columns in an error."""
+    return _Fit(rows, penalty, zero_dependent, labels, dtype).coefficients()
+
+
+class _Fit:
+    """Each method in float64 gives None where it cannot vouch for its result."""
+
+    def __init__(
+        self, rows: Rows, penalty: Penalty, zero_dependent: bool, labels: errors.Labels, dtype: np.dtype[Any]
+    ) -> None:
+        self.rows, self.penalty = rows, penalty
+        self.zero_dependent, self.labels, self.dtype = zero_dependent, labels, dtype
+        self.equations = rows.normal_equations()
+        self.sizes = np.sqrt(self.equations.squares + np.abs(penalty.diagonal))
+        self.scale = power_of_two_above(self.sizes)[:, None]
+        self.shape = (rows.shape[0], *self.equations.moments.shape)
+
+    def coefficients(self) -> Array:
+        equations, p = self.equations, self.rows.shape[1]
+        if not p:
+            return equations.moments.astype(self.dtype)
+        if not trust.in_range(self.sizes):
+            if not np.isfinite(equations.squares).all() and not all(self.rows.on_host(x_is_finite)):
+                raise ValueError("wls: x must not contain infs or NaNs")
+            with recorded("qr", *self.shape):
+                dependent = dependent_at_any_scale(self.rows, self.penalty)
+            return self._exactly(self._kept(dependent))
+        start = factors.by_cholesky(equations, self.penalty, self.scale)
+        beta, kept = self._by_qr() if start is None else (self._by_cholesky(start), np.arange(p))
+        if beta is None:
+            return self._exactly(kept)
+        if self.dtype == beta.dtype:
+            return beta
+        return self._held(beta, np.log2(np.abs(beta)), np.log2(equations.squares) / 2)
+
+    def _by_cholesky(self, start: factors.Start) -> Array | None:
+        if not start.beta.size:
+            return start.beta
+        beta, doubt = factors.refined(start, self.rows, self.penalty.times, self.scale)
+        sufficed = trust.cholesky_sufficed(start, beta, doubt, self.scale, self.penalty)
+        return beta if sufficed and trust.survives_range(beta, self.scale, self.rows) else None
+
+    def _by_qr(self) -> tuple[Array | None, Array]:
+        """The coefficients, and the columns that are not dependent."""
+        rows, penalty, (n, p, q) = self.rows, self.penalty, self.shape
+        from_gram = penalty and trust.in_range(np.sqrt(self.equations.squares))
+        triangles = factors.triangles_from_gram(self.equations) if from_gram else None
+        with recorded("qr", n if triangles is None else p, p, q):
+            dependent: list[int] = []
+            if triangles is None:
+                triangles = qr.merged(rows.on_host(qr.triangles_of), p)
+                dependent = self._dependent(triangles)
+            data, roots = np.vstack([triangles.positive, triangles.negative]), penalty.roots()
+            # The penalty's rows come first, since they may be far the heaviest.
+            stack = np.vstack([np.pad(roots.rows, ((0, 0), (0, q))), data])
+            signs = np.r_[roots.signs, np.ones(len(triangles.positive)), -np.ones(len(triangles.negative))]
+            # An empty column that is penalised on its own has the coefficient 0, and QR would blur that.
+            idle = (penalty.ridge > 0) & ~data[:, :p].any(axis=0) & (triangles.row_sizes.least > 0)
+            active, start = np.setdiff1d(np.flatnonzero(~idle), dependent), None
+            if len(active) and (self.zero_dependent or not dependent) and self.sizes[active].all():
+                start = factors.by_qr(stack, signs, p, active)
+        kept = self._kept(dependent)
         if start is None:
-            raise LinAlgError(_naming(dependent, labels))
-        # A column whose squares all underflowed has no gradient to speak of.
-        in_range = in_range and bool(squares[start.beta.any(axis=1)].all())
-    return _refined(start, rows, penalised, scale) if in_range and start.beta.size else start.beta
+            return None, kept
+        if not q:
+            return start.beta, kept
+        beta, doubt = factors.refined(start, rows, roots.times, self.scale)
+        sufficed = trust.qr_sufficed(start, beta, doubt, data, self.scale, penalty)
+        return beta if sufficed and trust.survives_range(beta[active], self.scale[active], rows) else None, kept
 
+    def _dependent(self, triangles: qr.Triangles) -> list[int]:
+        data = np.vstack([triangles.positive, triangles.negative])[:, : self.rows.shape[1]]
+        if not trust.in_range(qr.lengths(data)):
+            return dependent_at_any_scale(self.rows, self.penalty)
+        dependent = dependent_in(data, 0, self.penalty, self.rows)
+        if dependent and triangles.row_sizes.uneven:
+            return min(dependent_at_any_scale(self.rows, self.penalty), dependent, key=len)
+        return dependent
 
-def _in_range(sizes: Array) -> bool:
-    return bool(np.all((sizes == 0) | ((sizes > 1 / _LARGEST_SQUARE) & (sizes < _LARGEST_SQUARE))))
+    def _kept(self, dependent: list[int]) -> Array:
+        if dependent and not self.zero_dependent:
+            raise errors.rank_deficient(dependent, self.labels)
+        return np.delete(np.arange(self.rows.shape[1]), dependent)
 
+    def _exactly(self, kept: Array) -> Array:
+        from gpu_linalg._fit.wls.exact import exact_fit  # `decimal` would slow the package's import
 
-def _factored(scaled: Array) -> tuple[Array, float]:
-    """The upper Cholesky factor and the condition, which is infinite if there is no factor."""
-    from scipy.linalg import lapack
+        _, p, q = self.shape
+        beta, log_beta, log_lengths = np.zeros((p, q)), np.full((p, q), -np.inf), np.zeros(p)
+        if len(kept):
+            with recorded("exact_fit", *self.shape):
+                beta[kept], log_beta[kept], log_lengths[kept] = exact_fit(self.rows, self.penalty, kept)
+        return self._held(beta, log_beta, log_lengths)
 
-    try:
-        factor = np.triu(cho_factor(scaled, check_finite=False)[0])
-    except LinAlgError:
-        return scaled, math.inf
-    # The terms were of size 1, even if they have cancelled.
-    reciprocal = lapack.dpocon(factor, max(1.0, np.abs(scaled).sum(axis=0).max()))[0]
-    return factor, 1 / reciprocal if reciprocal > 0 else math.inf
-
-
-def _by_cholesky(equations: NormalEquations, penalty: Penalty, scale: Array) -> _Start | None:
-    scaled = penalty.added_to(equations.gram) / scale / scale.T
-    factor, condition = _factored(scaled)
-    if condition > _WORST_CONDITION:
-        if condition == math.inf and np.linalg.eigvalsh(scaled)[0] < -_CLEARLY_NEGATIVE:
-            raise LinAlgError(_INDEFINITE)
-        return None
-
-    def step(gradient: Array) -> Array:
-        return np.asarray(cho_solve((factor, False), gradient / scale, check_finite=False) / scale)
-
-    return _Start(step(equations.moments), step, condition)
-
-
-def _from_gram(equations: NormalEquations) -> Triangles | None:
-    """Spares the pass over the rows where only the penalty is to blame."""
-    from scipy.linalg import solve_triangular
-
-    scale = power_of_two_above(np.sqrt(equations.squares))[:, None]
-    factor, condition = _factored(equations.gram / scale / scale.T)
-    if condition > _MILD_CONDITION or not _in_range(equations.squares):
-        return None
-    triangle = np.hstack([factor * scale.T, solve_triangular(factor, equations.moments / scale, trans="T")])
-    return Triangles(triangle, triangle[:0])
-
-
-def _with_penalty(triangles: Triangles, roots: Roots, responses: int) -> tuple[Array, Array]:
-    """The whole problem as a few rows, the penalty's first since they may be far the heaviest, and their signs."""
-    parts = [np.pad(root, ((0, 0), (0, responses))) for root in (roots.positive, roots.negative)] + list(triangles)
-    stack = np.vstack(parts)
-    if not np.isfinite(stack).all():
-        raise ValueError("wls: the weighted data overflows float64; rescale x, y or the weights")
-    return stack, np.repeat([1, -1, 1, -1], [len(part) for part in parts])
-
-
-def _dependent(triangles: Triangles, stack: Array, p: int, rows: Rows) -> list[int]:
-    """The columns that neither the data nor the penalty tells apart from earlier ones."""
-    roots, data = np.split(stack[:, :p], [len(stack) - sum(map(len, triangles))])
-    rounding = 8 * EPSILON * math.sqrt(max(64, *rows.shape))
-    given = 2 * float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
-    noise = np.maximum(max(rounding, given) * _lengths(data), rounding * _lengths(roots))
-    # S is known to within ε, so its root only to within √ε.
-    evidence = np.vstack([data, roots * (rounding / math.sqrt(EPSILON))])
-    return dependent_columns(evidence / np.where(noise > 0, noise, 1.0))
-
-
-def _lengths(matrix: Array) -> Array:
-    """Of the columns, without overflow."""
-    return np.asarray(np.hypot.reduce(matrix, axis=0, initial=0.0))
-
-
-def _by_qr(stack: Array, signs: Array, p: int, dependent: list[int]) -> _Start:
-    """With the rows as QR, and J their signs, XᵀWX + S is Rᵀ(QᵀJQ)R."""
-    from scipy.linalg import qr, solve_triangular
-
-    kept = np.delete(np.arange(p), dependent)
-    sides = stack[:, p:]
-    if not len(kept):
-        return _Start(np.zeros((p, sides.shape[1])), np.zeros_like, 1.0)
-    q, r = qr(stack[:, kept], mode="economic", check_finite=False)
-    middle = None
-    if (signs < 0).any():
-        values, vectors = np.linalg.eigh(q.T @ (signs[:, None] * q))
-        if values[0] <= _LEAST_NET_WEIGHT:
-            raise LinAlgError(_INDEFINITE)
-        middle = vectors / values @ vectors.T
-
-    def back(projected: Array) -> Array:
-        beta = np.zeros((p, projected.shape[1]))
-        beta[kept] = solve_triangular(r, projected if middle is None else middle @ projected, check_finite=False)
-        return beta
-
-    def step(gradient: Array) -> Array:
-        return back(solve_triangular(r, gradient[kept], trans="T", check_finite=False))
-
-    return _Start(back(q.T @ (signs[:, None] * sides)), step, 1 / EPSILON)
-
-
-def _refined(start: _Start, rows: Rows, penalised: Callable[[Array], Array], scale: Array) -> Array:
-    """Correct each column of β while that helps. A correction is trusted only if the next one is smaller."""
-    beta = best = start.beta
-    least = np.full(beta.shape[1], np.inf)
-    active = np.ones(beta.shape[1], bool)
-    for _ in range(_MOST_REFINEMENTS):
-        step = start.step(rows.gradient(beta) - penalised(beta))
-        size, whole = (np.abs(part * scale).max(axis=0) for part in (step, beta))
-        # What such a step leaves is about condition × ε of it, which is below β's own rounding.
-        last = active & (size <= whole * max(EPSILON, 0.01 / start.condition))
-        best = np.where(last, beta + step, np.where(active & (size < least), beta, best))
-        active &= ~last & (size < least / 2)
-        if not active.any():
-            break
-        least, beta = size, np.where(active, beta + step, best)
-    return best
-
-
-def _naming(dependent: list[int], labels: Sequence[Any] | None) -> str:
-    known = None if labels is None else list(labels)
-    names = ", ".join(repr(column if known is None else known[column]) for column in dependent[:_MOST_NAMES])
-    if len(dependent) > _MOST_NAMES:
-        names += f" and {len(dependent) - _MOST_NAMES} more"
-    subject = f"columns {names} are" if len(dependent) > 1 else f"column {names} is"
-    return (
-        f"wls: x is rank-deficient: {subject} zero or linearly dependent on earlier columns. "
-        "Drop or penalise such columns, or pass dependent='zero' to set their coefficients to zero"
-    )
-
-
-@contextmanager
-def _recorded_qr(n: int, p: int, q: int) -> Iterator[None]:
-    """QR has no GPU route and so no decision, but its time must show."""
-    began, policy, fleet, error = perf_counter(), get_policy(), current_fleet(), None
-    try:
-        yield
-    except BaseException as failure:
-        error = f"{type(failure).__name__}: {failure}".removesuffix(": ")
-        raise
-    finally:
-        record = Record(
-            op="qr",
-            shape=((n, p), (n, q)),
-            dtype="float64",
-            route="cpu",
-            reason="ill_conditioned",
-            flops=2 * n * p * (p + 2 * q),
-            simulated=fleet.simulated,
-            error=error,
-            kernel="LAPACK Householder QR",
-            mode=policy.mode,
-            deterministic=policy.deterministic,
-            cuda_started=fleet.started,
-        )
-        Emitter(record, policy.log).emit(perf_counter() - began)
+    def _held(self, beta: Array, log_beta: Array, log_lengths: Array) -> Array:
+        """β in the result's type. It may round to zero only where that leaves the fitted values as they are."""
+        held = beta.astype(self.dtype)
+        if (overflowed := np.flatnonzero(np.isinf(held).any(axis=1))).size:
+            raise errors.out_of_range(overflowed.tolist(), self.labels, self.dtype, overflow=True)
+        vanished = (held == 0) & (log_beta > -np.inf)
+        if vanished.any():
+            vanished &= log_beta + log_lengths[:, None] > self.rows.response_exponents().greatest - _IMMATERIAL
+            if (underflowed := np.flatnonzero(vanished.any(axis=1))).size:
+                raise errors.out_of_range(underflowed.tolist(), self.labels, self.dtype, overflow=False)
+        return held

@@ -1,0 +1,121 @@
+"""Arrays of `decimal.Decimal`, which neither overflows nor underflows, and positive definite systems of them."""
+
+import decimal
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from decimal import Decimal
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from gpu_linalg._fit.wls.errors import indefinite
+from gpu_linalg._operands.protocol import Array
+
+# The last is twice the 1,300 orders of magnitude between the largest sum of w·x·x and the least penalty.
+_PRECISIONS = (40, 80, 160, 320, 640, 1280, 2560)
+# A factor is used if one step with it leaves no more than this share of an error.
+_WORST_CONTRACTION = Decimal("1e-5")
+
+_Step = Callable[[Array], Array]
+
+
+def precision(digits: int = decimal.MAX_PREC) -> AbstractContextManager[decimal.Context]:
+    """By default, sums and products are exact. The caller's own context plays no part."""
+    traps = [decimal.InvalidOperation, decimal.DivisionByZero]
+    limits = decimal.MIN_EMIN, decimal.MAX_EMAX
+    return decimal.localcontext(decimal.Context(digits, decimal.ROUND_HALF_EVEN, *limits, 1, 0, [], traps))
+
+
+def as_decimals(numbers: Array) -> Array:
+    return np.asarray(np.frompyfunc(Decimal.from_float, 1, 1)(numbers))
+
+
+def powers(base: int, exponents: Array) -> Array:
+    """Of 2 or 10, exactly."""
+    inverse = {2: Decimal("0.5"), 10: Decimal("0.1")}[base]
+    with precision():
+        return np.array([(inverse if k < 0 else Decimal(base)) ** abs(k) for k in exponents.tolist()], object)
+
+
+def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal) -> Array:
+    """The solution, with each entry right to `digits` digits or to within `negligible`.
+
+    A rounded factor corrects it from exact residuals. The factor is that of the least precision that serves.
+    """
+    with precision():
+        if not (matrix.diagonal() > 0).all():
+            raise indefinite()
+        halves = np.array([entry.adjusted() // 2 for entry in matrix.diagonal()], int)
+        shrink = powers(10, -halves)[:, None]
+        scaled = matrix * shrink * shrink.T
+        probe = as_decimals(np.random.default_rng(0).standard_normal((len(matrix), 1)))
+        image = scaled @ probe
+        for step in _steps(scaled):
+            if np.abs(step(image) - probe).max() < _WORST_CONTRACTION:
+                floors = negligible * powers(10, halves)[:, None]
+                return np.asarray(shrink * _corrected(scaled, sides * shrink, step, digits, floors))
+    raise indefinite()
+
+
+def _corrected(matrix: Array, residuals: Array, step: _Step, digits: int, floors: Array) -> Array:
+    solution, share = np.full(residuals.shape, Decimal(0)), Decimal(1).scaleb(-digits)
+    while True:
+        change = step(residuals)
+        solution += change
+        if (np.abs(change).max(axis=0) <= np.maximum(share * np.abs(solution), floors)).all():
+            return solution
+        residuals = residuals - matrix @ change
+
+
+def _steps(matrix: Array) -> Iterator[_Step]:
+    """Ever closer inverses of a matrix with a diagonal near 1, until it proves indefinite."""
+    from scipy.linalg import cho_factor
+
+    try:
+        factor = cho_factor(matrix.astype(float), check_finite=False)[0]
+    except LinAlgError:
+        pass
+    else:
+        yield functools.partial(_solve_in_floats, factor)
+    failed = Decimal(0)
+    for digits in _PRECISIONS:
+        lower, pivots = _factor(matrix, digits)
+        if pivots[-1] > 0:
+            yield functools.partial(_solve_in_decimals, lower, pivots, digits)
+        elif abs(pivots[-1] - failed) < -failed * _WORST_CONTRACTION:  # rounding would not give the same pivot twice
+            return
+        failed = pivots[-1]
+
+
+def _solve_in_floats(upper: Array, sides: Array) -> Array:
+    from scipy.linalg import cho_solve
+
+    orders = np.array([size.adjusted() if size else 0 for size in np.abs(sides).max(axis=0)], int)
+    solution = cho_solve((upper, False), (sides * powers(10, -orders)).astype(float), check_finite=False)
+    with precision(17):
+        return np.asarray(as_decimals(np.nan_to_num(solution)) * powers(10, orders))
+
+
+def _factor(matrix: Array, digits: int) -> tuple[Array, Array]:
+    """L and the diagonal of D in LDLᵀ, up to the first pivot that is not positive."""
+    with precision(digits):
+        lower, pivots = +np.tril(matrix), np.zeros(len(matrix), object)
+        for j in range(len(matrix)):
+            used = np.flatnonzero(lower[j, :j])
+            column = lower[j:, j] - lower[j:, used] @ (lower[j, used] * pivots[used])
+            pivots[j] = column[0]
+            if pivots[j] <= 0:
+                return lower, pivots[: j + 1]
+            lower[j:, j] = column / pivots[j]
+    return lower, pivots
+
+
+def _solve_in_decimals(lower: Array, pivots: Array, digits: int, sides: Array) -> Array:
+    with precision(digits):
+        solution = +sides
+        for j in range(len(lower)):
+            solution[j] -= lower[j, :j] @ solution[:j]
+        for j in reversed(range(len(lower))):
+            solution[j] = solution[j] / pivots[j] - lower[j + 1 :, j] @ solution[j + 1 :]
+    return solution

@@ -1,0 +1,121 @@
+"""The fit in float64: a first solution by Cholesky or QR, and its correction from the residuals."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from gpu_linalg._fit.wls.errors import indefinite
+from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, power_of_two_above
+from gpu_linalg._fit.wls.qr import Span, Triangles
+from gpu_linalg._fit.wls.rows import NormalEquations, Rows
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops.cho_solve import cho_solve
+from gpu_linalg._ops.cholesky import cho_factor
+
+# Up to this condition each refinement gains digits, and rounding cannot have made a singular matrix look regular.
+_WORST_CONDITION = 1e10
+# Up to this one, the Cholesky factor of XᵀWX is as good as the R of a pass over the rows.
+_MILD_CONDITION = 1e6
+_MOST_REFINEMENTS = 12
+# An equilibrated matrix with an eigenvalue this far below zero is indefinite beyond doubt.
+_CLEARLY_NEGATIVE = 1e-6
+# Where weights of both signs cancel to less than this share, float64 cannot tell what is left.
+_LEAST_NET_WEIGHT = 1e-9
+
+
+class Start(NamedTuple):
+    """A first solution, and the means to correct it."""
+
+    beta: Array
+    step: Callable[[Array], Array]  # applies the inverse of XᵀWX + S, roughly
+    condition: float  # of XᵀWX + S
+
+
+def _factored(scaled: Array) -> tuple[Array, float]:
+    """The upper Cholesky factor and the condition, which is infinite if there is no factor."""
+    from scipy.linalg import lapack
+
+    try:
+        factor = np.triu(cho_factor(scaled, check_finite=False)[0])
+    except LinAlgError:
+        return scaled, math.inf
+    # The terms were of size 1, even if they have cancelled.
+    reciprocal = lapack.dpocon(factor, max(1.0, np.abs(scaled).sum(axis=0).max()))[0]
+    return factor, 1 / reciprocal if reciprocal > 0 else math.inf
+
+
+def by_cholesky(equations: NormalEquations, penalty: Penalty, scale: Array) -> Start | None:
+    scaled = (equations.gram + penalty.matrix()) / scale / scale.T
+    factor, condition = _factored(scaled)
+    if condition > _WORST_CONDITION:
+        if condition == math.inf and np.linalg.eigvalsh(scaled.clip(-2, 2))[0] < -_CLEARLY_NEGATIVE:
+            raise indefinite()
+        return None
+
+    def step(gradient: Array) -> Array:
+        return np.asarray(cho_solve((factor, False), gradient / scale, check_finite=False) / scale)
+
+    return Start(step(equations.moments), step, condition)
+
+
+def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
+    """Spares the pass over the rows where only the penalty is to blame."""
+    from scipy.linalg import solve_triangular
+
+    scale = power_of_two_above(np.sqrt(equations.squares))[:, None]
+    factor, condition = _factored(equations.gram / scale / scale.T)
+    if condition > _MILD_CONDITION:
+        return None
+    sides = solve_triangular(factor, equations.moments / scale, trans="T", check_finite=False)
+    triangle = np.hstack([factor * scale.T, sides])
+    return Triangles(triangle, triangle[:0], Span())
+
+
+def by_qr(stack: Array, signs: Array, p: int, kept: Array) -> Start | None:
+    """With the rows as QR, and J their signs, XᵀWX + S is Rᵀ(QᵀJQ)R. None if rounding may have made that singular."""
+    from scipy.linalg import qr, solve_triangular
+
+    q, r = qr(stack[:, kept], mode="economic", check_finite=False)
+    if len(r) < len(kept) or not r.diagonal().all():
+        return None
+    middle = None
+    if (signs < 0).any():
+        values, vectors = np.linalg.eigh(q.T @ (signs[:, None] * q))
+        if values[0] <= _LEAST_NET_WEIGHT:
+            return None
+        middle = vectors / values @ vectors.T
+
+    def back(projected: Array) -> Array:
+        beta = np.zeros((p, projected.shape[1]))
+        beta[kept] = solve_triangular(r, projected if middle is None else middle @ projected, check_finite=False)
+        return beta
+
+    def step(gradient: Array) -> Array:
+        return back(solve_triangular(r, gradient[kept], trans="T", check_finite=False))
+
+    return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON)
+
+
+def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale: Array) -> tuple[Array, Array]:
+    """Correct each column of β while that helps. A correction is trusted only if the next one is smaller.
+
+    Returns β, and the correction that was found for it, as a measure of its error.
+    """
+    beta = best = start.beta
+    doubt = least = np.full(beta.shape[1], np.inf)
+    active = np.ones(beta.shape[1], bool)
+    for _ in range(_MOST_REFINEMENTS):
+        step = start.step(rows.gradient(beta) - penalised(beta))
+        size, whole = (np.abs(part * scale).max(axis=0) for part in (step, beta))
+        # What such a step leaves is about condition × ε of it, which is below β's own rounding.
+        last = active & (size <= whole * max(EPSILON, 0.01 / start.condition))
+        better = last | active & (size < least)
+        best, doubt = np.where(better, beta + last * step, best), np.where(better, step, doubt)
+        active &= ~last & (size < least / 2)
+        if not active.any():
+            break
+        least, beta = size, np.where(active, beta + step, best)
+    return best, np.abs(doubt)
