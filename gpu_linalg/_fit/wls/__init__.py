@@ -35,11 +35,54 @@ def wls(
     penalty: Matrixlike | None = None,
     dependent: Dependent = "raise",
 ) -> Array:
-    """The β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ, with a column for each of `y` if that is a matrix.
+    """Penalised weighted least squares: the β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ.
 
-    The penalty S is a number, a diagonal or a matrix. A column of `x` that is a combination of earlier ones raises
-    `numpy.linalg.LinAlgError`, or gets the coefficient 0 with `dependent="zero"`. That error is also raised if negative
-    weights leave the sum without a minimum. NaN and inf raise `ValueError`.
+    The data and the penalty may have any scale that float64 can hold. The passes over `x` run on the GPUs or on the
+    CPU, as the policy decides, and `x` is uploaded at most once.
+
+    Parameters
+    ----------
+    x : (n, p) array_like, sparse matrix or Resident
+        The design. No intercept is added.
+    y : (n,) or (n, q) array_like
+        The response, or a column for each of q fits.
+    weights : (n,) array_like, optional
+        The wᵢ, by default 1. Some may be negative, as long as the sum keeps a minimum.
+    penalty : float, (p,) or (p, p) array_like, optional
+        S, as a multiple of the identity (ridge regression), a diagonal or a matrix, which may be singular.
+    dependent : {"raise", "zero"}, default "raise"
+        What to do with a column that is zero or a combination of earlier ones, where the penalty does not tell them
+        apart either. "zero" gives it the coefficient 0 and fits the others without it.
+
+    Returns
+    -------
+    (p,) or (p, q) numpy.ndarray
+        The coefficients: float32 if every array given is, and otherwise float64.
+
+    Raises
+    ------
+    ValueError
+        If the shapes do not fit, an entry is complex, missing or infinite, or a coefficient is beyond the range of the
+        result's type.
+    numpy.linalg.LinAlgError
+        If columns are dependent and `dependent` is "raise"; the message names them. Also if negative weights or a
+        negative penalty leave the sum without a minimum.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> t = np.arange(4.0)
+    >>> gl.wls(np.column_stack([np.ones(4), t]), 1 + 2 * t).round(6)
+    array([1., 2.])
+
+    Of two equal columns, drop the second, or let a small ridge penalty share the effect between them:
+
+    >>> twins = np.column_stack([t, t])
+    >>> gl.wls(twins, 2 * t, dependent="zero").round(6)
+    array([2., 0.])
+    >>> gl.wls(twins, 2 * t, penalty=1e-20).round(6)
+    array([1., 1.])
     """
     beta = _fit(x, y, weights, penalty, dependent, only_gpu=False)
     assert beta is not None

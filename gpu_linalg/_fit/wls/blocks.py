@@ -43,7 +43,9 @@ def blocks(x: Any, rows: Array, responses: int = 0) -> Iterator[tuple[Array, Arr
     step = min(BAND_ROWS, max(x.shape[1], block_rows(x.shape[1] + responses)))
     for band in bands(x, rows, responses, step):
         for some, values in band.blocks:
-            yield some, band.columns, values
+            used = values.any(axis=0) if is_sparse(x) else slice(None)
+            if (columns := band.columns[used]).size:
+                yield some, columns, values[:, used]
 
 
 def _dense_blocks(x: Array, rows: Array, step: int) -> Iterator[tuple[Array, Array]]:

@@ -17,7 +17,7 @@ _PRECISIONS = (40, 80, 160, 320, 640, 1280, 2560)
 # A factor is used if one step with it leaves no more than this share of an error.
 _WORST_CONTRACTION = Decimal("1e-5")
 
-_Step = Callable[[Array], Array]
+Step = Callable[[Array], Array]  # applies a matrix's inverse, roughly
 
 
 def precision(digits: int = decimal.MAX_PREC) -> AbstractContextManager[decimal.Context]:
@@ -38,10 +38,11 @@ def powers(base: int, exponents: Array) -> Array:
         return np.array([(inverse if k < 0 else Decimal(base)) ** abs(k) for k in exponents.tolist()], object)
 
 
-def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal) -> Array:
+def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal, guess: Step | None = None) -> Array:
     """The solution, with each entry right to `digits` digits or to within `negligible`.
 
     A rounded factor corrects it from exact residuals. The factor is that of the least precision that serves.
+    `guess` takes floats, and may know more than the matrix does once that is rounded to them.
     """
     with precision():
         if not (matrix.diagonal() > 0).all():
@@ -51,14 +52,14 @@ def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal
         scaled = matrix * shrink * shrink.T
         probe = as_decimals(np.random.default_rng(0).standard_normal((len(matrix), 1)))
         image = scaled @ probe
-        for step in _steps(scaled):
+        for step in _steps(scaled, guess and functools.partial(_equilibrated, guess, shrink.astype(float))):
             if np.abs(step(image) - probe).max() < _WORST_CONTRACTION:
                 floors = negligible * powers(10, halves)[:, None]
                 return np.asarray(shrink * _corrected(scaled, sides * shrink, step, digits, floors))
     raise indefinite()
 
 
-def _corrected(matrix: Array, residuals: Array, step: _Step, digits: int, floors: Array) -> Array:
+def _corrected(matrix: Array, residuals: Array, step: Step, digits: int, floors: Array) -> Array:
     solution, share = np.full(residuals.shape, Decimal(0)), Decimal(1).scaleb(-digits)
     while True:
         change = step(residuals)
@@ -68,16 +69,18 @@ def _corrected(matrix: Array, residuals: Array, step: _Step, digits: int, floors
         residuals = residuals - matrix @ change
 
 
-def _steps(matrix: Array) -> Iterator[_Step]:
+def _steps(matrix: Array, guess: Step | None) -> Iterator[Step]:
     """Ever closer inverses of a matrix with a diagonal near 1, until it proves indefinite."""
-    from scipy.linalg import cho_factor
+    from scipy.linalg import cho_factor, cho_solve
 
+    if guess is not None:
+        yield functools.partial(_thrice, matrix, functools.partial(_in_floats, guess))
     try:
-        factor = cho_factor(matrix.astype(float), check_finite=False)[0]
+        factor = cho_factor(matrix.astype(float), check_finite=False)
     except LinAlgError:
         pass
     else:
-        yield functools.partial(_solve_in_floats, factor)
+        yield functools.partial(_in_floats, functools.partial(cho_solve, factor, check_finite=False))
     failed = Decimal(0)
     for digits in _PRECISIONS:
         lower, pivots = _factor(matrix, digits)
@@ -88,11 +91,21 @@ def _steps(matrix: Array) -> Iterator[_Step]:
         failed = pivots[-1]
 
 
-def _solve_in_floats(upper: Array, sides: Array) -> Array:
-    from scipy.linalg import cho_solve
+def _equilibrated(step: Step, shrink: Array, sides: Array) -> Array:
+    return np.asarray(step(sides / shrink) / shrink)
 
+
+def _thrice(matrix: Array, step: Step, sides: Array) -> Array:
+    """Rounding the sides can throw one step far along a weak direction, and the next ones take that back."""
+    solution = step(sides)
+    for _ in range(2):
+        solution = solution + step(sides - matrix @ solution)
+    return solution
+
+
+def _in_floats(step: Step, sides: Array) -> Array:
     orders = np.array([size.adjusted() if size else 0 for size in np.abs(sides).max(axis=0)], int)
-    solution = cho_solve((upper, False), (sides * powers(10, -orders)).astype(float), check_finite=False)
+    solution = step((sides * powers(10, -orders)).astype(float))
     with precision(17):
         return np.asarray(as_decimals(np.nan_to_num(solution)) * powers(10, orders))
 

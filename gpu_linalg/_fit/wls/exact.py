@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from gpu_linalg._fit.wls.decimals import as_decimals, precision, solve_positive
+from gpu_linalg._fit.wls.decimals import Step, as_decimals, precision, solve_positive
 from gpu_linalg._fit.wls.exact_sums import exact_sums
 from gpu_linalg._fit.wls.penalty import Penalty, Term
 from gpu_linalg._fit.wls.rows import Rows
@@ -17,14 +17,14 @@ _NEGLIGIBLE = Decimal("1e-340")
 _NULL_SPACE_DIGITS = 60
 
 
-def exact_fit(rows: Rows, penalty: Penalty, kept: Array) -> tuple[Array, Array, Array]:
+def exact_fit(rows: Rows, penalty: Penalty, kept: Array, guess: Step | None) -> tuple[Array, Array, Array]:
     """The coefficients of the `kept` columns, with the base-2 logarithms of their sizes and of the columns' lengths."""
     p = rows.shape[1]
     parts = rows.on_host(exact_sums)
     with precision():
         sums = sum(parts[1:], parts[0])[kept]
         matrix = sums[:, kept] + _exact_penalty(penalty)[np.ix_(kept, kept)]
-        beta = solve_positive(matrix, sums[:, p:], _DIGITS, _NEGLIGIBLE)
+        beta = solve_positive(matrix, sums[:, p:], _DIGITS, _NEGLIGIBLE, guess)
     return beta.astype(float) + 0.0, _log2(beta), _log2(sums[:, kept].diagonal()) / 2
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpu_linalg._fit.wls.errors import indefinite
-from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, power_of_two_above
+from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_above
 from gpu_linalg._fit.wls.qr import Span, Triangles
 from gpu_linalg._fit.wls.rows import NormalEquations, Rows
 from gpu_linalg._operands.protocol import Array
@@ -32,6 +32,17 @@ class Start(NamedTuple):
     beta: Array
     step: Callable[[Array], Array]  # applies the inverse of XᵀWX + S, roughly
     condition: float  # of XᵀWX + S
+
+    def step_within(self, columns: Array, gradient: Array) -> Array:
+        """For a gradient that has only these columns' rows."""
+        whole = np.zeros((len(self.beta), gradient.shape[1]))
+        whole[columns] = gradient
+        return self.step(whole)[columns]
+
+
+class Refined(NamedTuple):
+    beta: Array
+    doubt: Array  # the size of the last correction found for each entry, as a measure of its error
 
 
 def _factored(scaled: Array) -> tuple[Array, float]:
@@ -74,12 +85,18 @@ def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
     return Triangles(triangle, triangle[:0], Span())
 
 
-def by_qr(stack: Array, signs: Array, p: int, kept: Array) -> Start | None:
+def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     """With the rows as QR, and J their signs, XᵀWX + S is Rᵀ(QᵀJQ)R. None if rounding may have made that singular."""
     from scipy.linalg import qr, solve_triangular
 
+    if not len(kept):
+        return None
+    positive, negative, (m, p) = triangles.positive, triangles.negative, roots.rows.shape
+    # The penalty's rows come first, since they may be far the heaviest.
+    stack = np.vstack([np.hstack([roots.rows, np.zeros((m, positive.shape[1] - p))]), positive, negative])
+    signs = np.concatenate([roots.signs, np.ones(len(positive)), -np.ones(len(negative))])
     q, r = qr(stack[:, kept], mode="economic", check_finite=False)
-    if len(r) < len(kept) or not r.diagonal().all():
+    if len(r) < len(kept) or not r.diagonal().all() or not np.isfinite(r).all():
         return None
     middle = None
     if (signs < 0).any():
@@ -99,11 +116,8 @@ def by_qr(stack: Array, signs: Array, p: int, kept: Array) -> Start | None:
     return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON)
 
 
-def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale: Array) -> tuple[Array, Array]:
-    """Correct each column of β while that helps. A correction is trusted only if the next one is smaller.
-
-    Returns β, and the correction that was found for it, as a measure of its error.
-    """
+def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale: Array) -> Refined:
+    """Correct each column of β while that helps. A correction is trusted only if the next one is smaller."""
     beta = best = start.beta
     doubt = least = np.full(beta.shape[1], np.inf)
     active = np.ones(beta.shape[1], bool)
@@ -112,10 +126,12 @@ def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale
         size, whole = (np.abs(part * scale).max(axis=0) for part in (step, beta))
         # What such a step leaves is about condition × ε of it, which is below β's own rounding.
         last = active & (size <= whole * max(EPSILON, 0.01 / start.condition))
+        if last.all():
+            return Refined(beta + step, np.abs(step))
         better = last | active & (size < least)
         best, doubt = np.where(better, beta + last * step, best), np.where(better, step, doubt)
         active &= ~last & (size < least / 2)
         if not active.any():
             break
         least, beta = size, np.where(active, beta + step, best)
-    return best, np.abs(doubt)
+    return Refined(best, np.abs(doubt))

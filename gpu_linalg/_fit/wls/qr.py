@@ -128,4 +128,6 @@ def triangle(blocks: Sequence[Array], p: int) -> Array:
 
 def lengths(matrix: Array) -> Array:
     """Of the columns, without overflow."""
-    return np.asarray(np.hypot.reduce(matrix, axis=0, initial=0.0))
+    tops = np.abs(matrix).max(axis=0, initial=0.0)
+    shares = matrix / np.where(tops > 0, tops, 1.0)
+    return np.asarray(tops * np.sqrt(np.einsum("ij,ij->j", shares, shares)))

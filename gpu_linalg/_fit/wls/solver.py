@@ -1,5 +1,7 @@
 """Solving least squares through passes over the rows: by Cholesky, QR or exact sums, the first that has the digits."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ def solve(rows: Rows, penalty: Penalty, dtype: np.dtype[Any], zero_dependent: bo
 
 
 class _Fit:
-    """Each method in float64 gives None where it cannot vouch for its result."""
+    """A method in float64 hands over to the next one where it cannot vouch for its result."""
 
     def __init__(
         self, rows: Rows, penalty: Penalty, zero_dependent: bool, labels: errors.Labels, dtype: np.dtype[Any]
@@ -35,32 +37,28 @@ class _Fit:
         self.shape = (rows.shape[0], *self.equations.moments.shape)
 
     def coefficients(self) -> Array:
-        equations, p = self.equations, self.rows.shape[1]
+        rows, equations, p = self.rows, self.equations, self.rows.shape[1]
         if not p:
             return equations.moments.astype(self.dtype)
         if not trust.in_range(self.sizes):
-            if not np.isfinite(equations.squares).all() and not all(self.rows.on_host(x_is_finite)):
+            if not np.isfinite(equations.squares).all() and not all(rows.on_host(x_is_finite)):
                 raise ValueError("wls: x must not contain infs or NaNs")
             with recorded("qr", *self.shape):
-                dependent = dependent_at_any_scale(self.rows, self.penalty)
-            return self._exactly(self._kept(dependent))
+                dependent = dependent_at_any_scale(rows, self.penalty)
+            self._refuse(dependent)
+            return self._exactly(np.delete(np.arange(p), dependent))
         start = factors.by_cholesky(equations, self.penalty, self.scale)
-        beta, kept = self._by_qr() if start is None else (self._by_cholesky(start), np.arange(p))
-        if beta is None:
-            return self._exactly(kept)
-        if self.dtype == beta.dtype:
-            return beta
-        return self._held(beta, np.log2(np.abs(beta)), np.log2(equations.squares) / 2)
+        return self._by_qr() if start is None else self._by_cholesky(start)
 
-    def _by_cholesky(self, start: factors.Start) -> Array | None:
+    def _by_cholesky(self, start: factors.Start) -> Array:
         if not start.beta.size:
-            return start.beta
-        beta, doubt = factors.refined(start, self.rows, self.penalty.times, self.scale)
-        sufficed = trust.cholesky_sufficed(start, beta, doubt, self.scale, self.penalty)
-        return beta if sufficed and trust.survives_range(beta, self.scale, self.rows) else None
+            return self._narrowed(start.beta)
+        fit = factors.refined(start, self.rows, self.penalty.times, self.scale)
+        if trust.cholesky_sufficed(start, fit, self.scale, self.penalty, self.rows):
+            return self._narrowed(fit.beta)
+        return self._exactly(np.arange(len(fit.beta)))
 
-    def _by_qr(self) -> tuple[Array | None, Array]:
-        """The coefficients, and the columns that are not dependent."""
+    def _by_qr(self) -> Array:
         rows, penalty, (n, p, q) = self.rows, self.penalty, self.shape
         from_gram = penalty and trust.in_range(np.sqrt(self.equations.squares))
         triangles = factors.triangles_from_gram(self.equations) if from_gram else None
@@ -70,22 +68,21 @@ class _Fit:
                 triangles = qr.merged(rows.on_host(qr.triangles_of), p)
                 dependent = self._dependent(triangles)
             data, roots = np.vstack([triangles.positive, triangles.negative]), penalty.roots()
-            # The penalty's rows come first, since they may be far the heaviest.
-            stack = np.vstack([np.pad(roots.rows, ((0, 0), (0, q))), data])
-            signs = np.r_[roots.signs, np.ones(len(triangles.positive)), -np.ones(len(triangles.negative))]
             # An empty column that is penalised on its own has the coefficient 0, and QR would blur that.
-            idle = (penalty.ridge > 0) & ~data[:, :p].any(axis=0) & (triangles.row_sizes.least > 0)
-            active, start = np.setdiff1d(np.flatnonzero(~idle), dependent), None
-            if len(active) and (self.zero_dependent or not dependent) and self.sizes[active].all():
-                start = factors.by_qr(stack, signs, p, active)
-        kept = self._kept(dependent)
+            active = (penalty.ridge <= 0) | data[:, :p].any(axis=0) | (triangles.row_sizes.least == 0)
+            active[dependent] = False
+            columns, start = np.flatnonzero(active), None
+            if (self.zero_dependent or not dependent) and self.sizes[columns].all():
+                start = factors.by_qr(triangles, roots, columns)
+        self._refuse(dependent)
         if start is None:
-            return None, kept
+            return self._exactly(columns)
         if not q:
-            return start.beta, kept
-        beta, doubt = factors.refined(start, rows, roots.times, self.scale)
-        sufficed = trust.qr_sufficed(start, beta, doubt, data, self.scale, penalty)
-        return beta if sufficed and trust.survives_range(beta[active], self.scale[active], rows) else None, kept
+            return self._narrowed(start.beta)
+        fit = factors.refined(start, rows, roots.times, self.scale)
+        if trust.qr_sufficed(start, fit, data, self.scale, penalty, rows):
+            return self._narrowed(fit.beta)
+        return self._exactly(columns, functools.partial(start.step_within, columns))
 
     def _dependent(self, triangles: qr.Triangles) -> list[int]:
         data = np.vstack([triangles.positive, triangles.negative])[:, : self.rows.shape[1]]
@@ -96,20 +93,24 @@ class _Fit:
             return min(dependent_at_any_scale(self.rows, self.penalty), dependent, key=len)
         return dependent
 
-    def _kept(self, dependent: list[int]) -> Array:
+    def _refuse(self, dependent: list[int]) -> None:
         if dependent and not self.zero_dependent:
             raise errors.rank_deficient(dependent, self.labels)
-        return np.delete(np.arange(self.rows.shape[1]), dependent)
 
-    def _exactly(self, kept: Array) -> Array:
+    def _exactly(self, kept: Array, guess: Callable[[Array], Array] | None = None) -> Array:
         from gpu_linalg._fit.wls.exact import exact_fit  # `decimal` would slow the package's import
 
         _, p, q = self.shape
         beta, log_beta, log_lengths = np.zeros((p, q)), np.full((p, q), -np.inf), np.zeros(p)
         if len(kept):
             with recorded("exact_fit", *self.shape):
-                beta[kept], log_beta[kept], log_lengths[kept] = exact_fit(self.rows, self.penalty, kept)
+                beta[kept], log_beta[kept], log_lengths[kept] = exact_fit(self.rows, self.penalty, kept, guess)
         return self._held(beta, log_beta, log_lengths)
+
+    def _narrowed(self, beta: Array) -> Array:
+        if self.dtype == beta.dtype:
+            return beta
+        return self._held(beta, np.log2(np.abs(beta)), np.log2(self.equations.squares) / 2)
 
     def _held(self, beta: Array, log_beta: Array, log_lengths: Array) -> Array:
         """β in the result's type. It may round to zero only where that leaves the fitted values as they are."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_linalg._fit.wls.factors import Start
+from gpu_linalg._fit.wls.factors import Refined, Start
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty
 from gpu_linalg._fit.wls.qr import lengths
 from gpu_linalg._fit.wls.rows import Rows
@@ -16,7 +16,7 @@ _FAINT = 1e-8
 _TOLERATED = 1e-6
 _TOLERATED_WITH_PENALTY = 1e-8
 # An error below this share of the whole fit is no more than the rounding of an easy problem.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-11
 # Below this condition, corrections from the residuals leave no error of note.
 _HARMLESS_CONDITION = 1e7
 # What underflow takes from a sum is then too little to be a normal coefficient.
@@ -27,49 +27,63 @@ _UNEVEN_RESPONSES = 33
 
 def in_range(sizes: Array) -> bool:
     """Of the lengths of columns."""
-    return bool(np.all((sizes == 0) | ((sizes > 1 / _LONGEST) & (sizes < _LONGEST))))
+    return bool(((sizes == 0) | ((sizes > 1 / _LONGEST) & (sizes < _LONGEST))).all())
 
 
-def survives_range(beta: Array, scale: Array, rows: Rows) -> bool:
-    """Whether every coefficient stands clear of overflow, underflow and the rounding of much larger rows.
-
-    `scale` has the roots of the diagonal of XᵀWX + S. This reads y and the weights if some coefficient is faint.
-    """
-    parts = np.abs(beta) * scale
+def cholesky_sufficed(start: Start, fit: Refined, scale: Array, penalty: Penalty, rows: Rows) -> bool:
+    """`scale` has the roots of the diagonal of XᵀWX + S, which turn β into the columns' parts in the fit."""
+    parts = np.abs(fit.beta) * scale
     whole = parts.max(axis=0)
-    # A bound on what underflow can have taken from the normal equations, in the units of `parts`.
-    lost = (1 + whole / min(1.0, scale.min())) / _LONGEST
-    if (parts > np.maximum(_FAINT * whole, lost)).all():
+    if start.condition > _HARMLESS_CONDITION and not (fit.doubt * scale <= _tolerated(penalty) * whole).all():
+        return False
+    if _none_faint(parts, whole, scale):
         return True
-    responses = rows.response_exponents()
-    silent = responses.greatest == -np.inf  # zero throughout
-    even = (responses.greatest - responses.least < _UNEVEN_RESPONSES) & ~responses.underflow
-    true_zeros = (beta == 0) & (scale >= _LEAST_SCALE_OF_A_ZERO) & (whole > 0)
-    return bool(((parts > lost) | true_zeros | silent).all() and (even | silent).all() and np.isfinite(whole).all())
+    # A coefficient that its penalty keeps faint is not zero, so its digits count.
+    suppressed = (parts <= _FAINT * whole) & (np.abs(penalty.diagonal)[:, None] > scale * scale / 8)
+    settled = fit.doubt <= _tolerated(penalty) * np.abs(fit.beta)
+    return bool(settled[suppressed].all()) and _faint_ones_hold(fit.beta, scale, rows)
 
 
-def cholesky_sufficed(start: Start, beta: Array, doubt: Array, scale: Array, penalty: Penalty) -> bool:
-    if start.condition < _HARMLESS_CONDITION:
-        return True
-    return bool((doubt * scale <= _tolerated(penalty) * np.abs(beta * scale).max(axis=0)).all())
-
-
-def qr_sufficed(start: Start, beta: Array, doubt: Array, data: Array, scale: Array, penalty: Penalty) -> bool:
-    """`data` has the triangles of the rows. The estimate is the first-order effect of rounding each column of those."""
-    p = len(beta)
+def qr_sufficed(start: Start, fit: Refined, data: Array, scale: Array, penalty: Penalty, rows: Rows) -> bool:
+    """`data` has the triangles of the rows. The estimate is the first-order effect of rounding their columns."""
+    beta, p = fit.beta, len(scale)
     x, y, sizes = data[:, :p], data[:, p:], lengths(data[:, :p])[:, None]
     inverse = scale * start.step(np.diagflat(scale))  # of XᵀWX + S, equilibrated
     # Corrections seem to have converged in a direction in which the factor is mostly rounding error.
     blur = max([1.0, *(term.condition for term in penalty.terms)]) * EPSILON**2
-    if not np.abs(inverse).max() * blur < _TOLERATED:
+    if not np.abs(inverse).max() * blur < _tolerated(penalty):
         return False
     through_residuals = lengths(inverse * sizes / scale)[:, None] * lengths(y - x @ beta)
-    through_fit = np.sqrt(np.abs(inverse.diagonal()))[:, None] * (lengths(y) + lengths(beta * sizes))
-    errors = np.maximum(doubt, EPSILON * (through_residuals + through_fit) / scale)
+    through_fit = lengths(x / scale.T @ inverse)[:, None] * (lengths(y) + lengths(beta * sizes))
+    errors = np.maximum(fit.doubt, EPSILON * (through_residuals + through_fit) / scale)
     # A faint coefficient may be truly zero. If its penalty is what keeps it faint, its digits count all the same.
     excused = np.where(sizes > _FAINT * scale, _ROUNDING * np.abs(beta * sizes).max(axis=0) / sizes, 0.0)
-    return bool((errors <= np.maximum(_tolerated(penalty) * np.abs(beta), excused))[:, y.any(axis=0)].all())
+    if not (errors <= np.maximum(_tolerated(penalty) * np.abs(beta), excused)).all():
+        return False
+    solved = inverse.diagonal() != 0
+    parts = np.abs(beta[solved]) * scale[solved]
+    return _none_faint(parts, parts.max(axis=0), scale) or _faint_ones_hold(beta[solved], scale[solved], rows)
 
 
 def _tolerated(penalty: Penalty) -> float:
     return _TOLERATED_WITH_PENALTY if penalty else _TOLERATED
+
+
+def _lost(whole: Array, scale: Array) -> Array:
+    """A bound on what underflow can have taken from a column's part in the fit."""
+    return np.asarray((1 + whole / min(1.0, scale.min())) / _LONGEST)
+
+
+def _none_faint(parts: Array, whole: Array, scale: Array) -> bool:
+    return bool((parts > np.maximum(_FAINT * whole, _lost(whole, scale))).all())
+
+
+def _faint_ones_hold(beta: Array, scale: Array, rows: Rows) -> bool:
+    """Whether no coefficient is faint because of overflow, underflow or the rounding of much larger rows."""
+    parts = np.abs(beta) * scale
+    whole = parts.max(axis=0)
+    responses = rows.response_exponents()
+    even = (responses.greatest - responses.least < _UNEVEN_RESPONSES) & ~responses.underflow
+    true_zeros = (beta == 0) & (scale >= _LEAST_SCALE_OF_A_ZERO) & (whole > 0)
+    held = ((parts > _lost(whole, scale)) | true_zeros).all(axis=0) & even
+    return bool((held | (responses.greatest == -np.inf)).all())
