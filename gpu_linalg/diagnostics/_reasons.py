@@ -14,7 +14,7 @@ MEANINGS = {
     "device_failed": "a device failed",
     "does_not_fit": "the smallest piece of the call exceeds the device memory allowed",
     "invalid_input": "the input was refused",
-    "ill_conditioned": "the normal equations could not give the digits, so wls used QR, which runs on the CPU",
+    "ill_conditioned": "the normal equations could not give the digits, so wls used QR or exact sums, on the CPU",
     "converted": "a resident array was read as a NumPy array, so what its reader does with it runs on the CPU",
     "out_of_memory": "device memory ran out",
     "verification_failed": "a GPU result disagreed with its spot check on the CPU",

@@ -13,6 +13,7 @@ import gpu_linalg as gl
 import gpu_linalg.dask as gd
 from tests.dask.workers import CHUNK, COLUMNS, problem
 from tests.inputs.containers import Variable
+from tests.support.scaled_fits import assert_fits_exactly, scaled_problem
 
 x, y, w = problem()
 beta = np.linspace(-1, 1, COLUMNS)
@@ -92,6 +93,16 @@ def test_wls_finds_dependent_columns(scheduler):
         with pytest.raises(np.linalg.LinAlgError, match="column 6"):
             gd.wls(resident, y)
         assert_allclose(gd.wls(resident, y, dependent="zero"), [*np.linalg.lstsq(x, y)[0], 0])
+
+
+def test_wls_gives_the_minimiser_at_any_scale(scheduler):
+    def wls(x, y, weights, penalty, dependent):
+        return gd.wls(chunked(x, 5), chunked(y, 3), weights, penalty=penalty, dependent=dependent)
+
+    with gl.diagnostics.capture() as records:
+        for seed in range(5):
+            assert_fits_exactly(wls, scaled_problem(seed))
+    assert {"qr", "exact_fit"} <= {record.op for record in records}
 
 
 @pytest.mark.parametrize("name", ["x", "y", "weights"])

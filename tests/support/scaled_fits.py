@@ -1,9 +1,11 @@
 """Small least-squares problems at every scale of float64, and what exact arithmetic says of them."""
 
+import re
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from tests.support.exact import rational, solved
 
@@ -84,3 +86,29 @@ def truth_of(problem, dropped=()):
 
 def overflows(truth):
     return (abs(truth.beta) > Fraction(FLOAT.max)).any()
+
+
+def assert_fits_exactly(wls, problem):
+    """`wls` takes the problem's fields and `dependent`. It gives the minimiser, or a true reason why it cannot.
+
+    A coefficient is right if it is within 64 roundings of the data, which is all that a backward-stable method could
+    promise, or within the 10⁻⁶ of itself that the solver tolerates.
+    """
+    truth, named = truth_of(problem), []
+    if truth.dependent:
+        with pytest.raises(np.linalg.LinAlgError, match="rank-deficient") as refusal:
+            wls(*problem, "raise")
+        # Rounding may hide one column's share in a combination. Any choice that leaves the same minimum is right.
+        named = [int(number) for number in re.findall(r"\d+", str(refusal.value).splitlines()[0])]
+        assert len(named) == len(truth.dependent)
+        truth = truth_of(problem, dropped=named)
+        assert truth.dependent == named
+    try:
+        beta = wls(*problem, "zero" if named else "raise")
+    except ValueError as error:
+        underflows = not overflows(truth) and any(value and not float(value) for value in truth.beta)
+        if not (overflows(truth) and "overflow" in str(error)) and not (underflows and "underflow" in str(error)):
+            raise
+        return
+    bounds = 64 * Fraction(FLOAT.eps) * truth.sensitivity + abs(truth.beta) / 10**6 + Fraction(FLOAT.smallest_subnormal)
+    assert (abs(rational(beta) - truth.beta) <= bounds).all(), (beta, truth.beta.astype(float))

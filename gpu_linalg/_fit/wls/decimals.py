@@ -51,22 +51,27 @@ def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal
         shrink = powers(10, -halves)[:, None]
         scaled = matrix * shrink * shrink.T
         probe = as_decimals(np.random.default_rng(0).standard_normal((len(matrix), 1)))
-        image = scaled @ probe
+        image, floors = scaled @ probe, negligible * powers(10, halves)[:, None]
         for step in _steps(scaled, guess and functools.partial(_equilibrated, guess, shrink.astype(float))):
             if np.abs(step(image) - probe).max() < _WORST_CONTRACTION:
-                floors = negligible * powers(10, halves)[:, None]
-                return np.asarray(shrink * _corrected(scaled, sides * shrink, step, digits, floors))
+                solution = _corrected(scaled, sides * shrink, step, digits, floors)
+                if solution is not None:
+                    return np.asarray(shrink * solution)
     raise indefinite()
 
 
-def _corrected(matrix: Array, residuals: Array, step: Step, digits: int, floors: Array) -> Array:
+def _corrected(matrix: Array, residuals: Array, step: Step, digits: int, floors: Array) -> Array | None:
+    """None if the corrections stop shrinking."""
     solution, share = np.full(residuals.shape, Decimal(0)), Decimal(1).scaleb(-digits)
+    limits = np.full(residuals.shape[1], Decimal("Infinity"))
     while True:
         change = step(residuals)
-        solution += change
-        if (np.abs(change).max(axis=0) <= np.maximum(share * np.abs(solution), floors)).all():
-            return solution
-        residuals = residuals - matrix @ change
+        solution, sizes = solution + change, np.abs(change).max(axis=0)
+        if (sizes <= np.maximum(share * np.abs(solution), floors)).all():
+            return np.asarray(solution)
+        if (sizes > limits).any():
+            return None
+        residuals, limits = residuals - matrix @ change, sizes * Decimal("0.1")
 
 
 def _steps(matrix: Array, guess: Step | None) -> Iterator[Step]:

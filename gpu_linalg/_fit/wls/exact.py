@@ -56,7 +56,7 @@ def _singular(block: Array, term: Term) -> Array:
     if (np.abs(remainder) <= block.diagonal()[free] * Decimal(1).scaleb(10 - _NULL_SPACE_DIGITS)).all():
         return block  # singular as it stands
     with precision(_NULL_SPACE_DIGITS):
-        combinations = np.where(np.abs(combinations) > negligible, +combinations, Decimal(0))
+        combinations = combinations * (np.abs(combinations) > negligible)
     image = regular @ combinations
     block[np.ix_(bound, free)], block[np.ix_(free, bound)] = image, image.T
     block[np.ix_(free, free)] = combinations.T @ image

@@ -98,7 +98,7 @@ class LocalRows:
         halves = 0.0 if self._weights is None else np.log2(np.abs(self._weights))[:, None] / 2
         logs = np.log2(np.abs(_as_columns(self._y))) + halves
         present = logs > -np.inf
-        underflow = (present & (logs + halves < -1000)).any(axis=0)
+        underflow = np.asarray((present & (logs + halves < -1000)).any(axis=0))
         return ResponseExponents(
             logs.min(axis=0, where=present, initial=np.inf), logs.max(axis=0, initial=-np.inf), underflow
         )
