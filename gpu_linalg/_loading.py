@@ -45,7 +45,7 @@ def once(function: _Function) -> _Function:
 
 @functools.cache
 def load(module: str) -> Any:
-    """The module, imported at its first use."""
+    """The module, imported at its first use. An import statement inside a function is safe after this."""
     return sheltered(functools.partial(importlib.import_module, module))
 
 

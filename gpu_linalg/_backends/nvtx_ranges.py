@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from gpu_linalg._loading import load
+
 _UNNAMED = contextlib.nullcontext()
 _annotate: Callable[..., AbstractContextManager[object]] | None = None
 
@@ -12,9 +14,7 @@ def enable() -> None:
     """Called when CUDA starts, so that a process that stays on the CPU never loads the package."""
     global _annotate
     with contextlib.suppress(ImportError):
-        import nvtx
-
-        _annotate = nvtx.annotate
+        _annotate = load("nvtx").annotate
 
 
 def stage(name: str) -> AbstractContextManager[object]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpu_linalg._loading import load
 from gpu_linalg._operands.containers import as_numbers, in_memory
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.entries import NUMERIC_KINDS
@@ -44,7 +45,7 @@ def as_operand(value: Any, name: str) -> Dense | Sparse:
 def as_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> Dense | None:
     if out is None:
         return None
-    if isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray):
+    if type(out) is np.ndarray or (isinstance(out, np.ndarray) and not isinstance(out, load("numpy.ma").MaskedArray)):
         operand = Dense(np.asarray(out))
     elif isinstance(out, Handle):
         operand = out._operand()

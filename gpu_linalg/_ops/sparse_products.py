@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.host.layout import spans
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 
@@ -17,6 +18,7 @@ def as_rows(matrix: Any) -> Any:
     Duplicates are added in the matrix's own type, as `toarray` does. SciPy would add them in place, in the caller's
     matrix, as a side effect of `astype`.
     """
+    load("scipy.sparse")
     from scipy.sparse import csr_array
 
     rows = csr_array(matrix.tocsr())

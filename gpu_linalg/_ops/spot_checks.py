@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpu_linalg._backends.device.array import sum_type
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -64,6 +65,7 @@ def _is_needlessly_infinite(
     triangles: Sequence[tuple[Array, bool]], b: Array, result: Array, random: np.random.Generator
 ) -> bool:
     """NaN or inf in a solution spoils its own bound, so one such column is solved again."""
+    load("scipy.linalg")
     from scipy.linalg import solve_triangular
 
     suspects = np.argwhere(~np.isfinite(result).all(axis=-2))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 Activation = Callable[[Array], object]
@@ -25,10 +26,8 @@ def _sigmoid(block: Array) -> None:
 
 
 def _gelu(block: Array) -> None:
-    from scipy.special import ndtr  # slow to import
-
     np.maximum(block, _GELU_FLOOR, out=block)
-    block *= ndtr(block if block.dtype.char in "fd" else block.astype(np.float64))
+    block *= load("scipy.special").ndtr(block if block.dtype.char in "fd" else block.astype(np.float64))
 
 
 def _gelu_tanh(block: Array) -> None:

@@ -1,13 +1,13 @@
 """Names this machine's CPU and BLAS, which a calibration is tied to."""
 
-import importlib
 import platform
 import re
-from functools import cache
 from pathlib import Path
 
+from gpu_linalg._loading import load, once
 
-@cache
+
+@once
 def cpu_name() -> str:
     try:
         description = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
@@ -17,15 +17,13 @@ def cpu_name() -> str:
     return match[1].strip() if match else platform.processor() or platform.machine()
 
 
-@cache
+@once
 def blas_name() -> str:
     """The BLAS libraries behind NumPy and SciPy, with their versions and the kernels they chose."""
-    from threadpoolctl import threadpool_info
-
-    importlib.import_module("scipy.linalg")  # loads SciPy's BLAS, so the name does not depend on earlier imports
+    load("scipy.linalg")  # loads SciPy's BLAS, so the name does not depend on earlier imports
     names = {
         " ".join(str(library[key]) for key in ("internal_api", "version", "architecture") if library.get(key))
-        for library in threadpool_info()
+        for library in load("threadpoolctl").threadpool_info()
         if library["user_api"] == "blas" and not _bundled_with_another_package(library["filepath"])
     }
     return ", ".join(sorted(names)) or "unknown"

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from gpu_linalg._caller import caller
+from gpu_linalg._loading import load
 from gpu_linalg.policy import _profile_file
 from gpu_linalg.policy._cards import arithmetic_of, link_rate, nominal_flops
 from gpu_linalg.policy._cost import GpuCosts, Rates
@@ -110,10 +111,9 @@ def describe_machine(card: Card, cpu_threads: int) -> dict[str, str | int]:
 
 def calibration_path(card: Card, cpu_threads: int) -> Path:
     """Where this machine's calibration is cached, whether or not there is one yet."""
-    import platformdirs  # not needed until CUDA has started
-
     key = hashlib.sha256(json.dumps(describe_machine(card, cpu_threads)).encode()).hexdigest()[:16]
-    return platformdirs.user_cache_path("gpu-linalg", appauthor=False) / f"calibration-{key}.toml"
+    folder: Path = load("platformdirs").user_cache_path("gpu-linalg", appauthor=False)
+    return folder / f"calibration-{key}.toml"
 
 
 def write_profile(rates: Rates, machine: Mapping[str, str | float], path: str | os.PathLike[str]) -> None:

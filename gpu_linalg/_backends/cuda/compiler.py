@@ -17,6 +17,7 @@ from gpu_linalg._backends.cuda.compatibility import Capability, dotted
 from gpu_linalg._backends.device.convert import CONVERT
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Macros
 from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._loading import load
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -52,6 +53,7 @@ def _nvrtc_problem() -> str:
 
 
 def load_nvrtc() -> str:
+    load("cuda.bindings.nvrtc")
     from cuda.bindings import nvrtc
 
     return "{}.{}".format(*nvrtc.nvrtcVersion()[1:])

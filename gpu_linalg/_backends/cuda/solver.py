@@ -12,6 +12,7 @@ from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device.array import ITEM_BYTES
 from gpu_linalg._backends.device.protocol import SOLVER, Matrix
 from gpu_linalg._backends.errors import Unsupported
+from gpu_linalg._loading import load
 from gpu_linalg.policy._facts import Card
 
 _LOWER = 0  # CUBLAS_FILL_MODE_LOWER
@@ -20,6 +21,8 @@ _FLOAT64 = 1  # CUDA_R_64F
 
 def cusolver_version() -> str:
     """Loads the library, and needs no context."""
+    load("nvmath.bindings.cusolver")
+    load("nvmath.bindings.cusolverDn")
     from nvmath.bindings import cusolver
 
     return ".".join(str(cusolver.get_property(part)) for part in range(3))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpu_linalg._fit.wls.errors import indefinite
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 # The last is twice the 1,300 orders of magnitude between the largest sum of w·x·x and the least penalty.
@@ -76,6 +77,7 @@ def _corrected(matrix: Array, residuals: Array, step: Step, digits: int, floors:
 
 def _steps(matrix: Array, guess: Step | None) -> Iterator[Step]:
     """Ever closer inverses of a matrix with a diagonal near 1, until it proves indefinite."""
+    load("scipy.linalg")
     from scipy.linalg import cho_factor, cho_solve
 
     if guess is not None:

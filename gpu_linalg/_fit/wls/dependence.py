@@ -11,6 +11,7 @@ from gpu_linalg._fit.wls.blocks import blocks
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Term
 from gpu_linalg._fit.wls.qr import Span, folded, lengths, triangle, triangle_of_rows
 from gpu_linalg._fit.wls.rows import Rows, counted_rows
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 # Below the exponent of any float64, however it is scaled here.
@@ -69,6 +70,7 @@ def _combinations(matrix: Array) -> list[int]:
 
     The combination's own error counts too: a duration depends on two timestamps, however much smaller it is.
     """
+    load("scipy.linalg")
     from scipy.linalg import qr_delete
 
     p = matrix.shape[1]

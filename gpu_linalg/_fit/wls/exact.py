@@ -8,6 +8,7 @@ from gpu_linalg._fit.wls.decimals import Step, as_decimals, precision, solve_pos
 from gpu_linalg._fit.wls.exact_sums import exact_sums
 from gpu_linalg._fit.wls.penalty import Penalty, Term
 from gpu_linalg._fit.wls.rows import Rows
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 _DIGITS = 20
@@ -45,6 +46,7 @@ def _exact_penalty(penalty: Penalty) -> Array:
 
 def _singular(block: Array, term: Term) -> Array:
     """The block without the rounding error in its null space: its `free` columns become combinations of the others."""
+    load("scipy.linalg")
     from scipy.linalg import qr
 
     order = qr(term.vectors.T[term.null], mode="r", pivoting=True)[1]

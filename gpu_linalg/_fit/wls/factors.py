@@ -11,6 +11,7 @@ from gpu_linalg._fit.wls.errors import indefinite
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_above
 from gpu_linalg._fit.wls.qr import Span, Triangles
 from gpu_linalg._fit.wls.rows import NormalEquations, Rows
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cho_solve import cho_solve
 from gpu_linalg._ops.cholesky import cho_factor
@@ -47,6 +48,7 @@ class Refined(NamedTuple):
 
 def _factored(scaled: Array) -> tuple[Array, float]:
     """The upper Cholesky factor and the condition, which is infinite if there is no factor."""
+    load("scipy.linalg")
     from scipy.linalg import lapack
 
     try:
@@ -74,6 +76,7 @@ def by_cholesky(equations: NormalEquations, penalty: Penalty, scale: Array) -> S
 
 def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
     """Spares the pass over the rows where only the penalty is to blame."""
+    load("scipy.linalg")
     from scipy.linalg import solve_triangular
 
     scale = power_of_two_above(np.sqrt(equations.squares))[:, None]
@@ -87,6 +90,7 @@ def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
 
 def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     """With the rows as QR, and J their signs, XᵀWX + S is Rᵀ(QᵀJQ)R. None if rounding may have made that singular."""
+    load("scipy.linalg")
     from scipy.linalg import qr, solve_triangular
 
     if not len(kept):

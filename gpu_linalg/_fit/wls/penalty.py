@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -87,6 +88,7 @@ class Penalty:
         """The diagonal blocks of more than one column."""
         if self._matrix is None:
             return []
+        load("scipy.sparse.csgraph")
         from scipy.sparse.csgraph import connected_components
 
         _, labels = connected_components(self._matrix != 0, directed=False)

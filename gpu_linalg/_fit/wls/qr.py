@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._fit.wls.blocks import bands, block_rows
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 _PANEL = 32
@@ -109,6 +110,7 @@ def folded(blocks: Iterable[Array], p: int, width: int) -> Array:
 
 def triangle(blocks: Sequence[Array], p: int) -> Array:
     """[R, QᵀY] of blocks of [X, Y], where X has p columns. Any row after the p-th is [0, the residuals' lengths]."""
+    load("scipy.linalg")
     from scipy.linalg import lapack
 
     stack = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")

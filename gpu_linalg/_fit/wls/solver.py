@@ -11,6 +11,7 @@ from gpu_linalg._fit.wls.dependence import dependent_at_any_scale, dependent_in
 from gpu_linalg._fit.wls.penalty import Penalty, power_of_two_above
 from gpu_linalg._fit.wls.records import recorded
 from gpu_linalg._fit.wls.rows import Rows, x_is_finite
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 # In bits below the largest weighted response: a column that adds less to the fit may have its coefficient underflow.
@@ -98,6 +99,7 @@ class _Fit:
             raise errors.rank_deficient(dependent, self.labels)
 
     def _exactly(self, kept: Array, guess: Callable[[Array], Array] | None = None) -> Array:
+        load("gpu_linalg._fit.wls.exact")
         from gpu_linalg._fit.wls.exact import exact_fit  # `decimal` would slow the package's import
 
         _, p, q = self.shape

@@ -2,6 +2,7 @@
 
 from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._loading import load
 from gpu_linalg._ops.matmul.device import product
 from gpu_linalg.nn._boxes import Boxes
 from gpu_linalg.nn._ending import FINISH, Ending
@@ -59,6 +60,7 @@ def _in_cublas_lt(
     """The routine's name, or nothing if none has this epilogue."""
     if blas.routines.simulated:
         return ""
+    load("gpu_linalg.nn._linear.cublas_lt")
     from gpu_linalg.nn._linear.cublas_lt import fused_products  # it loads CUDA's bindings
 
     return fused_products(blas.routines).multiply(a, b, out, ending, space)

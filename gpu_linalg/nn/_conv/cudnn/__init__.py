@@ -3,6 +3,7 @@
 import functools
 
 from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._loading import load
 
 NOT_IN_C_ORDER = "cuDNN is given only arrays in C order"
 
@@ -14,6 +15,7 @@ def cudnn_problem() -> str:
 
 
 def _load_cudnn() -> str:
+    load("gpu_linalg.nn._conv.cudnn.backend")
     from gpu_linalg.nn._conv.cudnn.backend import cudnn_version
 
     return cudnn_version()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import FLOAT16, FLOAT32, DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._loading import load
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._conv.cudnn import NOT_IN_C_ORDER, cudnn_problem
 from gpu_linalg.nn._conv.device import tiled
@@ -59,6 +60,7 @@ class Convolution(NamedTuple):
         w, window = flipped(w) if self.flip else w, self.window.of_batch(first.shape[0])
         ending = Ending.of(self.epilogue, operands, out.shape)
         if algorithm == "cudnn":
+            load("gpu_linalg.nn._conv.cudnn.convolve")
             from gpu_linalg.nn._conv.cudnn.convolve import in_cudnn  # it loads CUDA's bindings
 
             obstacle = in_cudnn(blas, self.result, x, w, y, window, ending)
