@@ -41,7 +41,7 @@ class SimulatedDevice:
     @property
     def allocated(self) -> int:
         """Bytes that resident arrays hold, and any that have leaked. The pool for stripes is freed with the block."""
-        return self._simulator.memory.used - self._gpu.arena_bytes
+        return self._simulator.memory.used - self._gpu.memory.pooled
 
     @property
     def peak(self) -> int:

@@ -5,8 +5,9 @@ from typing import Any
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.device.array import FLOATS, DeviceArray, dense
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
+from gpu_linalg._memory.card_memory import Buffer
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._memory.gpu import Buffer, Worker
+from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
@@ -25,14 +26,12 @@ def adopt(producer: Any, place: dlpack.Place, policy: Policy) -> Store | str:
     if worker is None:
         return selection.note or "it is on a device that the policy does not use"
     try:
-        with worker as queues:
-            stream = queues.compute.address
+        stream = worker.run(lambda claimed: claimed.queues.compute.address)
         with worker.gpu.device.activate():  # PyTorch exports only from the current device
             tensor = dlpack.take(producer, stream)
     except DeviceFault as fault:
         Tally().note_fault(worker.gpu, fault)
         return f"GPU {worker.ordinal} failed: {fault}"
-    worker.busy = True
     if tensor.dtype not in FLOATS:
         return f"devices compute in float64, float32 and float16, and it is {tensor.dtype}"
     if not tensor.shape or 0 in tensor.shape:
@@ -42,8 +41,7 @@ def adopt(producer: Any, place: dlpack.Place, policy: Policy) -> Store | str:
         if _describes(array, tensor):
             store = Store(fresh_result(tensor.shape, tensor.dtype, order), owned=False)
             buffer = Buffer(tensor.address, array.nbytes, tensor.keeper)
-            store.shards.append(Shard(worker, 0, tensor.shape[0], buffer, array, "device"))
-            store.fixed = True
+            store.adopt(Shard(worker, 0, tensor.shape[0], buffer, array))
             return store
     return "it is not contiguous"
 
@@ -61,8 +59,7 @@ def export(store: Store, transposed: bool, max_version: tuple[int, int] | None, 
     if shard is None or keeper is None:
         raise BufferError(f"this resident array has left its device: {'; '.join(tally.faults) or 'it was evicted'}")
     try:
-        with shard.worker as queues:
-            queues.compute.synchronize()
+        shard.worker.run(Worker.finish)
     except DeviceFault as fault:
         tally.note_fault(shard.worker.gpu, fault)
         raise DeviceError(f"GPU {shard.worker.ordinal} failed before the array was exported: {fault}") from None

@@ -13,7 +13,7 @@ from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._memory.store import Store, results_on
+from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array
@@ -60,9 +60,7 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
 
 def zeros(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
     """A resident array of zeros, to pass as `out`."""
-    store = Store(as_operand(np.zeros(shape, dtype), "the array").values, owned=True)
-    store.blank = True
-    return placed(store)
+    return placed(Store(as_operand(np.zeros(shape, dtype), "the array").values, owned=True, contents="zeros"))
 
 
 def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
@@ -75,16 +73,14 @@ def synchronize() -> None:
     tally, lost = Tally(), []
     for gpu in current_fleet().gpus:
         for worker in gpu.workers:
-            if worker.busy and gpu.usable:
-                try:
-                    with worker as queues:
-                        queues.compute.synchronize()
-                        worker.busy = False
-                except DeviceFault as fault:
-                    tally.note_fault(gpu, fault)
-                    gpu.loss_raised = True
+            try:
+                if gpu.usable:
+                    worker.synchronize()
+            except DeviceFault as fault:
+                tally.note_fault(gpu, fault)
+                gpu.loss_raised = True
         # Another call may have met the failure first, and got round it.
-        if gpu.failure is not None and not gpu.loss_raised and results_on(gpu):
+        if gpu.failure is not None and not gpu.loss_raised and any(store.results_on(gpu) for store in live_stores()):
             gpu.loss_raised = True
             lost.append(f"GPU {gpu.device.ordinal}: {gpu.failure}")
     if causes := [*tally.faults, *lost]:
@@ -133,6 +129,7 @@ def placed(store: Store) -> Resident:
         if routing.workers or policy.mode == "gpu":
             if workers := routing.fleet.select(policy).workers:
                 store.place(workers, policy, tally)
+                store.upload(workers, tally)
             else:
                 raise DeviceError(f"mode is 'gpu' but no device can hold a resident array: {routing.machine.note}")
     except BaseException:

@@ -4,14 +4,14 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda import find_devices
 from gpu_linalg._backends.device.protocol import Device
 from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.store import rescue_results
+from gpu_linalg._memory.store import live_stores
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._facts import DeviceState
@@ -34,6 +34,8 @@ class Fleet:
         self.started = self.simulated
         self.gpus = [Gpu(device) for device in simulated or ()]
         self.forgone = 0.0
+        # The plans made for these devices. A new table takes its place when they change, so late entries are lost.
+        self.plans: dict[Hashable, Any] = {}
         self._absence = Selection("no_device", note="there are no simulated devices")
         self._chosen: dict[object, tuple[Worker, ...]] = {}
         self._reported: set[int] = set()  # as unsupported
@@ -46,7 +48,7 @@ class Fleet:
                 self._absence = Selection("forked", note="this process was forked while CUDA was starting")
                 devices, note = find_devices()
                 self.gpus, self._absence = [Gpu(device) for device in devices], Selection("no_device", note=note)
-                self.started = True
+                self.started, self.plans = True, {}
 
     def select(self, policy: Policy) -> Selection:
         """Touches no device."""
@@ -66,7 +68,7 @@ class Fleet:
 
     def disown(self) -> None:
         """In a forked child: CUDA does not survive a fork, and the parent's memory is not the child's to free."""
-        self._lock = threading.RLock()
+        self._lock, self.plans = threading.RLock(), {}
         for gpu in self.gpus:
             gpu.inherited = True
         if self.gpus:
@@ -126,8 +128,10 @@ def replaced_by(fleet: Fleet) -> Iterator[None]:
         yield
     finally:
         _in_force.remove(fleet)
+        fleet.plans.clear()
         for gpu in fleet.gpus:
-            rescue_results(gpu)
+            for store in live_stores():
+                store.rescue_from(gpu)
             gpu.ended = True
             for worker in gpu.workers:
                 worker.trim()

@@ -1,33 +1,28 @@
-"""One physical card as the dispatcher sees it: its health, its memory account and its workers."""
+"""One physical card: its health, its memory, and the workers that take turns for the threads."""
 
+import itertools
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from typing import Any, NamedTuple, cast
+from contextlib import suppress
+from threading import get_ident
+from typing import Any, NamedTuple, TypeVar
 
 from gpu_linalg._backends.device.protocol import Device, Event, Routines, Stream
 from gpu_linalg._backends.device.staging import Lane, Stager
 from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemory
+from gpu_linalg._memory.card_memory import Buffer, CardMemory, Eviction, Tenant
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy, get_policy
-from gpu_linalg.policy._settings import memory_limit_bytes
 
 # One stripe each is being staged, on the link, computed and brought back.
 DEEPEST_PIPELINE = 4
 # A larger arena is given back after its call: the card is shared with other libraries.
-_LARGEST_IDLE_ARENA = 1 << 30
+LARGEST_IDLE_ARENA = 1 << 30
 
+Outcome = TypeVar("Outcome")
 
-class NoRoom(OutOfDeviceMemory):
-    """A shortage by the library's own reckoning, which evicting rows may end."""
-
-
-class Buffer(NamedTuple):
-    address: int
-    nbytes: int
-    keeper: object = None  # set if the memory is another library's, which frees it once this is dropped
+_worker_numbers = itertools.count()
 
 
 class Queues(NamedTuple):
@@ -44,17 +39,14 @@ class Queues(NamedTuple):
 class Gpu:
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.memory = CardMemory(device)
         self.stager = Stager(device)
         self.workers: list[Worker] = []
-        self.used = 0
-        self.closings = 0  # of resident arrays and of reservations, each of which may have left room for rows
-        self.reservations: dict[int, int] = {}  # bytes that placements leave to running calls, by each one's id
-        self.left_to_others: dict[weakref.ref[Any], int] = {}  # bytes of closed arrays that other libraries hold
         self.failure: str | None = None
         self.inherited = False  # by a forked child, which must leave it alone
         self.ended = False  # simulated, and its block is over
         self.loss_raised = False  # whether a caller has been told of results that were lost with it
-        self.account = threading.RLock()
+        self._failing = threading.RLock()
         card = device.card
         self.speed = card.multiprocessors * card.clock_hz / card.float32_to_float64_ratio
 
@@ -62,34 +54,20 @@ class Gpu:
     def usable(self) -> bool:
         return self.failure is None and not self.inherited and not self.ended
 
-    @property
-    def arena_bytes(self) -> int:
-        return sum([worker.arena.nbytes for worker in self.workers if worker.arena is not None])
-
     def count_in(self, workers: Sequence["Worker"]) -> int:
         """How many of them share this card."""
         return sum([worker.gpu is self for worker in workers])
 
-    def limit(self, policy: Policy) -> int:
-        return min(memory_limit_bytes(policy, self.device.card.memory), self.device.card.memory)
-
-    def room(self, policy: Policy) -> int:
-        """What the limit leaves beside the resident arrays."""
-        with self.account:
-            return max(0, self.limit(policy) - self.used + self.arena_bytes)
-
-    def free_room(self, policy: Policy) -> int:
-        """The same, but no more than other users of the card leave."""
-        if policy.deterministic:
-            return self.room(policy)
-        with self.device.activate(), self.account:
-            free = self.device.free_memory()
-            # cuBLAS loads its kernels on first use, into the same memory.
-            return min(self.room(policy), free - min(free // 8, 256 << 20) + self.arena_bytes)
+    def carry_out(self, eviction: Eviction, overwritten: Tenant | None) -> None:
+        """Needs no claim held, since it waits for those of other threads."""
+        for tenant in eviction.tenants:
+            tenant.evict(self.memory, eviction.reserve, overwritten=tenant is overwritten)
+        for worker in self.workers:
+            worker.free_pending()
 
     def set_aside(self, cause: str) -> None:
         """Never use the card again. Called outside any worker's claim, since it warns."""
-        with self.account:
+        with self._failing:
             first, self.failure = self.failure is None, self.failure or cause
         for worker in self.workers:
             worker.trim()
@@ -100,105 +78,95 @@ class Gpu:
 
 
 class Worker:
-    """Streams, a BLAS handle and an arena for stripes on one card. `with worker:` claims it for one thread."""
+    """Streams, a BLAS handle and an arena for stripes on one card. `run` claims them for one thread."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self.ordinal = gpu.device.ordinal
+        self.number = next(_worker_numbers)  # a thread that claims several does so in this order
         self.lane = Lane(gpu.device)
-        self.arena: Buffer | None = None
-        self.busy = False  # the compute stream may still be running an earlier call
+        self._busy = False  # the compute stream may still be running what an earlier claim queued
+        self._holder: int | None = None
         self._queues: Queues | None = None
         self._compute: Stream | None = None
-        # Never taken twice, but this kind knows its holder: Ctrl-C can come between any call and the next line.
+        self._understudy: Worker | None = None
+        # Never taken twice, but this kind refuses to be released by a thread that Ctrl-C kept from taking it.
         self._lock = threading.RLock()
-        self._is_mine: Callable[[], bool] = cast(Any, self._lock)._is_owned
-        self._activation: AbstractContextManager[object] | None = None
         self._discarded: deque[Buffer] = deque()
 
-    def __enter__(self) -> Queues:
-        try:
-            if not self._is_mine():  # it is if Ctrl-C kept the last claim from ending
-                self._lock.acquire()
-            if self.gpu.failure is not None:
-                raise DeviceLost(self.gpu.failure)
-            if self._activation is None:
-                activation = self.gpu.device.activate()
-                activation.__enter__()
-                self._activation = activation
-            if self._queues is None:
-                self._queues = self._open()
-        except BaseException:
-            self.end_claim()
-            raise
-        return self._queues
+    @property
+    def queues(self) -> Queues:
+        """Needs the claim."""
+        return self._queues or self._open()
 
-    def end_claim(self, *exception: object) -> None:
-        """Does nothing in a thread that has none."""
-        if not self._is_mine():
-            return
+    @property
+    def arena(self) -> Buffer | None:
+        return self.gpu.memory.arena_of(self)
+
+    @property
+    def is_claimed_here(self) -> bool:
+        return self._holder == get_ident()
+
+    def run(self, task: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        """Give `task` this worker, claimed and with its device current; inside a claim of it, an understudy."""
+        thread, gpu = get_ident(), self.gpu
+        if self._holder == thread:
+            return self._run_beside(task, arguments)
         try:
-            activation, self._activation = self._activation, None
-            if activation is not None:
-                activation.__exit__(None, None, None)
-            if self.arena is not None and (self.arena.nbytes > _LARGEST_IDLE_ARENA or self.gpu.failure is not None):
-                self._drop_arena()
+            # No Python code takes or releases the lock, so no signal can leave it held.
+            with self._lock:
+                try:
+                    self._holder = thread
+                    if gpu.failure is not None:
+                        raise DeviceLost(gpu.failure)
+                    with gpu.device.activate():
+                        if self._queues is None:
+                            self._open()
+                        self._busy = True
+                        return task(self, *arguments)
+                finally:
+                    self._holder = None
         finally:
-            self._lock.release()
-        self._collect()
+            self._tidy()
 
-    __exit__ = end_claim
+    def finish(self) -> None:
+        """Wait for all that has been queued. Needs the claim."""
+        self.queues.compute.synchronize()
+        self._busy = False
+
+    def synchronize(self) -> None:
+        if self._busy:
+            self.run(Worker.finish)
 
     def allocate(self, nbytes: int, policy: Policy) -> Buffer:
-        """Memory for a resident array; idle arenas make way for it. Needs the claim."""
-        try:
-            return self._allocate(nbytes, policy)
-        except OutOfDeviceMemory:
-            if not self.gpu.arena_bytes:
-                raise
-        self._drop_arena()
-        for sibling in self.gpu.workers:
-            sibling.trim()
-        return self._allocate(nbytes, policy)
+        """Memory for a resident array. Needs the claim."""
+        return self._making_way(lambda: self.gpu.memory.allocate(nbytes, policy))
 
     def reserve_arena(self, nbytes: int, budget: int, policy: Policy) -> int:
         """The address of memory for stripes, kept from call to call. Needs the claim."""
-        if self.arena is not None and not nbytes <= self.arena.nbytes <= budget:
-            self._drop_arena()
-        if self.arena is None and nbytes:
-            with self.gpu.account:
-                self.arena = self.allocate(nbytes, policy)
-        return 0 if self.arena is None else self.arena.address
+        arena = self.arena
+        if arena is not None and nbytes <= arena.nbytes <= budget:
+            return arena.address
+        self._drop_arena()
+        return self._making_way(lambda: self.gpu.memory.open_arena(self, nbytes, policy)).address if nbytes else 0
 
     def discard(self, buffer: Buffer) -> None:
         """Free it now, or when a claim on its card ends. The collector calls this, from inside any other code."""
         self._discarded.append(buffer)
-        if not any(worker._activation is not None or worker._is_mine() for worker in self.gpu.workers):
-            self._collect()
+        if all(worker._holder is None for worker in self.gpu.workers):
+            self._tidy()
 
     def free_pending(self) -> None:
         """Wait for another thread's claim to end, and free what was discarded meanwhile."""
-        with self._lock:
-            self._free_discarded()
-        self._collect()
+        if not self.is_claimed_here:
+            with self._lock:
+                self._as_holder(self._free_discarded)
+            self._tidy()
 
     def trim(self) -> None:
         """Give the arena back, unless it is in use."""
         if self.arena is not None and self._if_idle(self._drop_arena):
-            self._collect()
-
-    def _if_idle(self, action: Callable[[], None]) -> bool:
-        if self._is_mine():
-            return False
-        try:
-            if idle := self._lock.acquire(blocking=False):
-                action()
-        finally:
-            try:  # noqa: SIM105  (Ctrl-C could land inside `suppress`)
-                self._lock.release()
-            except RuntimeError:
-                pass
-        return idle
+            self._tidy()
 
     def _open(self) -> Queues:
         device = self.gpu.device
@@ -207,42 +175,82 @@ class Worker:
         routines = device.create_routines(compute)
         computed = tuple(device.create_event() for _ in range(DEEPEST_PIPELINE))
         upload, download = device.create_stream(), device.create_stream()
-        return Queues(upload, compute, download, routines, device.create_event(), computed)
+        self._queues = Queues(upload, compute, download, routines, device.create_event(), computed)
+        return self._queues
 
-    def _allocate(self, nbytes: int, policy: Policy) -> Buffer:
+    def _wait_if_busy(self) -> None:
+        if self._busy and self._queues is not None:
+            self._queues.compute.synchronize()
+
+    def _run_beside(self, task: Callable[..., Outcome], arguments: tuple[Any, ...]) -> Outcome:
+        """For a signal handler that calls the library: the interrupted call still needs its arena and buffers."""
+
+        def in_turn(worker: Worker) -> Outcome:
+            self._wait_if_busy()
+            try:
+                return task(worker, *arguments)
+            finally:
+                worker._drop_arena()
+                worker.finish()
+
+        self._understudy = self._understudy or Worker(self.gpu)
+        return self._understudy.run(in_turn)
+
+    def _making_way(self, allocate: Callable[[], Buffer]) -> Buffer:
+        try:
+            return allocate()
+        except OutOfDeviceMemory:
+            if not self.gpu.memory.pooled:
+                raise
+        self._drop_arena()
+        for sibling in self.gpu.workers:
+            sibling.trim()
+        return allocate()
+
+    def _tidy(self) -> None:
         gpu = self.gpu
-        with gpu.account:
-            if gpu.used + nbytes > gpu.limit(policy):
-                raise NoRoom(f"{nbytes} more bytes would pass the memory limit")
-            buffer = Buffer(gpu.device.allocate(nbytes), nbytes)
-            gpu.used += nbytes
-            return buffer
+        arena = gpu.memory.arena_of(self)
+        if arena is not None and (arena.nbytes > LARGEST_IDLE_ARENA or gpu.failure is not None):
+            self._if_idle(self._drop_arena)
+        for worker in gpu.workers:
+            while worker._discarded and worker._if_idle(worker._free_discarded):
+                pass
+
+    def _if_idle(self, action: Callable[[], None]) -> bool:
+        if self.gpu.inherited or self.is_claimed_here:
+            return False
+        try:
+            if idle := self._lock.acquire(blocking=False):
+                self._as_holder(action)
+        finally:
+            try:  # noqa: SIM105  (Ctrl-C could land inside `suppress`)
+                self._lock.release()
+            except RuntimeError:
+                pass
+        return idle
+
+    def _as_holder(self, action: Callable[[], None]) -> None:
+        try:
+            self._holder = get_ident()
+            action()
+        finally:
+            self._holder = None
 
     def _drop_arena(self) -> None:
-        with self.gpu.account:
-            arena, self.arena = self.arena, None
-            if arena is not None:
-                self._free(arena)
-
-    def _collect(self) -> None:
-        for worker in self.gpu.workers:
-            while worker._discarded and not self.gpu.inherited and worker._if_idle(worker._free_discarded):
-                pass
+        if self.arena is not None:
+            self._once_unused(lambda: self.gpu.memory.close_arena(self))
 
     def _free_discarded(self) -> None:
         while self._discarded:
             self._free(self._discarded.popleft())
 
     def _free(self, buffer: Buffer) -> None:
+        """Another library's memory is freed by letting go of `buffer`."""
+        self._once_unused(lambda: self.gpu.memory.free(buffer) if buffer.keeper is None else None)
+
+    def _once_unused(self, free: Callable[[], None]) -> None:
         # A lost device stays lost, so the next command or `synchronize` reports what is passed over here.
-        device = self.gpu.device
-        with suppress(DeviceFault), device.activate():
+        with suppress(DeviceFault), self.gpu.device.activate():
             with suppress(DeviceFault):
-                if self.busy and self._queues is not None:
-                    self._queues.compute.synchronize()
-                    self.busy = False
-            if buffer.keeper is None:
-                device.free(buffer.address)
-        if buffer.keeper is None:
-            with self.gpu.account:
-                self.gpu.used -= buffer.nbytes
+                self._wait_if_busy()
+            free()

@@ -1,7 +1,46 @@
-"""Which rows lie on which worker."""
+"""Which rows lie on which worker. Arrays of equal layouts meet in a call without moving."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_linalg._memory.gpu import Worker
+
+Span = tuple[int, int]
+
+
+class Part(NamedTuple):
+    worker: Worker
+    start: int
+    stop: int
+
+
+class RowLayout(NamedTuple):
+    """The rows that are in no part lie on the host alone."""
+
+    rows: int
+    parts: tuple[Part, ...] = ()  # in the order of their rows
+
+    @property
+    def gaps(self) -> list[Span]:
+        starts, stops = [0, *(part.stop for part in self.parts)], [*(part.start for part in self.parts), self.rows]
+        return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
+
+    @property
+    def rows_on_host(self) -> int:
+        return sum([stop - start for start, stop in self.gaps])
+
+    def filled(self, workers: Sequence[Worker], capacities: Sequence[int]) -> "RowLayout":
+        """With its gaps divided among the workers by speed, as far as each has room for more rows."""
+        parts, speeds = list(self.parts), [worker.gpu.speed for worker in workers]
+        for start, stop in self.gaps:
+            lengths = split(stop - start, speeds, capacities)
+            capacities = [capacity - rows for capacity, rows in zip(capacities, lengths, strict=True)]
+            for worker, rows in zip(workers, lengths, strict=True):
+                if rows:
+                    parts.append(Part(worker, start, start + rows))
+                start += rows
+        return RowLayout(self.rows, tuple(sorted(parts, key=lambda part: part.start)))
 
 
 def split(length: int, weights: Sequence[float], capacities: Sequence[int] | None = None) -> list[int]:

@@ -4,9 +4,17 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-Item = TypeVar("Item")
+from gpu_linalg._memory.gpu import Worker
+
+
+class _OnWorker(Protocol):
+    @property
+    def worker(self) -> Worker: ...
+
+
+Item = TypeVar("Item", bound=_OnWorker)
 Result = TypeVar("Result")
 
 _NEVER = threading.Event()
@@ -17,8 +25,9 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
 
     Plain threads, because an executor takes no work once the main thread has ended.
     """
-    if len(items) == 1:
-        return [task(items[0], _NEVER)]
+    # A signal handler cannot wait for threads that wait for the claim that it has interrupted.
+    if len(items) == 1 or any(item.worker.is_claimed_here for item in items):
+        return [task(item, _NEVER) for item in items]
     cancelled = threading.Event()
     running = [threading.Lock() for _ in items]
     results: dict[int, Result] = {}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.layout import Part, RowLayout
+from gpu_linalg._memory.placement import Rooms, capacities_of
 from gpu_linalg._memory.store import Store
-from gpu_linalg._memory.tally import Tally
-from gpu_linalg.policy import Policy
 
 
 class ReplicatedStore(Store):
@@ -14,17 +14,15 @@ class ReplicatedStore(Store):
     replicated = True
 
     def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
-        served = {shard.worker for shard in self.shards[:] if shard.current != "host"}
-        return 0 if workers != self._placed_for or served.issuperset(workers) else len(self.array) * self.row_bytes
+        served = {shard.worker for shard in self.shards if shard.current != "host"}
+        return 0 if not self.is_placed_for(workers) or served.issuperset(workers) else len(self.array) * self.row_bytes
 
-    def gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
-        return [(0, len(self.array))] if self._lacking(workers) else []
+    def is_whole_on(self, workers: Sequence[Worker]) -> bool:
+        return {shard.worker for shard in self.shards}.issuperset(workers)
 
-    def _allocate(self, start: int, stop: int, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:
-        capacities = {worker: self._capacity(worker, workers, policy, tally) for worker in self._lacking(workers)}
-        for worker, rows in capacities.items():
-            if rows >= stop:
-                self._add_shard(worker, start, stop, policy, tally)
-
-    def _lacking(self, workers: Sequence[Worker]) -> list[Worker]:
-        return [worker for worker in workers if all(shard.worker is not worker for shard in self.shards)]
+    def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
+        rows, parts = self.layout
+        lacking = [worker for worker in workers if not self.is_whole_on([worker])]
+        capacities = capacities_of(workers, rooms, self.row_bytes)
+        added = [Part(w, 0, rows) for w, most in zip(workers, capacities, strict=True) if w in lacking and most >= rows]
+        return RowLayout(rows, (*parts, *added))

@@ -2,10 +2,16 @@
 
 import weakref
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from gpu_linalg._backends.device.array import DeviceArray, Ranges
-from gpu_linalg._memory.gpu import Buffer, Worker
+from gpu_linalg._backends.device.staging import Move
+from gpu_linalg._backends.errors import DeviceFault
+from gpu_linalg._memory.card_memory import Buffer
+from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.layout import Part
 
 
 class Lease:
@@ -22,17 +28,26 @@ class Export:
     lease: Lease
 
 
+# Where the rows' present values are.
+Current = Literal["host", "device", "both"]
+
+
 @dataclass(slots=True, eq=False)
 class Shard:
+    """Only its store changes it."""
+
     worker: Worker
     start: int
     stop: int
     buffer: Buffer
     array: DeviceArray
-    current: Literal["host", "device", "both"] = "host"  # where the rows' present values are
+    current: Current = "host"
     lease: Lease | None = None
     export: weakref.ref[Export] | None = None
-    released: bool = False
+
+    @property
+    def part(self) -> Part:
+        return Part(self.worker, self.start, self.stop)
 
     @property
     def exported(self) -> bool:
@@ -55,13 +70,25 @@ class Shard:
         return self.worker.gpu is other.worker.gpu and second.address < first.address + first.nbytes
 
     def release(self) -> None:
-        """A thread that has claimed the worker, and seen that this has not happened, may use the rows to its end."""
-        self.released = True
-        # A memo may outlive the shard's store, and must not keep another library's array alive.
+        """A thread that found it in its store while it had claimed the worker may use the rows to the claim's end."""
         buffer, self.buffer = self.buffer, self.buffer._replace(keeper=None)
         if self.lease is None:
             self.worker.discard(buffer)
         elif buffer.keeper is None:
-            left = self.worker.gpu.left_to_others
-            left[weakref.ref(self.lease, left.pop)] = buffer.nbytes
+            self.worker.gpu.memory.leave_to_others(self.lease, buffer.nbytes)
         self.lease = None
+
+    def transfer(self, move: Move, whole: NDArray[Any] | None) -> DeviceFault | None:
+        """Its rows to or from the host array. Without one, they become zeros."""
+        try:
+            self.worker.run(self._transfer, move, whole)
+        except DeviceFault as fault:
+            return fault.with_traceback(None)  # which would tie the store into a reference cycle
+        return None
+
+    def _transfer(self, worker: Worker, move: Move, whole: NDArray[Any] | None) -> None:
+        stream = worker.queues.compute
+        if whole is None:
+            stream.zero(self.buffer.address, self.buffer.nbytes)
+        else:
+            worker.gpu.stager.move(move, worker.lane, stream, [(self.array, whole[self.start : self.stop])])

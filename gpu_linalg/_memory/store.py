@@ -1,150 +1,179 @@
 """The data behind a resident array: a host array, and copies of its rows on the devices."""
 
-import bisect
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import dense, device_type, is_column_major
-from gpu_linalg._backends.device.protocol import Stream
-from gpu_linalg._backends.device.staging import Lane, Move, Transfer
+from gpu_linalg._backends.device.array import DType, dense, device_type, is_column_major
+from gpu_linalg._backends.device.staging import Lane
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
+from gpu_linalg._memory.card_memory import CardMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.layout import split
+from gpu_linalg._memory.layout import Part, RowLayout, Span
 from gpu_linalg._memory.parallel import run_all
-from gpu_linalg._memory.shard import Export, Shard
+from gpu_linalg._memory.placement import Occasion, Rooms, can_follow, own_layout, rooms_on
+from gpu_linalg._memory.shard import Current, Export, Shard
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
 
-_RESERVE_BYTES = 512 << 20
+# Zeros need no upload. A call that began to overwrite the array and failed leaves it spoiled.
+Contents = Literal["zeros", "values", "spoiled", "closed"]
 
 
 class Store:
+    """Its state changes only in the transitions below, each of which ends by renewing its `signature`."""
+
     replicated = False  # whether each worker holds all the rows, instead of a share
 
-    def __init__(self, array: NDArray[Any], *, owned: bool, on_close: Callable[[], None] | None = None) -> None:
-        self.array = array
-        self.owned = owned
-        self.closed = False
-        self.blank = False  # all zeros, which need no upload
-        self.spoiled = False  # by a call that began to overwrite it and failed
-        self.fixed = False  # on its devices: it has been an `out`, or its memory is another library's
-        self.lent = False  # to another library, now or earlier
-        self.shards: list[Shard] = []
-        self.dtype = device_type(array.dtype)  # on the devices
-        self.placeable = array.ndim > 0 and array.size > 0 and (array.dtype.kind in "biu" or array.dtype.char in "dfe")
-        self._placed_for: Sequence[Worker] = ()
+    def __init__(
+        self,
+        array: NDArray[Any],
+        *,
+        owned: bool,
+        contents: Contents = "values",
+        dtype: DType | None = None,
+        on_close: Callable[[], None] | None = None,
+    ) -> None:
+        """`dtype` is the type on the devices, where that is not to be the usual one."""
+        self.array, self.owned, self.dtype = array, owned, dtype or device_type(array.dtype)
+        convertible = dtype is not None or array.dtype.kind in "biu" or array.dtype.char in "dfe"
+        self.placeable = array.ndim > 0 and array.size > 0 and convertible
+        self._contents = contents
+        self._pinned = False  # to its cards: it has been an `out`, or its memory is another library's
+        self._lent = False  # another library has seen its device memory, which may therefore not move
+        self._shards: list[Shard] = []
+        self._leader: weakref.ref[Store] | None = None
+        self._placed: Occasion | None = None
         self._reserve = 0  # what a call that evicted it needed on a card
-        self._closings_seen: int | None = None  # set while some rows have found no room
-        self._limit_seen = 0  # that they found none under
         self._lock = threading.RLock()
-        self._release = weakref.finalize(self, _release, self.shards, on_close)
+        self._release = weakref.finalize(self, _release, self._shards, on_close)
         self._release.atexit = False  # the driver may be gone by then
+        self._description = f"{array.shape} {array.strides} {array.dtype.str} {self.dtype.str} {owned} {type(self)}"
+        self._changed()
         _STORES.add(weakref.ref(self, _STORES.discard))
+
+    @property
+    def shards(self) -> tuple[Shard, ...]:
+        return tuple(self._shards)
+
+    @property
+    def layout(self) -> RowLayout:
+        return RowLayout(len(self.array), tuple([shard.part for shard in self.shards]))
 
     @property
     def row_bytes(self) -> int:
         return self.array.size // len(self.array) * self.dtype.itemsize
 
     @property
-    def signature(self) -> tuple[Any, ...]:
-        return tuple([(shard.worker, shard.start, shard.stop, shard.current) for shard in self.shards])
+    def closed(self) -> bool:
+        return self._contents == "closed"
+
+    @property
+    def lent(self) -> bool:
+        return self._lent
 
     @property
     def exported(self) -> bool:
-        return any(shard.exported for shard in self.shards[:])
+        return any(shard.exported for shard in self.shards)
 
     @property
     def evictable(self) -> bool:
         """Whether its devices hold nothing that the host lacks, or that another library uses."""
-        return not (self.fixed or self.exported or self.bytes_to_fetch())
+        return not (self._pinned or self.exported or self.bytes_to_fetch())
 
-    def close(self) -> None:
-        with self._lock:
-            self.closed = True
-            self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
-            self._release()
+    @property
+    def leader(self) -> "Store":
+        """The array whose layout it shares, while that is on the devices; otherwise itself."""
+        leader = self._leader() if self._leader else None
+        return leader if leader is not None and leader._shards else self
+
+    def is_placed_for(self, workers: Sequence[Worker]) -> bool:
+        return (placed := self._placed) is not None and placed.workers == workers
+
+    def is_whole_on(self, workers: Sequence[Worker]) -> bool:
+        return not self.layout.gaps
+
+    def limit_has_risen(self, workers: Sequence[Worker], policy: Policy) -> bool:
+        """Since some rows found no room."""
+        placed = self._placed
+        return (
+            placed is not None
+            and Occasion.of(workers, None, policy).limit > placed.limit
+            and not self.is_whole_on(workers)
+        )
 
     def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
         """What a call on these workers has to send. A first placement is free: the array is declared reused."""
-        if not workers or workers != self._placed_for:
+        if not self.is_placed_for(workers):
             return 0
         there = sum([s.stop - s.start for s in self.shards if s.current != "host" and s.worker in workers])
         return (len(self.array) - there) * self.row_bytes
 
-    def limit_has_risen(self, workers: Sequence[Worker], policy: Policy) -> bool:
-        """Since some rows found no room."""
-        return self._closings_seen is not None and _limit(workers, policy) > self._limit_seen
-
     def bytes_to_fetch(self) -> int:
-        return sum([shard.buffer.nbytes for shard in self.shards[:] if shard.current == "device"])
+        return sum([shard.buffer.nbytes for shard in self.shards if shard.current == "device"])
 
-    def bytes_on(self, gpu: Gpu) -> int:
+    def bytes_on(self, memory: CardMemory) -> int:
         """What it takes of the card's memory limit."""
-        return sum([s.buffer.nbytes for s in self.shards[:] if s.worker.gpu is gpu and s.buffer.keeper is None])
+        return sum([s.buffer.nbytes for s in self.shards if s.worker.gpu.memory is memory and s.buffer.keeper is None])
 
     def shard_with(self, worker: Worker, start: int, stop: int) -> Shard | None:
-        for shard in self.shards:
+        for shard in self._shards[:]:
             if shard.worker is worker and shard.start <= start and stop <= shard.stop:
                 return shard
         return None
 
-    def gaps(self, workers: Sequence[Worker]) -> list[tuple[int, int]]:
-        """The rows that are on no device."""
-        return _between(self.shards, len(self.array))
+    def results_on(self, gpu: Gpu) -> list[Shard]:
+        """The rows whose values are on this card alone."""
+        return [shard for shard in self.shards if shard.worker.gpu is gpu and shard.current == "device"]
 
-    def place(self, workers: Sequence[Worker], policy: Policy, tally: Tally, *, upload: bool = True) -> None:
-        """Give rows that are on no device to the workers, as far as they fit, and bring their copies up to date."""
+    def overlaps(self, other: "Store") -> bool:
+        """Device memory that it has lent may have come back as another array."""
+        return other is self or (self._lent and any(own.overlaps(its) for own in self.shards for its in other.shards))
+
+    def place(self, workers: Sequence[Worker], policy: Policy, tally: Tally, leader: "Store | None" = None) -> None:
+        """Take the layout of `leader`, or of an array that it follows; failing that, give the workers what fits."""
         with self._lock:
-            if self.spoiled:
-                self._check_readable()
+            if self.closed:
+                return
+            leader = self._to_follow(leader, workers, policy)
+            now, placed = Occasion.of(workers, leader.layout if leader else None, policy), self._placed
+            if placed is not None and (placed.workers, placed.offered) == (workers, now.offered):
+                content = self.layout == now.offered if leader else self.is_whole_on(workers)
+                if content or not now.is_roomier_than(placed, policy):
+                    return
             faults = len(tally.faults)
-            roomier = self._closings_seen is not None and (
-                (self._closings_seen != _closings(workers) and not policy.deterministic)
-                or self.limit_has_risen(workers, policy)
-            )
-            if (roomier or workers != self._placed_for) and not self.closed:
-                self._drop([s for s in self.shards if not s.worker.gpu.usable and s.current != "device"])
-                for start, stop in self.gaps(workers):
-                    self._allocate(start, stop, workers, policy, tally)
-                self._placed_for, self._closings_seen = workers, _closings(workers) if self.gaps(workers) else None
-                self._limit_seen = _limit(workers, policy)
-            if upload and (stale := [s for s in self.shards if s.current == "host" and s.worker in workers]):
+            self._drop([shard for shard in self.shards if not shard.worker.gpu.usable and shard.current != "device"])
+            self._move_to(self._best_layout(now, policy, tally), policy, tally)
+            self._leader = weakref.ref(leader) if leader and self.layout == now.offered else None
+            self._placed = now if len(tally.faults) == faults else None  # a shortage may pass
+            heaviest = _HEAVIEST.get(key := (workers, len(self.array)))
+            if not self.replicated and not (heaviest and heaviest._shards and heaviest.row_bytes >= self.row_bytes):
+                _HEAVIEST[key] = self
+            self._changed()
+
+    def upload(self, workers: Sequence[Worker], tally: Tally) -> None:
+        """Bring the workers' rows up to date."""
+        with self._lock:
+            self._check_readable()
+            if stale := [shard for shard in self.shards if shard.current == "host" and shard.worker in workers]:
                 self._upload(stale, tally)
-            if len(tally.faults) > faults:  # a shortage may pass, so the next call tries those rows again
-                self._placed_for = ()
 
-    def evict(self, gpu: Gpu, reserve: int, *, overwritten: bool) -> None:
-        """Take its rows off a card. Its next placement leaves `reserve` bytes, so that this happens once."""
-        with self._lock:
-            if self.evictable or (overwritten and not self.exported):
-                self._drop([shard for shard in self.shards if shard.worker.gpu is gpu and shard.current != "device"])
-                self._reserve, self._placed_for = max(self._reserve, reserve), ()
+    def presume_uploaded(self) -> None:
+        """For stand-ins, which hold no memory."""
+        self._mark(self.shards, "both")
 
-    def lend(self, shard: Shard, tally: Tally) -> Export | None:
-        """Bring a shard up to date, and keep it in place for another library. None if it is gone."""
+    def fetch(self, tally: Tally, rows: Span | None = None) -> None:
+        """Bring the host array up to date, or at least these rows of it."""
         with self._lock:
             self._check_readable()
-            self.lent = True
-            if shard.current == "host" and not shard.released:
-                self._upload([shard], tally)
-            if shard.released:
-                return None
-            if self.owned:  # the other library may write to it
-                self.blank, shard.current = False, "device"
-            return shard.lend()
-
-    def fetch(self, tally: Tally) -> None:
-        """Bring the host array up to date."""
-        with self._lock:
-            self._check_readable()
-            for shard in [shard for shard in self.shards if shard.current == "device"]:
+            for shard in self.shards:
+                if shard.current != "device" or (rows and not (rows[0] < shard.stop and shard.start < rows[1])):
+                    continue
                 gpu = shard.worker.gpu
                 if gpu.inherited:
                     raise DeviceError("this result is on a GPU of the parent process; read it before forking")
@@ -154,151 +183,178 @@ class Store:
                     raise DeviceError(f"this result exists only on GPU {shard.worker.ordinal}, which failed: {fault}")
                 tally.bytes_out += shard.buffer.nbytes
 
-    def begin_overwrite(self) -> None:
-        """From now on the host array counts, until a worker claims its shard with a new result."""
-        self.blank, self.spoiled, self.fixed = False, False, True
-        for shard in self.shards:
-            shard.current = "host"
-            if shard.worker.gpu.failure is not None:  # only a lost result kept these rows from moving
-                self._placed_for = ()
+    def rescue_from(self, gpu: Gpu) -> None:
+        """Copy its results there to the host. One that is lost raises when it is read."""
+        if self.results_on(gpu):
+            with self._lock:
+                for shard in self.results_on(gpu):
+                    self._download(shard)
+
+    def evict(self, memory: CardMemory, reserve: int, *, overwritten: bool) -> None:
+        """Take its rows off a card. Its next placement leaves `reserve` bytes, so that this happens once."""
+        with self._lock:
+            if self.evictable or (overwritten and not self.exported):
+                self._reserve, self._placed = max(self._reserve, reserve), None
+                self._drop([s for s in self.shards if s.worker.gpu.memory is memory and s.current != "device"])
+
+    def adopt(self, shard: Shard) -> None:
+        """Another library's device memory holds all its values."""
+        self._pinned = self._lent = True
+        self._shards.append(shard)
+        self._mark([shard], "device")
+
+    def lend(self, shard: Shard, tally: Tally) -> Export | None:
+        """Bring a shard up to date, and keep it in place for another library. None if it is gone."""
+        with self._lock:
+            self._lent = True
+            self.upload([shard.worker], tally)
+            if shard not in self._shards:
+                return None
+            if self.owned:  # the other library may write to it
+                self._contents = "values"
+            self._mark([shard] if self.owned else [], "device")
+            return shard.lend()
+
+    def overwrite(self, kept: Collection[Shard] = ()) -> None:
+        """A call's result is in the `kept` shards, and in the host array for all other rows."""
+        with self._lock:
+            if self.closed:
+                return
+            changed = self._contents != "values" or not self._pinned
+            self._contents, self._pinned = "values", True
+            for shard in self._shards:
+                current: Current = "device" if shard in kept else "host"
+                changed, shard.current = changed or shard.current != current, current
+                if shard.worker.gpu.failure is not None:  # only a lost result kept these rows from moving
+                    changed, self._placed = True, None
+            if changed:
+                self._changed()
+
+    def spoil(self) -> None:
+        """Its old values are gone, and the host array may hold still older ones."""
+        with self._lock:
+            self.overwrite()
+            if self._shards:
+                self._contents = "spoiled"
+                self._changed()
 
     def take_over(self, other: "Store") -> None:
         """The values and the device memory of a store of the same shape, which is left with none."""
         with self._lock:
             self._check_readable()
-            self.begin_overwrite()
-            kept = [shard for shard in other.shards if shard.current == "device"]
-            for start, stop in _between(kept, len(self.array)):
+            self.overwrite()
+            kept = tuple([shard.part for shard in other.shards if shard.current == "device"])
+            for start, stop in RowLayout(len(self.array), kept).gaps:
                 self.array[start:stop] = other.array[start:stop]
-            self._drop(self.shards[:])
-            while other.shards:
-                self.shards.append(other.shards.pop(0))
-            self._placed_for, self._closings_seen = () if self.gaps(()) else other._placed_for, None
+            self._drop(self.shards)
+            while other._shards:
+                self._shards.append(other._shards.pop(0))
+            self._placed, self._leader = None if self.layout.gaps else other._placed, other._leader
+            self._changed()
 
-    def spoil(self) -> None:
-        """Its old values are gone, and the host array may hold still older ones."""
-        self.begin_overwrite()
-        self.spoiled = bool(self.shards)
+    def close(self) -> None:
+        with self._lock:
+            self._contents = "closed"
+            self._changed()
+            self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
+            self._release()
+
+    def _changed(self) -> None:
+        """The signature is all that a plan depends on. It is text, whose hash Python keeps."""
+        rows = [(shard.worker.number, shard.start, shard.stop, shard.current) for shard in self.shards]
+        placed = self._placed and (self._placed.limit, [worker.number for worker in self._placed.workers])
+        self.signature = f"{self._description} {self._contents} {self._pinned} {self._lent} {placed} {rows}"
+
+    def _mark(self, shards: Iterable[Shard], current: Current) -> None:
+        for shard in shards:
+            shard.current = current
+        self._changed()
 
     def _check_readable(self) -> None:
-        if self.closed:
+        if self._contents == "closed":
             raise ValueError("a resident array was closed while another thread was using it")
-        if self.spoiled:
+        if self._contents == "spoiled":
             raise DeviceError("this resident array has no values: the last call that had it as `out` did not finish")
 
+    def _to_follow(self, leader: "Store | None", workers: Sequence[Worker], policy: Policy) -> "Store | None":
+        """A new array follows the heaviest of its length, unless other arrays must not change its sums."""
+        leader = leader or self.leader
+        if leader is self and not self._shards and not policy.deterministic:
+            leader = _HEAVIEST.get((workers, len(self.array)), self)
+        if leader is self or self.replicated or self._lent or leader.row_bytes < self.row_bytes:
+            return None
+        return leader if leader._shards and all(shard.worker in workers for shard in leader.shards) else None
+
+    def _best_layout(self, now: Occasion, policy: Policy, tally: Tally) -> RowLayout:
+        present, workers, offered = self.layout, now.workers, now.offered
+        if present == offered or (offered is None and self.is_whole_on(workers)):
+            return present
+        rooms = rooms_on(workers, policy, self._reserve, tally)
+        own = self._own_layout(workers, rooms)
+        return offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
+
+    def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
+        return own_layout(self.layout, self.row_bytes, workers, rooms)
+
+    def _move_to(self, layout: RowLayout, policy: Policy, tally: Tally) -> None:
+        for shard in [shard for shard in self.shards if shard.part not in layout.parts]:
+            if shard.current == "device":
+                self.fetch(tally, (shard.start, shard.stop))
+            self._drop([shard])
+            shard.worker.free_pending()
+        present = self.layout.parts
+        for part in layout.parts:
+            try:
+                if part not in present:
+                    part.worker.run(self._add_shard, part, policy)
+            except DeviceFault as fault:
+                tally.note_fault(part.worker.gpu, fault)
+
+    def _add_shard(self, claimed: Worker, part: Part, policy: Policy) -> None:
+        rows = part.stop - part.start
+        buffer = claimed.allocate(rows * self.row_bytes, policy)
+        array = dense(buffer.address, (rows, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
+        self._shards.insert(sum([shard.start <= part.start for shard in self._shards]), Shard(*part, buffer, array))
+        self._changed()
+
     def _upload(self, shards: list[Shard], tally: Tally) -> None:
-        faults = run_all(lambda shard, _: self._try_move(Lane.upload, shard), shards)
-        tally.bytes_in += 0 if self.blank else sum(s.buffer.nbytes for s in shards if s.current != "host")
-        self._drop([shard for shard in shards if shard.current == "host"])
-        for shard, fault in zip(shards, faults, strict=True):
-            if fault is not None:
-                tally.note_fault(shard.worker.gpu, fault)
+        source = None if self._contents == "zeros" else self.array
+        faults = run_all(lambda shard, _: shard.transfer(Lane.upload, source), shards)
+        failed = {shard: fault for shard, fault in zip(shards, faults, strict=True) if fault is not None}
+        for shard in shards:
+            if shard not in failed:
+                tally.bytes_in += 0 if source is None else shard.buffer.nbytes
+                self._mark([shard], "device" if self.owned and shard.exported else "both")
+        if failed:  # a shortage may pass, so the next call tries those rows again
+            self._placed = None
+            self._drop(failed)
+        for shard, fault in failed.items():
+            tally.note_fault(shard.worker.gpu, fault)
 
     def _download(self, shard: Shard) -> DeviceFault | None:
-        fault = self._try_move(Lane.download, shard)
-        return self._try_move(Lane.download, shard) if isinstance(fault, OutOfDeviceMemory) else fault
-
-    def _allocate(self, start: int, stop: int, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:
-        capacities = [self._capacity(worker, workers, policy, tally) for worker in workers]
-        lengths = split(stop - start, [worker.gpu.speed for worker in workers], capacities)
-        for worker, rows in zip(workers, lengths, strict=True):
-            if rows:
-                self._add_shard(worker, start, rows, policy, tally)
-            start += rows
-
-    def _add_shard(self, worker: Worker, start: int, rows: int, policy: Policy, tally: Tally) -> None:
-        try:
-            with worker:
-                buffer = worker.allocate(rows * self.row_bytes, policy)
-                array = dense(buffer.address, (rows, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
-                bisect.insort(self.shards, Shard(worker, start, start + rows, buffer, array), key=lambda s: s.start)
-        except DeviceFault as fault:
-            tally.note_fault(worker.gpu, fault)
-
-    def _capacity(self, worker: Worker, workers: Sequence[Worker], policy: Policy, tally: Tally) -> int:
-        gpu = worker.gpu
-        try:
-            with worker:  # opens it, which takes memory too
-                room = gpu.free_room(policy)
-        except DeviceFault as fault:
-            tally.note_fault(gpu, fault)
-            return 0
-        room -= max(stripe_reserve(gpu, policy), self._reserve, *gpu.reservations.copy().values())
-        return max(0, room) // gpu.count_in(workers) // self.row_bytes
-
-    def _try_move(self, move: Move, shard: Shard) -> DeviceFault | None:
         shared = self.owned and shard.exported  # asked first: the other library may write, and go, during the move
-        try:
-            with shard.worker as queues:
-                self._move(move, shard, queues.compute)
-        except DeviceFault as fault:
-            return fault.with_traceback(None)  # which would tie this store into a reference cycle
-        shard.current = "device" if shared else "both"
-        return None
+        fault = shard.transfer(Lane.download, self.array)
+        if isinstance(fault, OutOfDeviceMemory):
+            fault = shard.transfer(Lane.download, self.array)
+        if fault is None and not shared:
+            self._mark([shard], "both")
+        return fault
 
-    def _move(self, move: Move, shard: Shard, stream: Stream) -> None:
-        worker = shard.worker
-        worker.busy = True
-        if self.blank:
-            stream.zero(shard.buffer.address, shard.buffer.nbytes)
-            return
-        transfer = Transfer()
-        try:
-            rows = self.array[shard.start : shard.stop]
-            worker.gpu.stager.submit(transfer, move, worker.lane, stream, shard.array, rows)
-            transfer.wait()
-        except BaseException:
-            transfer.abandon()
-            with suppress(DeviceFault):  # a copy cut off from its event could land in a buffer that is in use again
-                stream.synchronize()
-            raise
-
-    def _drop(self, shards: list[Shard]) -> None:
+    def _drop(self, shards: Iterable[Shard]) -> None:
         for shard in shards:
-            self.shards.remove(shard)
+            self._shards.remove(shard)
             shard.release()
-
-
-def stripe_reserve(gpu: Gpu, policy: Policy) -> int:
-    """What resident arrays leave of a card's limit."""
-    return min(_RESERVE_BYTES, gpu.limit(policy) // 4)
-
-
-def results_on(gpu: Gpu) -> list[tuple[Store, Shard]]:
-    """The rows whose values are on this card alone."""
-    shards = [(store, shard) for store in live_stores() for shard in store.shards[:]]
-    return [(store, shard) for store, shard in shards if shard.worker.gpu is gpu and shard.current == "device"]
-
-
-def rescue_results(gpu: Gpu) -> None:
-    """Copy them to the host. One that is lost raises when it is read."""
-    for store, shard in results_on(gpu):
-        with store._lock:
-            if shard in store.shards and shard.current == "device":
-                store._download(shard)
+        self._changed()
 
 
 def live_stores() -> list[Store]:
     return [store for reference in _STORES.copy() if (store := reference()) is not None]
 
 
-def _between(shards: list[Shard], rows: int) -> list[tuple[int, int]]:
-    starts, stops = [0, *(shard.stop for shard in shards)], [*(shard.start for shard in shards), rows]
-    return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
-
-
-def _closings(workers: Sequence[Worker]) -> int:
-    return sum([worker.gpu.closings for worker in workers])
-
-
-def _limit(workers: Sequence[Worker], policy: Policy) -> int:
-    return sum([worker.gpu.limit(policy) for worker in workers])
-
-
 def _release(shards: list[Shard], on_close: Callable[[], None] | None) -> None:
     while shards:
         shard = shards.pop()
-        shard.worker.gpu.closings += 1
+        shard.worker.gpu.memory.note_opening()
         shard.release()
     if on_close is not None:
         on_close()
@@ -311,5 +367,7 @@ def _renew_locks() -> None:
 
 # A `WeakSet` cannot be read while another thread adds to it.
 _STORES: set[weakref.ref[Store]] = set()
+# By the workers and the number of rows.
+_HEAVIEST: weakref.WeakValueDictionary[tuple[Sequence[Worker], int], Store] = weakref.WeakValueDictionary()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)

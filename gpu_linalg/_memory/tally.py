@@ -1,20 +1,9 @@
 """What really happened during a call, gathered for its record."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from gpu_linalg._backends.device.replay import Command
 from gpu_linalg._backends.errors import DeviceFault, DeviceLost
-from gpu_linalg._memory.gpu import Buffer, Gpu
-from gpu_linalg._memory.shard import Shard
-
-
-class Tape(NamedTuple):
-    """The commands of a share whose operands and result all stayed on its worker."""
-
-    commands: list[Command]
-    shards: list[Shard]  # the operands', then the result's
-    arena: Buffer | None
+from gpu_linalg._memory.gpu import Gpu
 
 
 @dataclass(slots=True)
@@ -26,7 +15,7 @@ class Tally:
     kernels: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     failover: str | None = None  # the reason, if work had to leave the device that it was given to
-    tapes: tuple[Tape, ...] = ()
+    replanned: bool = False  # whether more was done than the plan's shares, or something else
 
     def note_kernel(self, name: str) -> None:
         if name not in self.kernels:

@@ -1,7 +1,7 @@
 """A bound call: checked operands, and everything that the core needs to know about the operation."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -51,15 +51,35 @@ class Call(NamedTuple):
         return 0 in self.geometry.extents
 
     @property
+    def signature(self) -> Hashable:
+        """All that its plan depends on."""
+        kernel, arrays = self.kernel, [operand.signature for operand in self.operands]
+        needs = kernel.device_types, kernel.library, kernel.scratch, self.plain is None
+        out = self.out and (self.out.signature, self.can_fill_out)
+        return self.op, self.shapes, self.geometry, self.results, self.flops, needs, out, *arrays
+
+    @property
+    def residency(self) -> Hashable:
+        """Where its resident operands' values are, and where a resident `out` has memory."""
+        home = self.out.store.shards if self.out and self.out.store else ()
+        return *[operand.store and operand.store.signature for operand in self.operands], *[each.part for each in home]
+
+    @property
+    def plain(self) -> Callable[..., Any] | None:
+        """The kernel's NumPy form, where that is the better or the only way on the host."""
+        kernel = self.kernel
+        return (
+            kernel.plain if self.flops <= kernel.plain_flops and not (self.is_empty and kernel.device_types) else None
+        )
+
+    @property
     def can_fill_out(self) -> bool:
         """If not, `out` gets the result only once it is whole, so that stripes and a failover still find the inputs."""
         out = self.out
         if out is None or out.dtype != self.dtype:
             return False
-        if out.store is not None and out.store.lent:  # an operand may be the same device memory, come back by DLPack
-            shards = [shard for operand in self.operands if operand.store for shard in operand.store.shards[:]]
-            if any(own.overlaps(shard) for own in out.store.shards[:] for shard in shards):
-                return False
+        if out.store and any(operand.store and out.store.overlaps(operand.store) for operand in self.operands):
+            return False
         return not any(np.may_share_memory(out.array, each) for operand in self.operands for each in operand.buffers)
 
     @property

@@ -1,29 +1,14 @@
 """Taking resident rows off a card when a call cannot run beside them. They stream from the host, or go up again."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.store import Store, live_stores, stripe_reserve
+from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.partition import least_bytes
 from gpu_linalg._plan.shares import budget_of, keeps_result, least_bytes_of
 from gpu_linalg.policy import Policy
-
-
-class Eviction(NamedTuple):
-    """What has to leave one card. Planning it changes nothing, so the router and `explain` can ask too."""
-
-    gpu: Gpu
-    stores: list[Store]
-    reserve: int  # what their next placement leaves free
-    room: int  # for each of the card's workers, once they have gone
-
-    def carry_out(self, call: Call) -> None:
-        for store in self.stores:
-            store.evict(self.gpu, self.reserve, overwritten=store is _overwritten(call))
-        for worker in self.gpu.workers:
-            worker.free_pending()
 
 
 def evictions_for(call: Call, workers: Sequence[Worker], policy: Policy) -> list[Eviction]:
@@ -46,11 +31,11 @@ def room_by_evicting(call: Call, workers: Sequence[Worker], policy: Policy, kept
 
 def for_any_stripes(call: Call, gpu: Gpu, workers: Sequence[Worker], policy: Policy, kept: bool) -> Eviction | None:
     """The call's own arrays go last, and its `out` only if the result is not `kept` there. None if nothing helps."""
-    out = _overwritten(call)
+    out = overwritten_by(call)
     stores = [s for s in live_stores() if (not (kept or s.exported) if s is out else s.evictable)]
     least = least_bytes(call.geometry, (*[True] * len(call.operands), not kept), call.kernel.scratch[0])
     # The bare least would leave stripes of one row.
-    return _plan(call, gpu, workers, policy, stores, least, stripe_reserve(gpu, policy))
+    return _plan(call, gpu, workers, policy, stores, least, gpu.memory.stripe_reserve(policy))
 
 
 def for_these_stripes(call: Call, gpu: Gpu, workers: Sequence[Worker], policy: Policy, nbytes: int) -> Eviction | None:
@@ -62,19 +47,11 @@ def for_these_stripes(call: Call, gpu: Gpu, workers: Sequence[Worker], policy: P
 def _plan(
     call: Call, gpu: Gpu, workers: Sequence[Worker], policy: Policy, movable: list[Store], least: int, spare: int
 ) -> Eviction | None:
-    siblings, own = gpu.count_in(workers), call.stores
-    reserve = least * siblings + spare
-    # Not from the card's account, which also holds memory that other threads are just taking or giving back.
-    sizes = {store: store.bytes_on(gpu) for store in live_stores()}
-    room = gpu.limit(policy) - sum(sizes.values()) - sum(gpu.left_to_others.copy().values())
-    stores = []
-    for store in sorted(movable, key=lambda store: (store in own, -store.array.size)):
-        if room < reserve and sizes[store]:
-            stores.append(store)
-            room += sizes[store]
-    return Eviction(gpu, stores, reserve, room // siblings) if room >= least * siblings else None
+    own = call.stores
+    movable = sorted(movable, key=lambda store: (store in own, -store.array.size))
+    return gpu.memory.plan_eviction([*{*live_stores(), *movable}], movable, least, spare, gpu.count_in(workers), policy)
 
 
-def _overwritten(call: Call) -> Store | None:
+def overwritten_by(call: Call) -> Store | None:
     """The resident `out`, if the call has no use for its old values."""
     return call.out.store if call.out is not None and call.can_fill_out else None

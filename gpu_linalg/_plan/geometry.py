@@ -13,12 +13,13 @@ Box = Sequence[tuple[int, int]]
 
 # Every geometry's first axis has extent 1. Broadcast dimensions lie on it, and so does the cut of an uncuttable call.
 UNIT_AXIS = 0
-# The result's position, after the operands.
-RESULT = -1
 
 
 class Geometry(NamedTuple):
-    """An axis that the result lacks is summed over."""
+    """An axis that a result lacks is summed over, or combined in the result's own way.
+
+    Of any two results, one has all the splittable axes of the other.
+    """
 
     extents: Shape
     operands: tuple[Axes, ...]
@@ -26,12 +27,17 @@ class Geometry(NamedTuple):
     splittable: Axes
     batch: int
     narrowest: int
-    types: tuple[DType, ...]  # in which a device takes each operand, and holds the result
-    running_sum: bool = False  # whether even one stripe adds to its result again and again
+    types: tuple[DType, ...]  # in which a device takes each operand, and holds each result
+    running_sum: bool = False  # whether even one stripe adds to its first result again and again
 
     @property
     def arrays(self) -> tuple[Axes, ...]:
         return (*self.operands, *self.results)
+
+    @property
+    def first_result(self) -> int:
+        """Its position among the `arrays`."""
+        return len(self.operands)
 
     @property
     def result(self) -> Axes:
@@ -45,7 +51,7 @@ class Geometry(NamedTuple):
         return tuple([self.extents[axis] for axis in axes])
 
     def nbytes(self, position: int, extents: Sequence[int] | None = None) -> int:
-        """The device memory taken by an operand or by the `RESULT`, or by its part of the given extents."""
+        """The device memory taken by one of the `arrays`, or by its part of the given extents."""
         extents = extents or self.extents
         return self.types[position].itemsize * math.prod([extents[axis] for axis in self.arrays[position]])
 
@@ -64,7 +70,8 @@ def ranges_of(axes: Axes, box: Box) -> list[tuple[int, int]]:
 def geometry_of(signature: str, splittable: str, shapes: tuple[Shape, ...], dtype: DType = FLOAT64) -> Geometry:
     """Read a signature such as "np,n->pp" against shapes that fit it; "1" marks a dimension of size 1.
 
-    Dimensions before an operand's letters are a stack. Stacks broadcast, and may always be cut.
+    Dimensions before an operand's letters are a stack. Stacks broadcast, and may always be cut. Several
+    results are listed as the operands are: "np->n,p".
     """
     inputs, output = signature.split("->")
     cores = inputs.split(",")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_linalg._backends.device.array import ITEM_BYTES, DType, sum_type
 from gpu_linalg._memory.gpu import DEEPEST_PIPELINE
 from gpu_linalg._operands.protocol import Shape
-from gpu_linalg._plan.geometry import RESULT, UNIT_AXIS, Axes, Box, Geometry
+from gpu_linalg._plan.geometry import UNIT_AXIS, Axes, Box, Geometry
 
 # BLAS runs well below its rate on stripes thinner than this.
 _THIN_STRIPE = 128
@@ -27,10 +27,10 @@ class Ring(NamedTuple):
 class Tiling(NamedTuple):
     tile: Shape  # a stripe's extent on each axis
     depth: int  # stripes in flight
-    rings: tuple[Ring, ...]  # the operands', the result's and the scratch memory's
+    rings: tuple[Ring, ...]  # the operands', the results' and the scratch memory's
     nbytes: int
     stripes: int
-    result_type: DType  # in the arena: a float16 sum that is made in parts is kept in float32
+    result_type: DType  # the first one's in the arena: a float16 sum that is made in parts is kept in float32
 
 
 class Demand(NamedTuple):
@@ -39,7 +39,7 @@ class Demand(NamedTuple):
     geometry: Geometry
     axis: int
     length: int  # the share's extent on `axis`
-    moving: tuple[bool, ...]  # whether each operand, and the result, needs a place in the arena
+    moving: tuple[bool, ...]  # whether each operand, and the first result, needs a place in the arena
     scratch: tuple[int, int]
     stripe_bytes: tuple[int, int]
     longest: int  # the most of `axis` that one stripe may take
@@ -91,9 +91,13 @@ def choose_tiling(demand: Demand, budget: int) -> Tiling | None:
             scratch = least_scratch
 
 
-def blocks_of(geometry: Geometry, share: Box, axis: int, tile: Shape) -> Iterator[tuple[Box, bool, bool]]:
-    """Each stripe's box, and whether it is the first and the last of those that sum to one block of the result."""
-    kept = sorted(set(geometry.result), key=lambda other: other != axis)
+def blocks_of(
+    geometry: Geometry, share: Box, axis: int, tile: Shape
+) -> Iterator[tuple[Box, tuple[bool, ...], tuple[bool, ...]]]:
+    """Each stripe's box and, for each result, whether stripes of the same block came before it, and none come after."""
+    lacking = [[other for other in range(len(tile)) if other not in axes] for axes in geometry.results]
+    kept = sorted({other for axes in geometry.results for other in axes})
+    kept.sort(key=lambda other: (sum([other in axes for axes in lacking]), other != axis))
     summed = [other for other in range(len(tile)) if other not in kept]
 
     def cuts(axes: list[int]) -> Iterator[tuple[int, ...]]:
@@ -104,13 +108,13 @@ def blocks_of(geometry: Geometry, share: Box, axis: int, tile: Shape) -> Iterato
             box = list(share)
             for other, start in zip(kept + summed, block + part, strict=True):
                 box[other] = (start, min(start + tile[other], share[other][1]))
-            first = all(box[other][0] == share[other][0] for other in summed)
-            yield box, first, all(box[other][1] == share[other][1] for other in summed)
+            adds = tuple([any(box[other][0] != share[other][0] for other in axes) for axes in lacking])
+            yield box, adds, tuple([all(box[other][1] == share[other][1] for other in axes) for axes in lacking])
 
 
 def _stripe_length(demand: Demand, extents: Shape) -> int:
     geometry = demand.geometry
-    arrays = enumerate(zip(geometry.arrays, demand.moving, strict=True))
+    arrays = enumerate(zip(geometry.arrays, _with_further_results(geometry, demand.moving), strict=True))
     streamed = sum(geometry.nbytes(index, extents) for index, (axes, moves) in arrays if moves and demand.axis in axes)
     least, most = demand.stripe_bytes
     count = max(1, streamed // min(max(streamed // DEEPEST_PIPELINE, least), most))
@@ -128,15 +132,18 @@ def _lay_out(
 ) -> Tiling:
     counts = [-(-extent // length) for extent, length in zip(extents, tile, strict=True)]
     stripes = math.prod(counts)
-    result_type = geometry.types[RESULT]
+    first, types = geometry.first_result, geometry.types
+    result_type = types[first]
     if sum_type(result_type) != result_type and _sums_in_parts(geometry, tile):
-        result_type, moving = sum_type(result_type), (*moving[:RESULT], True)
-        geometry = geometry._replace(types=(*geometry.types[:RESULT], result_type))
+        result_type, moving = sum_type(result_type), (*moving[:first], True)
+        geometry = geometry._replace(types=(*types[:first], result_type, *types[first + 1 :]))
     sizes = [
         (geometry.nbytes(index, tile), min(depth, stripes) if any(counts[axis] > 1 for axis in axes) else 1)
         if moves
         else (0, 0)
-        for index, (axes, moves) in enumerate(zip(geometry.arrays, moving, strict=True))
+        for index, (axes, moves) in enumerate(
+            zip(geometry.arrays, _with_further_results(geometry, moving), strict=True)
+        )
     ]
     rings = []
     offset = 0
@@ -147,6 +154,11 @@ def _lay_out(
         rings.append(Ring(offset, nbytes, slots))
         offset += nbytes * slots
     return Tiling(tuple(tile), depth, tuple(rings), offset, stripes, result_type)
+
+
+def _with_further_results(geometry: Geometry, moving: tuple[bool, ...]) -> tuple[bool, ...]:
+    """Those always go to the host."""
+    return moving + (True,) * (len(geometry.results) - 1)
 
 
 def _sums_in_parts(geometry: Geometry, tile: Sequence[int]) -> bool:

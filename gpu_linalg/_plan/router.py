@@ -8,12 +8,11 @@ from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, Selection, current_flee
 from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import room_by_evicting
-from gpu_linalg._plan.geometry import RESULT
 from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._decision import decide
-from gpu_linalg.policy._facts import Decision, Machine, Work
+from gpu_linalg.policy._facts import Card, Decision, Machine, Work
 from gpu_linalg.policy._profiles import rates_for
 
 
@@ -24,6 +23,7 @@ class Routing(NamedTuple):
     work: Work
     machine: Machine
     rates: Rates
+    card: Card | None  # whose rates those are
     workers: tuple[Worker, ...]  # empty unless the route is the GPU
     fleet: Fleet
     cuda_started: bool  # before this call
@@ -69,9 +69,10 @@ def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, s
         work = work_of(call, workers, room, policy)._replace(least_bytes=least)
     cards = len({worker.ordinal for worker in workers})
     machine = Machine(selection.state, cards, room, cpu_threads(), fleet.forgone, selection.note)
-    rates = rates_for(policy, workers[0].gpu.device.card if workers else None, machine.cpu_threads)
+    card = workers[0].gpu.device.card if workers else None
+    rates = rates_for(policy, card, machine.cpu_threads)
     decision = decide(work, policy, machine, rates)
-    return Routing(decision, work, machine, rates, workers if decision.route == "gpu" else (), fleet, started)
+    return Routing(decision, work, machine, rates, card, workers if decision.route == "gpu" else (), fleet, started)
 
 
 def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy | None = None) -> Work:
@@ -90,7 +91,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         upload += nbytes
         shared += 0 if axis in axes else nbytes
         fetch += 0 if operand.store is None else operand.store.bytes_to_fetch()
-    result = geometry.nbytes(RESULT)
+    results = [geometry.nbytes(index) for index in range(geometry.first_result, len(geometry.types))]
     renewed = call.can_renew_out and not (policy and policy.deterministic)
     stays = call.out is not None and call.out.device_store and (renewed or call.can_fill_out)
     if 0 < room < shared:  # tiles then go up more than once
@@ -103,10 +104,15 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         batch=geometry.batch,
         narrowest=geometry.narrowest,
         operand_bytes=sum([operand.nbytes for operand in call.operands]),
-        result_bytes=math.prod(geometry.result_shape) * call.dtype.itemsize,
+        result_bytes=sum(
+            [
+                math.prod(geometry.shape_of(axes)) * result.dtype.itemsize
+                for axes, result in zip(geometry.results, call.results, strict=True)
+            ]
+        ),
         upload_bytes=upload,
         shared_bytes=shared,
-        download_bytes=0 if stays else result,
+        download_bytes=sum(results[1:] if stays else results),
         fetch_bytes=fetch,
         least_bytes=least_bytes_of(call, workers),
         supported=call.dtype in call.kernel.device_types,

@@ -1,7 +1,7 @@
-"""Which worker takes which part of a call."""
+"""Which worker takes which part of a call, and in what stripes."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,15 +9,14 @@ from gpu_linalg._backends.device.array import DType
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.gpu import Worker
-from gpu_linalg._memory.layout import split
+from gpu_linalg._memory.layout import Span, split
 from gpu_linalg._memory.shard import Shard
+from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._plan.call import Call
-from gpu_linalg._plan.geometry import RESULT, Axes, Box
-from gpu_linalg._plan.partition import Demand, choose_axis, least_bytes
+from gpu_linalg._plan.geometry import Axes, Box
+from gpu_linalg._plan.partition import Demand, Tiling, choose_axis, choose_tiling, least_bytes
 from gpu_linalg.policy import Policy
-
-Span = tuple[int, int]
 
 # A stripe cannot be interrupted, and Ctrl-C waits for those in flight.
 _LONGEST_STRIPE_SECONDS = 0.15
@@ -30,46 +29,80 @@ _AMPLE_ROOM_BYTES = 256 << 20
 
 
 class Share(NamedTuple):
-    """One worker's range of the axis that is shared out."""
+    """One worker's range of the axis that is shared out. It names no array and no address."""
 
     worker: Worker
     axis: int
     box: Box
-    shards: tuple[Shard | None, ...]  # where each operand is already on this worker, and where the result stays
+    # For each operand that is on this worker already, and last for an `out` that stays there: its stored rows.
+    held: tuple[Span | None, ...]
+    demand: Demand
+    tiling: Tiling | None  # None if not even the smallest stripe fitted
 
     @property
     def span(self) -> Span:
         return self.box[self.axis]
 
+    @property
+    def keeps_result(self) -> bool:
+        return self.held[-1] is not None
+
+
+def row_axis(operand: Operand, axes: Axes) -> int:
+    """The axis along which a resident operand's store is striped."""
+    return axes[-1 if operand.transposed else 0]
+
 
 def axis_of(call: Call, workers: Sequence[Worker]) -> int:
     """A resident operand is free along its own rows, and along any axis if a single worker holds it all."""
     geometry = call.geometry
-    costs: list[tuple[Axes, int]] = [(geometry.result, geometry.nbytes(RESULT))]
+    costs = [(axes, geometry.nbytes(index)) for index, axes in enumerate(geometry.results, geometry.first_result)]
     for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
         store = operand.device_store
         if store is None:
             costs.append((axes, geometry.nbytes(index)))
         elif (len(workers) > 1 and not store.replicated) or store.bytes_to_upload(workers):
-            costs.append(((axes[(-1 if operand.transposed else 0)],), geometry.nbytes(index)))
+            costs.append(((row_axis(operand, axes),), geometry.nbytes(index)))
         elif store.dtype != geometry.types[index]:  # it is converted a stripe at a time
             costs.append((axes, geometry.nbytes(index)))
     return choose_axis(geometry, costs)
 
 
+def anchors_of(call: Call, keep_result: bool) -> dict[int, Store]:
+    """For each axis, the resident array whose layout the others on that axis take. Earlier operands win a tie."""
+    anchors: dict[int, Store] = {}
+    for store, axis in striped_stores(call, keep_result):
+        if store.shards and (axis not in anchors or store.leader.row_bytes > anchors[axis].leader.row_bytes):
+            anchors[axis] = store
+    return anchors
+
+
+def striped_stores(call: Call, keep_result: bool) -> list[tuple[Store, int]]:
+    """Each with its `row_axis`."""
+    arrays = zip((*call.operands, call.out if keep_result else None), call.geometry.arrays, strict=False)
+    found = [(operand, axes, operand.device_store) for operand, axes in arrays if operand is not None]
+    return [(store, row_axis(operand, axes)) for operand, axes, store in found if store and not store.replicated]
+
+
 def share_out(
-    call: Call, axis: int, spans: Sequence[Span], workers: Sequence[Worker], policy: Policy, keep_result: bool
+    call: Call,
+    axis: int,
+    spans: Sequence[Span],
+    budgets: Mapping[Worker, int],
+    policy: Policy,
+    keep_result: bool,
 ) -> list[Share]:
-    """Rows that are resident go where they are; the rest goes by speed and free memory."""
-    held = [shard for shard in _anchor_shards(call, axis) if shard.worker in workers]
+    """Rows that are resident go where they are; the rest goes to the workers by speed and free memory."""
+    workers, anchor = list(budgets), anchors_of(call, keep_result).get(axis)
+    placed = [part for part in anchor.layout.parts if part.worker in workers] if anchor else []
     parts: list[tuple[Worker, int, int]] = []
     loose: list[Span] = []
     for start, stop in spans:
-        for shard in held:
-            first, last = max(start, shard.start), min(stop, shard.stop)
+        for part in placed:
+            first, last = max(start, part.start), min(stop, part.stop)
             if first < last:
                 loose.append((start, first))
-                parts.append((shard.worker, first, last))
+                parts.append((part.worker, first, last))
                 start = last
         loose.append((start, stop))
     if loose := [(start, stop) for start, stop in loose if start < stop]:
@@ -77,26 +110,31 @@ def share_out(
         for start, stop in loose:
             edges = itertools.pairwise(itertools.accumulate(split(stop - start, weights), initial=start))
             parts += [(worker, a, b) for worker, (a, b) in zip(workers, edges, strict=True) if a < b]
-    return [_share(call, worker, axis, start, stop, keep_result) for worker, start, stop in parts]
+    return [_share(call, worker, axis, (start, stop), budgets[worker], keep_result) for worker, start, stop in parts]
 
 
-def demand_of(call: Call, share: Share) -> Demand:
-    start, stop = share.span
-    gpu = share.worker.gpu
-    seconds = call.flops / (gpu.speed * _FLOPS_PER_CYCLE)
-    longest = max(1, min(int(call.geometry.extents[share.axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
-    held = zip(share.shards, call.geometry.types, strict=True)
-    moving = tuple([shard is None or shard.array.dtype != dtype for shard, dtype in held])
-    return Demand(call.geometry, share.axis, stop - start, moving, call.kernel.scratch, gpu.device.link.stripe, longest)
+def share_whole(call: Call, budgets: Mapping[Worker, int], policy: Policy, keep_result: bool) -> list[Share]:
+    axis = axis_of(call, tuple(budgets))
+    return share_out(call, axis, [(0, call.geometry.extents[axis])], budgets, policy, keep_result)
+
+
+def shards_of(share: Share, stores: Sequence[Store | None]) -> list[Shard | None] | None:
+    """Of the operands' stores and that of `out`. None if rows have left since the share was planned."""
+    shards: list[Shard | None] = []
+    for rows, store in zip(share.held, stores, strict=True):
+        shard = None if rows is None or store is None else store.shard_with(share.worker, *rows)
+        is_out = len(shards) == len(stores) - 1
+        if rows is not None and (shard is None or (shard.current == "host" and not is_out)):
+            return None
+        shards.append(shard)
+    return shards
 
 
 def keeps_result(call: Call, workers: Sequence[Worker], policy: Policy) -> bool:
     """Whether the whole result is sure to be written where its resident `out` lies."""
     if len(workers) != 1 or policy.verify or not call.can_fill_out:
         return False
-    axis = axis_of(call, workers)
-    shares = share_out(call, axis, [(0, call.geometry.extents[axis])], workers, policy, keep_result=True)
-    return all(share.shards[-1] is not None for share in shares)
+    return all(share.keeps_result for share in share_whole(call, {workers[0]: 0}, policy, keep_result=True))
 
 
 def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) -> int:
@@ -112,49 +150,55 @@ def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) ->
 
 def budget_of(call: Call, worker: Worker, workers: Sequence[Worker], policy: Policy) -> int:
     """The worker's part of what its card's limit leaves for stripes."""
-    gpu = worker.gpu
+    memory = worker.gpu.memory
     if policy.deterministic:  # other resident arrays come and go, and must not change the stripes
-        room = max(0, gpu.limit(policy) - sum([store.bytes_on(gpu) for store in call.stores]))
+        room = max(0, memory.limit(policy) - sum([store.bytes_on(memory) for store in call.stores]))
     else:
-        room = gpu.room(policy)
-    return room // gpu.count_in(workers)
+        room = memory.room(policy)
+    return room // worker.gpu.count_in(workers)
+
+
+def budgets_of(call: Call, workers: Sequence[Worker], policy: Policy) -> dict[Worker, int]:
+    return {worker: budget_of(call, worker, workers, policy) for worker in workers}
 
 
 def _weight(worker: Worker, policy: Policy) -> float:
-    gpu = worker.gpu
-    room = gpu.limit(policy)
+    memory = worker.gpu.memory
+    room = memory.limit(policy)
     if not policy.deterministic:
         with suppress(DeviceFault):  # its share will meet the same fault, and report it
-            room = gpu.free_room(policy)
+            room = memory.free_room(policy)
     # In powers of two, so that equal cards get equal shares although their free memory differs a little.
-    return gpu.speed * min(1.0, 2.0 ** room.bit_length() / _AMPLE_ROOM_BYTES)
+    return worker.gpu.speed * min(1.0, 2.0 ** room.bit_length() / _AMPLE_ROOM_BYTES)
 
 
-def _anchor_shards(call: Call, axis: int) -> list[Shard]:
-    """The shards of the largest resident operand that is striped along this axis."""
-    stores = [
-        store
-        for operand, axes in zip(call.operands, call.geometry.operands, strict=True)
-        if (store := operand.device_store)
-        and store.shards
-        and not store.replicated
-        and axes[(-1 if operand.transposed else 0)] == axis
-    ]
-    return list(max(stores, key=lambda store: store.array.size).shards) if stores else []
+def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_result: bool) -> Share:
+    geometry, gpu = call.geometry, worker.gpu
+    box = geometry.box(axis, *span)
+    held, moving = [], []
+    for operand, axes, dtype in zip(call.operands, geometry.operands, geometry.types, strict=False):
+        shard = _shard(operand, axes, box, worker)
+        serves = shard is not None and _serves(shard, dtype)
+        held.append(box[row_axis(operand, axes)] if serves else None)
+        moving.append(not (serves and shard and shard.array.dtype == dtype))
+    home = _home(call, worker, axis, box) if keep_result else None
+    held.append(None if home is None else (home.start, home.stop))
+    moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
+    seconds = call.flops / (gpu.speed * _FLOPS_PER_CYCLE)
+    longest = max(1, min(int(geometry.extents[axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
+    length = span[1] - span[0]
+    demand = Demand(geometry, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)
+    return Share(worker, axis, box, tuple(held), demand, choose_tiling(demand, budget))
 
 
-def _share(call: Call, worker: Worker, axis: int, start: int, stop: int, keep_result: bool) -> Share:
-    geometry = call.geometry
-    box = geometry.box(axis, start, stop)
-    found = [_shard(o, axes, box, worker) for o, axes in zip(call.operands, geometry.operands, strict=True)]
-    shards = [shard if shard and _serves(shard, t) else None for shard, t in zip(found, geometry.types, strict=False)]
-    result = _shard(call.out, geometry.result, box, worker) if keep_result and call.out is not None else None
-    if result is not None and call.out is not None:
-        # A shard is either all on the device or all on the host, so the share has to be exactly its rows.
-        rows = geometry.result[(-1 if call.out.transposed else 0)]
-        whole = rows == axis or stop - start == geometry.extents[axis]
-        result = result if whole and box[rows] == (result.start, result.stop) else None
-    return Share(worker, axis, box, (*shards, result))
+def _home(call: Call, worker: Worker, axis: int, box: Box) -> Shard | None:
+    """A shard is either all on the device or all on the host, so the share has to give exactly its rows."""
+    geometry, out = call.geometry, call.out
+    if out is None or (shard := _shard(out, geometry.result, box, worker)) is None:
+        return None
+    rows = row_axis(out, geometry.result)
+    whole = rows == axis or box[axis] == (0, geometry.extents[axis])
+    return shard if whole and box[rows] == (shard.start, shard.stop) else None
 
 
 def _serves(shard: Shard, dtype: DType) -> bool:
@@ -164,4 +208,4 @@ def _serves(shard: Shard, dtype: DType) -> bool:
 
 def _shard(operand: Operand, axes: Axes, box: Box, worker: Worker) -> Shard | None:
     store = operand.device_store
-    return None if store is None else store.shard_with(worker, *box[axes[(-1 if operand.transposed else 0)]])
+    return None if store is None else store.shard_with(worker, *box[row_axis(operand, axes)])

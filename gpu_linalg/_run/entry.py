@@ -1,98 +1,117 @@
-"""The entry of every public operation: short calls that are known to stay on the CPU skip all planning."""
+"""The entry of every public operation: find the call's plan by its arguments, and replay it if that can be done."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Mapping
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
-from gpu_linalg._memory.fleet import Fleet, current_fleet
+from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._operands.handle import Handle
-from gpu_linalg._operands.protocol import Array
-from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op
-from gpu_linalg._run import host_route
-from gpu_linalg._run.host_route import QUIET
-from gpu_linalg._run.path import Completed, run
-from gpu_linalg._run.replay import run_into_resident
-from gpu_linalg.policy import Policy, get_policy
+from gpu_linalg._plan.plan import conditions_of
+from gpu_linalg._run.path import Repeatable, run
+from gpu_linalg._run.recording import emit_failure
+from gpu_linalg._run.replay import GaveUp
+from gpu_linalg.policy import get_policy
 
-_MOST_SHORTCUTS = 4096
-# A longer call hardly notices the planning, and its route may turn on how many threads BLAS has.
-_LONGEST_SECONDS = 1e-3
-_LASTING_REASONS = frozenset({"mode_cpu", "below_threshold", "unsupported_type", "empty", "no_device", "forked"})
-
-
-# What the decision rested on (the policy, the fleet, whether it had started), the computation, and its record.
-_shortcuts: dict[Hashable, tuple[Policy, Fleet, bool, Callable[..., Any], Callable[[float], None]]] = {}
+_LITERALS = frozenset({type(None), bool, int, float, str})
+# The positions at which even a number is an operand.
+_FACTORS = (0, 1)
 
 
-def dispatch(operation: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-    """`operands` and `options` are the public function's positional arguments; a missing operand is None."""
+def dispatch(
+    op: Op,
+    operands: tuple[Any, ...],
+    options: tuple[Any, ...],
+    out: Any,
+    arguments: tuple[tuple[Any, ...], Mapping[str, Any]] | None = None,
+) -> Any:
+    """`operands` and `options` are the function's positional arguments, unless `arguments` says what to bind.
+
+    A missing operand is None. This is most of a tiny call's overhead, so it is written for speed.
+    """
     began = perf_counter()
-    key: Hashable | None = (operation.logged_as, *options) if options else operation.logged_as
-    arrays = []
+    arrays: list[Any] = []
+    key = _key_of(op, operands, options, out, arrays)
+    faults: tuple[str, ...] = ()
+    try:
+        plan = current_fleet().plans[key]
+    except KeyError:
+        pass
+    except TypeError:  # an option that cannot be hashed
+        key = None
+    else:
+        policy, replay = plan.policy, plan.replay
+        if (
+            replay is not None
+            and policy is get_policy()
+            and (plan.conditions is None or plan.conditions == conditions_of(plan.routing, policy))
+        ):
+            again, emitter = replay
+            try:
+                result = again(arrays, out)
+            except GaveUp as cause:
+                faults = cause.args
+            except ValueError:  # bad values: the full path words the error, and records it
+                pass
+            except BaseException as error:
+                emit_failure(emitter.record, policy, error, perf_counter() - began)
+                raise
+            else:
+                emitter.emit(perf_counter() - began)
+                return result
+    args, kwargs = arguments or (operands + options, {})
+    repeatable = None if key is None or op.reads_values else _repeatable(op, operands, options, out, arrays)
+    return run(op, args, kwargs if out is None else {**kwargs, "out": out}, repeatable=repeatable, faults=faults)
+
+
+def dispatch_named(op: Op, args: tuple[Any, ...], options: dict[str, Any], out: Any) -> Any:
+    """For a function with keywords, whose arrays come in the order of the bound call's operands."""
+    arrays: list[Any] = []
+    literals: list[Any] = []
+    for name, value in (*enumerate(args), *options.items()):
+        takes_array = name < op.operands if isinstance(name, int) else name not in op.settings
+        if takes_array and isinstance(value, ndarray | Handle):
+            arrays.append(value)
+            literals.append(...)
+        elif name not in _FACTORS and _is_literal(value) and not (takes_array and type(value) is tuple):
+            literals.append(value)
+        else:
+            return run(op, args, {**options, "out": out})
+    return dispatch(op, tuple(arrays), (repr(literals),), out, (args, options))
+
+
+def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: list[Any]) -> Hashable:
+    """None if an argument has to be converted. The operands that are there are appended to `arrays`."""
+    # 1, 1.0 and True are equal, and may not mean the same.
+    key: Hashable = (op, options, *map(type, options)) if options else op
     for operand in operands:
         if type(operand) is ndarray:
             key = (key, operand.shape, operand.strides, operand.dtype)
         elif operand is None:
+            key = (key,)
             continue
-        elif isinstance(operand, Handle) and not operand._store.shards and not operand._store.closed:
-            operand = operand._store.array.T if operand._transposed else operand._store.array
-            key = (key, operand.shape, operand.strides, operand.dtype, True)
+        elif isinstance(operand, Handle):
+            key = (key, operand._store.signature, operand._transposed)
         else:
-            key = None
-            break
+            return None
         arrays.append(operand)
-    if out is not None:
-        if isinstance(out, Handle):
-            return run_into_resident(operation, operands + options, out)
-        key = (key, "out", out.shape, out.dtype) if key and type(out) is ndarray else None
-    if key is not None:
-        try:
-            policy, fleet, started, function, emit = _shortcuts[key]
-            if policy is get_policy() and fleet is current_fleet() and started is fleet.started:
-                result = QUIET.copy().run(function, *arrays)
-                if out is not None:
-                    QUIET.copy().run(np.copyto, out, result)
-                    result = out
-                emit(perf_counter() - began)
-                return result
-        except (KeyError, ValueError):  # not seen yet, or bad values: the full path words the error and records it
-            pass
-        except TypeError:  # an option that cannot be hashed
-            key = None
-    completed = run(operation, operands + options, {} if out is None else {"out": out})
-    if key is not None:
-        _remember(key, completed, arrays)
-    return completed.result
+    if out is None:
+        return key
+    if type(out) is ndarray:
+        return "out", key, out.shape, out.strides, out.dtype
+    if not isinstance(out, Handle):
+        return None
+    for array in arrays:
+        if type(array) is not ndarray and out._store.overlaps(array._store):
+            key = ("overlapped", key)
+    return "out", key, out._store.signature, out._transposed
 
 
-def _remember(key: Hashable, completed: Completed, arrays: list[Array]) -> None:
-    call, routing = completed.call, completed.routing
-    decision, work = routing.decision, routing.work
-    if decision.route != "cpu" or decision.reason not in _LASTING_REASONS:
-        return
-    plain = host_route.plain_function(call)
-    short = plain is not None or (call.out is None and (decision.cpu_seconds or work.flops * 1e-9) < _LONGEST_SECONDS)
-    as_given = all(
-        (operand.shape, operand.dtype) == (array.shape, array.dtype)
-        for operand, array in zip(call.operands, arrays, strict=True)
-    )
-    if short and as_given:
-        if len(_shortcuts) >= _MOST_SHORTCUTS:
-            _shortcuts.clear()
-        function = plain or _whole_call(call._replace(operands=()))
-        _shortcuts[key] = completed.policy, routing.fleet, routing.cuda_started, function, completed.emitter.emit
+def _repeatable(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: list[Any]) -> Repeatable:
+    return Repeatable(lambda: _key_of(op, operands, options, out, []), arrays)
 
 
-def _whole_call(call: Call) -> Callable[..., Any]:
-    def compute(*arrays: Array) -> Any:
-        for check in call.kernel.checks:
-            check.on_host(arrays[check.position])
-        target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.results[0].order)
-        host_route.compute(call, arrays, target)
-        return target if target.ndim else target[()]
-
-    return compute
+def _is_literal(value: object) -> bool:
+    return all(map(_is_literal, value)) if type(value) is tuple else type(value) in _LITERALS

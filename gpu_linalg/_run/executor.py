@@ -1,62 +1,54 @@
-"""Running a call on its route, and getting the result to where the caller wants it."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Running a call on its route, and getting the results to where the caller wants them."""
 
 import numpy as np
 
 from gpu_linalg._backends import host
-from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.plan import PLAIN_KERNEL, Plan
 from gpu_linalg._run import host_route
 from gpu_linalg._run.device_route import DeviceRun
-from gpu_linalg._run.renewal import result_beside
-from gpu_linalg.policy import Policy
+from gpu_linalg._run.host_route import QUIET, forms_of_results, fresh_result
+from gpu_linalg._run.renewal import results_beside
 
 
-def host_values(call: Call, tally: Tally) -> list[Any]:
-    for operand in call.operands:
-        if operand.store is not None:
-            operand.store.fetch(tally)
-    return [operand.values for operand in call.operands]
-
-
-def execute(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally) -> Array:
-    """With no workers it runs on the host. Returns the host array that was filled."""
-    out = call.out
+def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
+    """Returns the host arrays that were filled."""
+    out, on_devices = call.out, bool(plan.shares)
     store = None if out is None else out.store
     overwriting = False
     try:
-        if workers and store and call.can_renew_out and (result := result_beside(call, workers, policy, tally)):
+        if on_devices and store and call.can_renew_out and (renewed := results_beside(call, plan, tally)):
             overwriting = True
-            store.take_over(result)
-            return store.array
-        values = [] if workers else host_values(call, tally)
-        if not workers and (plain := host_route.plain_function(call)) is not None:
-            target = np.asarray(host_route.QUIET.copy().run(plain, *values))
-            tally.note_kernel(host_route.PLAIN_KERNEL)
+            store.take_over(renewed[0])
+            return [store.array, *renewed[1]]
+        for operand in () if on_devices else call.operands:
+            if operand.store is not None:
+                operand.store.fetch(tally)
+        values = [operand.values for operand in call.operands]
+        if not on_devices and (plain := call.plain) is not None:
+            whole = QUIET.copy().run(plain, *values)
+            targets = [np.asarray(each) for each in (whole if len(call.results) > 1 else [whole])]
+            tally.note_kernel(PLAIN_KERNEL)
         else:
-            if out is not None and call.can_fill_out:
-                target, overwriting = out.array, True
-                if store is not None:
-                    store.begin_overwrite()
+            first, *further = forms_of_results(call)
+            fills = out is not None and call.can_fill_out
+            targets = [out.array if out and fills else fresh_result(*first), *[fresh_result(*form) for form in further]]
+            overwriting = fills
+            if store is not None and fills:
+                store.overwrite()
+            if on_devices:
+                DeviceRun(call, plan, targets, tally).run()
             else:
-                target = host_route.fresh_result(call.geometry.result_shape, call.dtype, call.results[0].order)
-            if workers:
-                DeviceRun(call, workers, policy, tally).run(target, keep_result=overwriting)
-            else:
-                tally.note_kernel(host_route.compute(call, values, target))
+                tally.note_kernel(host_route.compute(call, values, targets))
         if out is not None and not overwriting:
             overwriting = True
             if store is not None:
-                store.begin_overwrite()
-            host_route.QUIET.copy().run(host.copy, target, out.array)
+                store.overwrite()
+            QUIET.copy().run(host.copy, targets[0], out.array)
     except BaseException:
-        for worker in workers:
-            worker.end_claim()
         if overwriting and store is not None:
             store.spoil()
         raise
-    return target
+    return targets

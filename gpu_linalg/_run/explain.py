@@ -8,7 +8,7 @@ import numpy as np
 from gpu_linalg._operands.dense import bare_operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Op
-from gpu_linalg._plan.router import route
+from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._run.path import foresee, run
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.policy import get_policy
@@ -22,7 +22,7 @@ def try_gpu(
 ) -> Result | None:
     """The operation's result if the policy takes the GPU; otherwise None, with no work done."""
     op = _operation_of(function)
-    result = op.if_gpu(*args, **kwargs) if op.if_gpu else run(op, args, kwargs, only_gpu=True).result
+    result = op.if_gpu(*args, **kwargs) if op.if_gpu else run(op, args, kwargs, only_gpu=True)
     return cast(Result | None, result)
 
 
@@ -31,8 +31,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Recor
 
     It starts CUDA if the call itself would, since only then is it known whether there is a GPU.
     """
-    call, policy = bind_shapes(function, *args, **kwargs), get_policy()
-    return foresee(call, policy, route(call, policy))
+    call = bind_shapes(function, *args, **kwargs)
+    return foresee(call, plan_for(call, get_policy()))
 
 
 def bind_shapes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:

@@ -1,44 +1,61 @@
-"""The way of every call: bind, decide, execute, record."""
+"""The full way of a call: bind, plan, check, execute, record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from gpu_linalg._backends.errors import DeviceError
 from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op
-from gpu_linalg._plan.router import Routing, count_forgone_saving, route
-from gpu_linalg._run.executor import execute, host_values
-from gpu_linalg._run.recording import forecast, record_of, refusal_of
+from gpu_linalg._plan.plan import Plan, plan_for
+from gpu_linalg._plan.router import Routing, count_forgone_saving
+from gpu_linalg._run.checking import check_values
+from gpu_linalg._run.executor import execute
+from gpu_linalg._run.host_route import returned
+from gpu_linalg._run.recording import record_of, refusal_of
+from gpu_linalg._run.replay import replay_of
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record, Route
-from gpu_linalg.policy import Policy, get_policy
+from gpu_linalg.policy import get_policy
 
 
-class Completed(NamedTuple):
-    result: Any
-    call: Call
-    policy: Policy
-    routing: Routing
-    tally: Tally
-    emitter: Emitter
+class Repeatable(NamedTuple):
+    """A call's arrays as they were given, and the key by which the entry would now look for its plan."""
+
+    key_now: Callable[[], Hashable]
+    arrays: Sequence[Any]
+
+    def describes(self, call: Call) -> bool:
+        """Not if binding converted or reshaped any of them."""
+        return len(self.arrays) == len(call.operands) and all(
+            operand.store is array._store if isinstance(array, Handle) else operand.values is array
+            for operand, array in zip(call.operands, self.arrays, strict=True)
+        )
 
 
-def run(operation: Op, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_gpu: bool = False) -> Completed:
-    """Leaves exactly one record, however it ends."""
+def run(
+    op: Op,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    only_gpu: bool = False,
+    repeatable: Repeatable | None = None,
+    faults: tuple[str, ...] = (),
+) -> Any:
+    """Leaves exactly one record, however it ends. `faults` are those that a replay of this call has just met."""
     began = perf_counter()
     policy = get_policy()
     try:
-        call = operation.bind(*args, **kwargs)
-        routing = route(call, policy)
+        call = op.bind(*args, **kwargs)
+        key_now = repeatable.key_now if repeatable and repeatable.describes(call) else None
+        plan = plan_for(call, policy, key_now)
     except BaseException as error:
-        Emitter(refusal_of(operation.logged_as, args[: operation.operands], policy, error), policy.log).emit(
-            perf_counter() - began
-        )
+        Emitter(refusal_of(op.logged_as, args[: op.operands], policy, error), policy.log).emit(perf_counter() - began)
         raise
+    routing, tally = plan.routing, Tally(faults=faults)
     count_forgone_saving(routing)
-    tally = Tally()
     taken: Route = "none"
     reason = routing.decision.reason
     result = failure = None
@@ -46,12 +63,11 @@ def run(operation: Op, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_g
         if routing.decision.route == "none":
             raise _no_device(routing)
         if routing.workers or not only_gpu:
-            for check in call.kernel.checks:
-                reason = "invalid_input"
-                check.on_host(host_values(call, tally)[check.position])
+            reason = "invalid_input"
+            check_values(call, routing.workers, policy, tally)
+            tally.replanned = tally.bytes_out > 0
             taken, reason = "gpu" if routing.workers else "cpu", routing.decision.reason
-            filled = execute(call, routing.workers, policy, tally)
-            result = kwargs["out"] if call.out is not None else filled if filled.ndim else filled[()]
+            result = returned(execute(call, plan, tally), kwargs.get("out"))
     except BaseException as error:
         failure = error
         raise
@@ -61,16 +77,19 @@ def run(operation: Op, args: Sequence[Any], kwargs: Mapping[str, Any], *, only_g
         emitter = Emitter(record_of(call, policy, routing, tally, taken, reason, failure), policy.log)
         failure = None
         emitter.emit(perf_counter() - began)
-    return Completed(result, call, policy, routing, tally, emitter)
+    if key_now is not None and plan.replay is None and not (tally.replanned or tally.faults):
+        again = replay_of(call, plan)
+        plan.replay = again and (again, emitter)
+    return result
 
 
-def foresee(call: Call, policy: Policy, routing: Routing) -> Record:
+def foresee(call: Call, plan: Plan) -> Record:
     """The record that a call would leave, as far as it is known beforehand."""
-    decision = routing.decision
-    refused = decision.route == "none"
-    taken: Route = "none" if refused else "cpu" if decision.route == "cpu" else "gpu"
+    routing = plan.routing
+    refused = routing.decision.route == "none"
+    taken: Route = "none" if refused else "cpu" if routing.decision.route == "cpu" else "gpu"
     error = _no_device(routing) if refused else None
-    return record_of(call, policy, routing, forecast(call, policy, routing), taken, decision.reason, error)
+    return record_of(call, plan.policy, routing, plan.foreseen(call), taken, routing.decision.reason, error)
 
 
 def _no_device(routing: Routing) -> DeviceError:

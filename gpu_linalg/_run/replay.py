@@ -1,100 +1,226 @@
-"""Calls from resident operands into a resident `out`, queued again with no planning.
+"""Making a call again by its plan, with no binding and no bookkeeping.
 
-Such a call may take the device less time than planning it takes Python, and a loop makes the same one many times.
+A small call may take the device less time than the full path takes Python, and a loop makes the same one many times.
+A replay that meets anything unforeseen gives up, and the full path then makes the call from its start.
 """
 
-import weakref
-from collections.abc import Callable
-from time import perf_counter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
-from gpu_linalg._backends.errors import DeviceFault
-from gpu_linalg._backends.host import cpu_threads
-from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._memory.store import Store
-from gpu_linalg._memory.tally import Tape
+import numpy as np
+
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.device.replay import Command
+from gpu_linalg._backends.device.staging import Lane
+from gpu_linalg._backends.errors import DeviceFault, OutOfDeviceMemory
+from gpu_linalg._memory.gpu import LARGEST_IDLE_ARENA, Worker
+from gpu_linalg._memory.layout import Span
+from gpu_linalg._memory.shard import Shard
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.handle import Handle
-from gpu_linalg._plan.op import Op
-from gpu_linalg._run.path import Completed, run
-from gpu_linalg.policy import get_policy
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.partition import Tiling
+from gpu_linalg._plan.plan import Plan, is_short
+from gpu_linalg._plan.shares import shards_of
+from gpu_linalg._run.checking import check_values
+from gpu_linalg._run.host_route import QUIET, compute, forms_of_results, fresh_result, returned
+from gpu_linalg._run.partial_results import combine, targets_for
+from gpu_linalg._run.stripes import Piece, Stripe, queue_arithmetic, stripes_of
 
-# A longer call hardly notices its planning.
-_MOST_COMMANDS = 1000
-_LITERALS = frozenset({type(None), bool, int, float, str})
+# Takes the call's arrays, each a NumPy array or a handle, and its `out`.
+Replay = Callable[[list[Any], Any], Any]
 
-
-class _Repeat(NamedTuple):
-    key: list[Any]
-    tape: Tape
-    emit: Callable[[float], None]
-
-
-# The latest call into each result.
-_repeats: weakref.WeakKeyDictionary[Store, _Repeat] = weakref.WeakKeyDictionary()
+# Of one share: a loop may take turns among several arrays of one kind.
+_MOST_RECORDINGS = 32
 
 
-def run_into_resident(operation: Op, args: tuple[Any, ...], out: Handle, **options: Any) -> Any:
-    began = perf_counter()
-    repeat = _repeats.get(out._store)
-    arguments = (*args, *options.values(), out)
-    if repeat is not None and repeat.key == _key(operation, arguments) and _queue(repeat.tape, out._store):
-        repeat.emit(perf_counter() - began)
-        return out
-    completed = run(operation, args, {**options, "out": out})
-    if (key := _key(operation, arguments)) and (repeat := _prepare(key, completed)):
-        _repeats[out._store] = repeat
-    return out
+class GaveUp(Exception):
+    """Its arguments are the faults that the call's record is to show."""
 
 
-def _key(operation: Op, arguments: tuple[Any, ...]) -> list[Any] | None:
-    """All that the plan depends on; None unless every array is up to date on one worker, and the rest are constants."""
-    key = [operation, get_policy(), current_fleet(), cpu_threads()]
-    for argument in arguments:
-        if isinstance(argument, Handle):
-            shards = argument._store.shards[:2]
-            if len(shards) != 1 or shards[0].current == "host":
-                return None
-            key += shards[0], argument._transposed
-        elif argument is None or is_literal(argument):
-            key.append(repr(argument))  # 1, 1.0 and True are equal, and do not mean the same
+def replay_of(call: Call, plan: Plan) -> Replay | None:
+    """For a call that has just gone exactly to plan, and whose operands are its arguments as they were given."""
+    if plan.shares:
+        return _DeviceReplay(call, plan) if _suits_devices(call, plan) else None
+    fetches = plan.work.fetch_bytes > 0
+    short = is_short(call, plan.routing) and (call.plain is not None or call.out is None)
+    return _host_replay(call) if short and not fetches else None
+
+
+def _operand_of(array: Any) -> Dense:
+    return array._operand() if isinstance(array, Handle) else Dense(array)
+
+
+def _host_replay(call: Call) -> Replay:
+    function = call.plain or _whole_call(call._replace(operands=(), out=None))
+    if call.out is None and not call.stores:
+        return lambda arrays, out: QUIET.copy().run(function, *arrays)
+    held, several = any(operand.store for operand in call.operands), len(call.results) > 1
+
+    def replay(arrays: list[Any], out: Any) -> Any:
+        if held:
+            arrays = [array if type(array) is np.ndarray else array._operand().array for array in arrays]
+        result = QUIET.copy().run(function, *arrays)
+        if out is None:
+            return result
+        if type(out) is not np.ndarray:
+            out._store.overwrite()
+        target = out if type(out) is np.ndarray else out._operand().array
+        QUIET.copy().run(np.copyto, target, result[0] if several else result)
+        return (out, *result[1:]) if several else out
+
+    return replay
+
+
+def _whole_call(call: Call) -> Callable[..., Any]:
+    forms = forms_of_results(call)
+
+    def whole(*arrays: Array) -> Any:
+        for check in call.kernel.checks:
+            check.on_host(arrays[check.position])
+        targets = [fresh_result(*form) for form in forms]
+        compute(call, arrays, targets)
+        return returned(targets, None)
+
+    return whole
+
+
+def _suits_devices(call: Call, plan: Plan) -> bool:
+    """Longer transfers, and shares that wait, need the threads of the full path."""
+    shares = plan.shares
+    if plan.policy.verify or (call.out is not None and not call.can_fill_out):
+        return False
+    if len({share.worker for share in shares}) < len(shares) or (len(shares) > 1 and not call.kernel.replayable):
+        return False
+    for share in shares:
+        tiling, link = share.tiling, share.worker.gpu.device.link
+        if tiling is None or tiling.stripes > 1 or tiling.nbytes > LARGEST_IDLE_ARENA:
+            return False
+        if tiling.rings[-1].offset > (link.piece if len(shares) > 1 else link.stripe)[0]:
+            return False
+        sent = [operand.store for operand, rows in zip(call.operands, share.held, strict=False) if rows is None]
+        if any(sent) and plan.work.fetch_bytes:
+            return False
+    # Rows that found no room are placed again by the full path, as soon as there may be some.
+    return all(store.is_whole_on(plan.routing.workers) for store in call.stores if store.placeable)
+
+
+class _Copy(NamedTuple):
+    position: int
+    cut: tuple[slice, ...] | None  # None for the whole array
+    slot: DeviceArray
+
+
+class _Recording(NamedTuple):
+    """A share's one stripe, for one set of device addresses."""
+
+    stripe: Stripe
+    uploads: list[_Copy]
+    downloads: list[_Copy]
+    commands: list[Command]  # empty until it has been queued once, and for a kernel that cannot be replayed
+
+
+class _DeviceReplay:
+    """Each share is one stripe. One thread queues them all, each inside the claim of the one before, and then waits."""
+
+    def __init__(self, call: Call, plan: Plan) -> None:
+        self._call, self._forms = call._replace(operands=(), out=None), forms_of_results(call)
+        self._workers, self._policy = plan.routing.workers, plan.policy
+        self._shares = sorted(plan.shares, key=lambda share: share.worker.number)
+        self._recordings: dict[tuple[Any, ...], _Recording] = {}
+
+    def __call__(self, arrays: list[Any], out: Any) -> Any:
+        hosts = [array if type(array) is np.ndarray else array._operand().array for array in arrays]
+        stores = [None if array is None or type(array) is np.ndarray else array._store for array in (*arrays, out)]
+        store, forms = stores[-1], self._forms
+        if out is None:
+            targets = [fresh_result(*form) for form in forms]
         else:
-            return None
-    return key
+            targets = [out._operand().array if store else out, *[fresh_result(*form) for form in forms[1:]]]
+            if store is None and (not out.flags.writeable or any(np.may_share_memory(out, host) for host in hosts)):
+                raise GaveUp
+        if self._call.kernel.checks:
+            check_values(self._bound(arrays, out), self._workers, self._policy, Tally())
+        kept: list[Shard] = []
+        done: list[tuple[Span, Sequence[Array]]] = []
+        try:
+            self._run_from(0, (arrays, out, hosts, stores, targets, kept, done))
+            if len(done) > 1:
+                combine(self._call, done, targets)
+            if store is not None:
+                store.overwrite(kept)
+        except BaseException:
+            if store is not None:
+                store.spoil()
+            raise
+        return returned(targets, out)
 
+    def _bound(self, arrays: list[Any], out: Any) -> Call:
+        return self._call._replace(
+            operands=tuple(map(_operand_of, arrays)), out=None if out is None else _operand_of(out)
+        )
 
-def is_literal(value: object) -> bool:
-    return all(map(is_literal, value)) if type(value) is tuple else type(value) in _LITERALS
+    def _run_from(self, index: int, state: tuple[Any, ...]) -> None:
+        share = self._shares[index]
+        try:
+            share.worker.run(self._run_share, index, state)
+        except OutOfDeviceMemory as fault:
+            raise GaveUp(f"GPU {share.worker.ordinal}: {fault}") from None
+        except DeviceFault:  # the full path meets a loss again
+            raise GaveUp from None
 
-
-def _queue(tape: Tape, out: Store) -> bool:
-    """False leaves the call to the full path, which deals with any fault."""
-    shard = tape.shards[-1]
-    worker = shard.worker
-    if not worker.gpu.usable:
-        return False
-    try:
-        with worker:
-            # Another thread may have closed or evicted one of them since the key was made.
-            if worker.arena is not tape.arena or any(each.released for each in tape.shards):
-                return False
-            out.begin_overwrite()
-            worker.busy = True
-            for function, arguments in tape.commands:
+    def _run_share(self, claimed: Worker, index: int, state: tuple[Any, ...]) -> None:
+        arrays, out, hosts, stores, targets, kept, done = state
+        share, queues, stager = self._shares[index], claimed.queues, claimed.gpu.stager
+        tiling, arena, shards = cast(Tiling, share.tiling), claimed.arena, shards_of(share, stores)
+        if shards is None or tiling.nbytes > (arena.nbytes if arena else 0):
+            raise GaveUp
+        if len(self._shares) > 1:
+            targets = targets_for(self._call, share.axis, share.span, targets)
+        address = arena.address if arena else 0
+        key = (claimed, address, *[shard.array.address for shard in shards if shard])
+        recording = self._recordings.get(key)
+        if recording is None:
+            call = self._bound(arrays, out)
+            (stripe,) = stripes_of(call, share, tiling, address, shards, targets)
+            recording = _Recording(stripe, _copies(stripe.uploads, hosts), _copies(stripe.downloads, targets), [])
+        try:
+            if recording.uploads:
+                stager.move(Lane.upload, claimed.lane, queues.compute, _pairs(recording.uploads, hosts))
+            for function, arguments in recording.commands:
                 function(*arguments)
-            shard.current = "device"
-    except DeviceFault:
-        return False
-    except BaseException:
-        worker.end_claim()
-        out.spoil()
-        raise
-    return True
+            if not recording.commands:
+                self._queue_and_record(key, recording, claimed)
+            if index + 1 < len(self._shares):
+                self._run_from(index + 1, state)
+            if recording.downloads:
+                stager.move(Lane.download, claimed.lane, queues.compute, _pairs(recording.downloads, targets))
+                claimed.finish()
+        except BaseException:
+            with suppress(DeviceFault):
+                queues.compute.synchronize()
+            raise
+        done.append((share.span, targets))
+        if shards[-1] is not None:
+            kept.append(shards[-1])
+
+    def _queue_and_record(self, key: tuple[Any, ...], recording: _Recording, claimed: Worker) -> None:
+        queues = claimed.queues
+        commands = queues.routines.recorder.recorded(queue_arithmetic, self._call, recording.stripe, queues)
+        if len(self._recordings) >= _MOST_RECORDINGS * len(self._shares):
+            self._recordings.clear()
+        self._recordings[key] = recording._replace(commands=commands if self._call.kernel.replayable else [])
 
 
-def _prepare(key: list[Any], completed: Completed) -> _Repeat | None:
-    """Only a call that was one share's commands, and nothing else, can be had again from them."""
-    tally = completed.tally
-    if len(tally.tapes) != 1 or tally.bytes_in or tally.bytes_out or tally.faults or completed.policy.verify:
-        return None
-    tape = tally.tapes[0]
-    return _Repeat(key, tape, completed.emitter.emit) if len(tape.commands) <= _MOST_COMMANDS else None
+def _copies(pieces: Sequence[Piece], hosts: Sequence[Array]) -> list[_Copy]:
+    return [
+        _Copy(position, None if slot.shape == hosts[position].shape else tuple([slice(*r) for r in ranges]), slot)
+        for position, ranges, slot in pieces
+    ]
+
+
+def _pairs(copies: Sequence[_Copy], hosts: Sequence[Array]) -> list[tuple[DeviceArray, Array]]:
+    return [(slot, hosts[position] if cut is None else hosts[position][cut]) for position, cut, slot in copies]

@@ -40,10 +40,10 @@ _open_outbox = outbox.get
 class Emitter:
     """Emits one record, any number of times. The record's own `elapsed` is ignored."""
 
-    __slots__ = ("_log", "_members", "_moved", "_origin", "_record", "_tally")
+    __slots__ = ("_log", "_members", "_moved", "_origin", "_tally", "record")
 
     def __init__(self, record: Record, log: str, origin: Origin | None = None) -> None:
-        self._record = record
+        self.record = record
         self._origin = origin
         self._log = None if log == "off" else log
         self._tally = _history.tally_for(record)
@@ -53,7 +53,7 @@ class Emitter:
             _history.note_unless_known(record.machine.note)
 
     def emit(self, elapsed: float) -> None:
-        record, tally = self._record, self._tally
+        record, tally = self.record, self._tally
         if (held := _open_outbox()) is not None:
             held.append((finished(record, elapsed), here_and_now()))
             return

@@ -78,23 +78,22 @@ def test_rows_move_up_once_another_resident_closes(route, x):
 
 
 def test_an_eviction_between_a_plan_and_its_run(route, x, monkeypatch):
-    beta, share_out, evictions = normal(64), device_route.share_out, []
+    beta, run_all, evictions = normal(64), device_route.run_all, []
 
     def evict():
         with gl.policy_context(mode="gpu", devices=policy.devices, memory_limit=policy.memory_limit):
             evictions.append(recorded(gl.gram, x)[1].route)
 
-    def plan_then_evict(*arguments):
-        shares = share_out(*arguments)
+    def evict_then_run(*arguments):
         monkeypatch.undo()
         thread = threading.Thread(target=evict)
         thread.start()
         thread.join()
-        return shares
+        return run_all(*arguments)
 
     policy = gl.get_policy()
     with gl.resident(x) as held:
-        monkeypatch.setattr(device_route, "share_out", plan_then_evict)
+        monkeypatch.setattr(device_route, "run_all", evict_then_run)
         record = check(route, gl.matmul, held, beta, values=[x, beta])
     assert (evictions, record.faults) == (["gpu"], ())
     assert record.bytes_in >= x.nbytes

@@ -11,7 +11,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._cli import main
-from gpu_linalg._run import path
+from gpu_linalg._plan import plan
 from tests.nn import reference
 from tests.nn.checks import run_on
 from tests.nn.reference import exact
@@ -96,7 +96,7 @@ def test_a_tiny_call_is_planned_once_and_reads_its_new_values(op, monkeypatch):
     with gl.policy_context(mode="cpu"):
         expected = function(-first, *arrays, *others)
     planned = recorded(function, first, *arrays, *others)[1]
-    monkeypatch.setattr(path, "route", lambda *_: pytest.fail("planned again"))
+    monkeypatch.setattr(plan, "route", lambda *_: pytest.fail("planned again"))
     result, record = recorded(function, -first, *arrays, *others)
     assert (record.op, record.route, record.reason, record.kernel) == (op, "cpu", "below_threshold", planned.kernel)
     np.testing.assert_array_equal(result, expected, strict=True)

@@ -74,7 +74,8 @@ class Interrupter:
 
 
 def in_the_executor(frame):
-    names = ("device_route.py", "executor.py", "gpu.py", "parallel.py", "pipeline.py", "store.py", "staging.py")
+    names = ("card_memory.py", "device_route.py", "executor.py", "gpu.py", "parallel.py", "pipeline.py", "shard.py")
+    names += ("staging.py", "store.py")
     return os.path.basename(frame.f_code.co_filename) in names  # noqa: PTH119  (this runs at every step)
 
 

@@ -10,19 +10,19 @@ class Recorder:
     """Every command of one worker's routines passes through here."""
 
     def __init__(self) -> None:
-        self._tape: list[Command] | None = None
+        self._recording: list[Command] | None = None
 
     def run(self, function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments)
-        if self._tape is not None:
-            self._tape.append((function, arguments))
+        if self._recording is not None:
+            self._recording.append((function, arguments))
 
-    def taped(self, action: Callable[..., object], *arguments: Any) -> list[Command]:
+    def recorded(self, action: Callable[..., object], *arguments: Any) -> list[Command]:
         """The commands that `action` queues. They hold addresses, and no memory."""
-        tape: list[Command] = []
-        self._tape = tape
+        commands: list[Command] = []
+        self._recording = commands
         try:
             action(*arguments)
         finally:
-            self._tape = None
-        return tape
+            self._recording = None
+        return commands

@@ -6,7 +6,7 @@ The driver copies pageable memory on one thread, at a fraction of the link's spe
 import mmap
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -41,6 +41,9 @@ class Lane:
         stream.download(buffer, address)
         stream.record(in_flight)
         in_flight.synchronize()
+        if piece.dtype == dtype:
+            piece[...] = buffer.reshape(piece.shape)
+            return
         with np.errstate(all="ignore"):  # a float32 sum may overflow float16
             np.copyto(piece, buffer.reshape(piece.shape))
 
@@ -129,8 +132,7 @@ class Stager:
 
         Waking threads costs more than a small copy, which the caller makes through its `own` lane.
         """
-        if array.ndim > 1:
-            host = host.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+        host = _in_device_order(host, array)
         link = self._device.link
         least, most = link.piece
         nbytes = array.nbytes
@@ -144,6 +146,25 @@ class Stager:
         transfer.expect(len(pieces))
         for piece in pieces:
             self._jobs.put((transfer, move, stream, piece))
+
+    def move(self, move: Move, own: Lane, stream: Stream, pairs: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> None:
+        """`submit` each pair and wait. If this raises, nothing is left running on the threads or on the stream."""
+        transfer = None
+        try:
+            for array, host in pairs:
+                if host.size * array.dtype.itemsize <= self._device.link.piece[0]:
+                    move(own, stream, array.address, array.dtype, _in_device_order(host, array))
+                else:
+                    transfer = transfer or Transfer()
+                    self.submit(transfer, move, own, stream, array, host, sum([each.nbytes for each, _ in pairs]))
+            if transfer is not None:
+                transfer.wait()
+        except BaseException:
+            if transfer is not None:
+                transfer.abandon()
+            with suppress(DeviceFault):  # a copy cut off from its event could land in a buffer that is in use again
+                stream.synchronize()
+            raise
 
     def stop(self) -> None:
         threads, self._threads = self._threads, []
@@ -167,6 +188,13 @@ class Stager:
             while (job := self._jobs.get()) is not None:
                 job[0].run(job[1], lane, *job[2:])
                 del job  # an idle thread must not keep the caller's array alive
+
+
+def _in_device_order(host: NDArray[Any], array: DeviceArray) -> NDArray[Any]:
+    strides = array.strides
+    if len(strides) < 2 or (len(strides) == 2 and strides[0] >= strides[1]):
+        return host
+    return host.transpose(sorted(range(len(strides)), key=strides.__getitem__, reverse=True))
 
 
 def _pieces(address: int, dtype: DType, host: NDArray[Any], most: int) -> Iterator[Piece]:

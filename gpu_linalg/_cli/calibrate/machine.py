@@ -58,7 +58,9 @@ def started_gpu() -> Iterator[Bench]:
         with policy_context(mode="gpu", devices=[gpu.device.ordinal]):
             matmul(np.ones((16, 16)), np.ones((16, 16)))
             startup = None if was_running else time.perf_counter() - began
-            yield Bench(gpu.device.card, threads, startup, min(_host_bytes() // 4, gpu.free_room(policy) * 3 // 4))
+            yield Bench(
+                gpu.device.card, threads, startup, min(_host_bytes() // 4, gpu.memory.free_room(policy) * 3 // 4)
+            )
 
 
 def _host_bytes() -> int:

@@ -13,6 +13,7 @@ from gpu_linalg._cli.profiles import find_profile
 from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, current_fleet
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Function
+from gpu_linalg._plan.plan import make_plan
 from gpu_linalg._plan.router import decide_for, without_library
 from gpu_linalg._run.path import foresee
 from gpu_linalg.diagnostics import Record
@@ -79,7 +80,7 @@ def _foresee(call: Call, policy: Policy, fleet: Fleet, *, started: bool = True) 
     selection = without_library(call, selection.workers) or selection
     if selection.workers:
         place_residents(call, selection.workers, policy)
-    return foresee(call, policy, decide_for(call, policy, selection, fleet, started))
+    return foresee(call, make_plan(call, policy, decide_for(call, policy, selection, fleet, started)))
 
 
 def _remarks(call: Call, record: Record, policy: Policy, fleet: Fleet) -> list[str]:

@@ -95,6 +95,5 @@ def place_residents(call: Call, workers: Sequence[Worker], policy: Policy) -> No
     """As if the rows that fit had been uploaded. The workers are those of stand-ins."""
     for operand in call.operands:
         if store := operand.device_store:
-            store.place(workers, policy, Tally(), upload=False)
-            for shard in store.shards:
-                shard.current = "both"
+            store.place(workers, policy, Tally())
+            store.presume_uploaded()

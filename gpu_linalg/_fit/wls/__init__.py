@@ -181,9 +181,7 @@ def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
 
 def _store_for(array: Array) -> Store:
     """The loan lasts only as long as the call, so the caller's array keeps its flags throughout."""
-    store = Store(array, owned=False)
-    store.placeable, store.dtype = array.size > 0, np.dtype(np.float64)  # every step of a fit computes in float64
-    return store
+    return Store(array, owned=False, dtype=np.dtype(np.float64))  # every step of a fit computes in float64
 
 
 def _bind_first_step(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: str = "raise") -> Call:

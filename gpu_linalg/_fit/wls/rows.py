@@ -76,7 +76,7 @@ class LocalRows:
 
     def gram_if_gpu(self) -> bool:
         """Compute XᵀWX now if the policy takes the GPU for it, and say whether it did."""
-        self._gram = run(GRAM, (self._x, gram_weights(self._x, self._weights)), {}, only_gpu=True).result
+        self._gram = run(GRAM, (self._x, gram_weights(self._x, self._weights)), {}, only_gpu=True)
         return self._gram is not None
 
     def normal_equations(self) -> NormalEquations:

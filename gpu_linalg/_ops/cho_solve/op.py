@@ -79,7 +79,7 @@ def cho_solve(
         c, lower = c_and_lower
         if c is not None and b is not None:
             return dispatch(_UNPACKED, (c, b), (lower, overwrite_b, check_finite), out)
-    return run(CHO_SOLVE, (c_and_lower, b, overwrite_b, check_finite), {"out": out}).result
+    return run(CHO_SOLVE, (c_and_lower, b, overwrite_b, check_finite), {"out": out})
 
 
 def _bind(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True, *, out: Any = None) -> Call:

@@ -143,7 +143,7 @@ def cho_factor(
 
 
 def _pair_if_gpu(a: Any, lower: Any = False, *rest: Any, **named: Any) -> tuple[Array, bool] | None:
-    factor = run(CHOLESKY, (a, lower, *rest), named, only_gpu=True).result
+    factor = run(CHOLESKY, (a, lower, *rest), named, only_gpu=True)
     return None if factor is None else (factor, bool(lower))
 
 

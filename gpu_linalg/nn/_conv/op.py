@@ -7,8 +7,8 @@ from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._plan.op import Function, Op, Probe, register, rows
+from gpu_linalg._run.entry import dispatch_named
 from gpu_linalg.nn._conv.binding import Settings, bind_backward_data, bind_backward_filter, bind_forward
-from gpu_linalg.nn._entry import run_call
 
 Steps = int | Sequence[int]
 Padding = int | str | Sequence[int | str | tuple[int, int]]
@@ -125,7 +125,7 @@ def conv(
     """
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
     terms = {"bias": bias, "residual": residual, "scale": scale, "residual_scale": residual_scale}
-    return run_call(CONV, (x, w), settings | terms | {"activation": activation}, out)
+    return dispatch_named(CONV, (x, w), settings | terms | {"activation": activation}, out)
 
 
 @overload
@@ -213,7 +213,7 @@ def conv_backward_data(
     array([[[0.5, 1. , 1. , 0.5]]])
     """
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
-    return run_call(BACKWARD_DATA, (dy, w, x_shape), settings, out)
+    return dispatch_named(BACKWARD_DATA, (dy, w, x_shape), settings, out)
 
 
 @overload
@@ -302,7 +302,7 @@ def conv_backward_filter(
     array([[[ 6., 11.]]])
     """
     settings = Settings(stride, padding, dilation, groups, flip, algorithm, workspace)._asdict()
-    return run_call(BACKWARD_FILTER, (x, dy, w_shape), settings, out)
+    return dispatch_named(BACKWARD_FILTER, (x, dy, w_shape), settings, out)
 
 
 def convolution_probe(name: str, function: Function, w: Shape, *, groups: int = 1, dtype: str = "float64") -> Probe:

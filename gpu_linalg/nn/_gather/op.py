@@ -112,7 +112,7 @@ def gather_matmul(
     """
     options = {"bias": bias, "activation": activation, "scale": scale, "clip": clip, "out": out}
     # Binding checks the offsets' values, so no memo may skip it.
-    return run(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options).result
+    return run(GATHER_MATMUL, (a, data, row_offsets, col_offsets), options)
 
 
 def _bind(

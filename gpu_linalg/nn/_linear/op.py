@@ -8,8 +8,8 @@ from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, Probe, register, rows
+from gpu_linalg._run.entry import dispatch_named
 from gpu_linalg.nn._binding import as_dense, call_of, rows_times
-from gpu_linalg.nn._entry import run_call
 from gpu_linalg.nn._epilogue import Bounds, bind_epilogue
 from gpu_linalg.nn._linear.kernel import FinishedProduct
 
@@ -88,7 +88,7 @@ def linear(
     >>> nn.linear(x, [0.0, np.log(2.0)], np.log(exposure), "exp").round(6)
     array([10., 40., 20.])
     """
-    return run_call(LINEAR, (x, weight, bias, activation), {"scale": scale, "clip": clip}, out)
+    return dispatch_named(LINEAR, (x, weight, bias, activation), {"scale": scale, "clip": clip}, out)
 
 
 def _bind(

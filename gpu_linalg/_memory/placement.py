@@ -1,0 +1,71 @@
+"""Choosing a resident array's layout: that of the array that it follows, or one cut to the room on the cards."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpu_linalg._backends.errors import DeviceFault
+from gpu_linalg._memory.card_memory import Room
+from gpu_linalg._memory.gpu import Gpu, Worker
+from gpu_linalg._memory.layout import RowLayout
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg.policy import Policy
+
+# Beside each of its rows a matrix leaves this much for a fit's vectors: eight of float64. No wider array counts as one.
+_VECTOR_BYTES = 64
+_ONE_VECTOR = 8
+
+Rooms = defaultdict[Gpu, Room]
+
+
+class Occasion(NamedTuple):
+    """What an array was last placed under. Until that changes, placing it again would change nothing."""
+
+    workers: Sequence[Worker]
+    offered: RowLayout | None
+    openings: int
+    limit: int
+
+    @classmethod
+    def of(cls, workers: Sequence[Worker], offered: RowLayout | None, policy: Policy) -> "Occasion":
+        memories = [worker.gpu.memory for worker in workers]
+        return cls(workers, offered, sum([m.openings for m in memories]), sum([m.limit(policy) for m in memories]))
+
+    def is_roomier_than(self, earlier: "Occasion", policy: Policy) -> bool:
+        """Other arrays come and go, and must not change a deterministic layout."""
+        return self.limit > earlier.limit or (self.openings != earlier.openings and not policy.deterministic)
+
+
+def rooms_on(workers: Sequence[Worker], policy: Policy, reserve: int, tally: Tally) -> Rooms:
+    """A card that does not answer has none."""
+    rooms: Rooms = defaultdict(Room)
+    for worker in workers:
+        try:  # under the claim, since opening a worker takes memory too
+            rooms[worker.gpu] = worker.run(lambda claimed: claimed.gpu.memory.room_for_rows(policy, reserve))
+        except DeviceFault as fault:
+            tally.note_fault(worker.gpu, fault)
+    return rooms
+
+
+def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int, beside: int = 0) -> list[int]:
+    """In rows, each with room for `beside` bytes of vectors."""
+    most = {gpu: min(room.alone // row_bytes, room.with_vectors // (row_bytes + beside)) for gpu, room in rooms.items()}
+    return [most.get(worker.gpu, 0) // worker.gpu.count_in(workers) for worker in workers]
+
+
+def own_layout(present: RowLayout, row_bytes: int, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
+    """A matrix leaves room for its vectors, but for fewer if that keeps all its rows on the cards."""
+    most = min(row_bytes, _VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0
+    choices = [capacities_of(workers, rooms, row_bytes, beside) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
+    return present.filled(workers, next((each for each in choices if sum(each) >= present.rows_on_host), choices[0]))
+
+
+def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes: int, rooms: Rooms) -> bool:
+    """A matrix gives up no rows on the cards to follow."""
+    vector = row_bytes <= _VECTOR_BYTES
+    growth: Counter[Gpu] = Counter()
+    for sign, layout in ((1, offered), (-1, present)):
+        for worker, start, stop in layout.parts:
+            growth[worker.gpu] += sign * (stop - start) * row_bytes
+    fits = all(nbytes <= (rooms[gpu].with_vectors if vector else rooms[gpu].alone) for gpu, nbytes in growth.items())
+    return fits and (vector or offered.rows_on_host <= own.rows_on_host)
