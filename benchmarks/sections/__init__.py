@@ -19,6 +19,7 @@ from benchmarks.sections import (
     precisions,
     products,
     scaling,
+    warm_calls,
 )
 
 
@@ -29,6 +30,7 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "gram-resident": Section("gram, X and weights resident", gram_gpu.resident),
+    "warm": Section("Warm calls on resident operands", warm_calls.warm_calls),
     "gram": Section("gram on the GPU, NumPy to NumPy", gram_gpu.gram),
     "crossprod": Section(
         f"crossprod with {gram_gpu.CROSSPROD_COLUMNS} columns in Y on the GPU, NumPy to NumPy", gram_gpu.crossprod

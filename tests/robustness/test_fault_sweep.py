@@ -143,3 +143,25 @@ def test_each_command_of_a_repeated_call_fails(case, error):
             else:
                 assert np.array_equal(out.numpy(), case.expected)
     assert after > 0
+
+
+@pytest.mark.parametrize("error", ["lost", "out_of_memory"])
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("style", [Style(False, "array"), Style(True, "fresh")], ids=name_of)
+@pytest.mark.parametrize("case", [cases(rows=96)[index] for index in (1, 2, 4)], ids=name_of)
+def test_each_command_of_a_replay_with_transfers_fails(case, style, count, error):
+    for after in itertools.count():
+        with gl.testing.simulated_devices(count) as devices, gpu_if_possible(), warned(), ExitStack() as stack:
+            operands, options = style.arguments(case, stack)
+            for _ in range(3):
+                case.function(*operands, **options)
+            before = devices[-1].commands
+            devices[-1].fail(after, error)
+            with gl.diagnostics.capture() as records:
+                assert np.array_equal(case.function(*operands, **options), case.expected)
+            if devices[-1].commands <= before + after:
+                break
+        assert [(record.route, len(record.faults)) for record in records] == [
+            ("mixed" if error == "lost" else "gpu", 1)
+        ]
+    assert after > 1
