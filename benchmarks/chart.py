@@ -11,6 +11,7 @@ from benchmarks.results import LIBRARY, Row, digits
 # (section, the figure's label, the line's name)
 _LINES = (
     ("gram-resident", "against CuPy", "gram, resident\nagainst CuPy"),
+    ("warm", "against CuPy", "warm calls, X resident\nagainst CuPy"),
     ("gram", "against CuPy", "gram, NumPy to NumPy\nagainst CuPy"),
     ("crossprod", "against CuPy", "crossprod, NumPy to NumPy\nagainst CuPy"),
     ("matmul", "against the best of CuPy, PyTorch, nvmath", "matmul, NumPy to NumPy\nagainst CuPy, PyTorch, nvmath"),

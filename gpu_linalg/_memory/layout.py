@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.gpu import Gpu, Worker
 
 Span = tuple[int, int]
 
@@ -29,6 +29,9 @@ class RowLayout(NamedTuple):
     @property
     def rows_on_host(self) -> int:
         return sum([stop - start for start, stop in self.gaps])
+
+    def rows_on(self, gpu: Gpu) -> int:
+        return sum([stop - start for worker, start, stop in self.parts if worker.gpu is gpu])
 
     def filled(self, workers: Sequence[Worker], capacities: Sequence[int]) -> "RowLayout":
         """With its gaps divided among the workers by speed, as far as each has room for more rows."""

@@ -1,7 +1,7 @@
 """Choosing a resident array's layout: that of the array that it follows, or one cut to the room on the cards."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_linalg._backends.errors import DeviceFault
@@ -12,7 +12,7 @@ from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
 
 # Beside each of its rows a matrix leaves this much for a fit's vectors: eight of float64. No wider array counts as one.
-_VECTOR_BYTES = 64
+VECTOR_BYTES = 64
 _ONE_VECTOR = 8
 
 Rooms = defaultdict[Gpu, Room]
@@ -47,22 +47,37 @@ def rooms_on(workers: Sequence[Worker], policy: Policy, reserve: int, tally: Tal
     return rooms
 
 
-def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int, beside: int = 0) -> list[int]:
-    """In rows, each with room for `beside` bytes of vectors."""
-    most = {gpu: min(room.alone // row_bytes, room.with_vectors // (row_bytes + beside)) for gpu, room in rooms.items()}
-    return [most.get(worker.gpu, 0) // worker.gpu.count_in(workers) for worker in workers]
+def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int) -> list[int]:
+    return [rooms[worker.gpu].alone // row_bytes // worker.gpu.count_in(workers) for worker in workers]
 
 
-def own_layout(present: RowLayout, row_bytes: int, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
-    """A matrix leaves room for its vectors, but for fewer if that keeps all its rows on the cards."""
-    most = min(row_bytes, _VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0
-    choices = [capacities_of(workers, rooms, row_bytes, beside) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
-    return present.filled(workers, next((each for each in choices if sum(each) >= present.rows_on_host), choices[0]))
+def own_layout(
+    present: RowLayout, row_bytes: int, workers: Sequence[Worker], rooms: Rooms, vectors_on: Callable[[Gpu], int]
+) -> RowLayout:
+    """A matrix leaves room for its vectors, but for fewer if that keeps all its rows on the cards.
+
+    `vectors_on` gives the bytes of those that exist already.
+    """
+
+    def capacities(beside: int, existing: Mapping[Gpu, int]) -> list[int]:
+        rows = []
+        for worker, alone in zip(workers, capacities_of(workers, rooms, row_bytes), strict=True):
+            gpu = worker.gpu
+            room = rooms[gpu].with_vectors + existing.get(gpu, 0) - beside * present.rows_on(gpu)
+            rows.append(min(alone, max(0, room) // (row_bytes + beside) // gpu.count_in(workers)))
+        return rows
+
+    most, lacking = min(row_bytes, VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0, present.rows_on_host
+    if min(ample := capacities(most, {})) >= lacking:
+        return present.filled(workers, ample)
+    existing = {gpu: vectors_on(gpu) for gpu in rooms}
+    choices = [capacities(beside, existing) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
+    return present.filled(workers, next((each for each in choices if sum(each) >= lacking), choices[0]))
 
 
 def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes: int, rooms: Rooms) -> bool:
     """A matrix gives up no rows on the cards to follow."""
-    vector = row_bytes <= _VECTOR_BYTES
+    vector = row_bytes <= VECTOR_BYTES
     growth: Counter[Gpu] = Counter()
     for sign, layout in ((1, offered), (-1, present)):
         for worker, start, stop in layout.parts:

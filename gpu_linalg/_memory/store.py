@@ -16,7 +16,7 @@ from gpu_linalg._memory.card_memory import CardMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Part, RowLayout, Span
 from gpu_linalg._memory.parallel import run_all
-from gpu_linalg._memory.placement import Occasion, Rooms, can_follow, own_layout, rooms_on
+from gpu_linalg._memory.placement import VECTOR_BYTES, Occasion, Rooms, can_follow, own_layout, rooms_on
 from gpu_linalg._memory.shard import Current, Export, Shard
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
@@ -294,7 +294,12 @@ class Store:
         return offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
 
     def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
-        return own_layout(self.layout, self.row_bytes, workers, rooms)
+        return own_layout(self.layout, self.row_bytes, workers, rooms, self._vectors_on)
+
+    def _vectors_on(self, gpu: Gpu) -> int:
+        others = [store for store in live_stores() if store is not self and store._shards]
+        alike = [store for store in others if len(store.array) == len(self.array) and store.row_bytes <= VECTOR_BYTES]
+        return sum([store.bytes_on(gpu.memory) for store in alike])
 
     def _move_to(self, layout: RowLayout, policy: Policy, tally: Tally) -> None:
         for shard in [shard for shard in self.shards if shard.part not in layout.parts]:

@@ -54,7 +54,7 @@ class Call(NamedTuple):
     def signature(self) -> Hashable:
         """All that its plan depends on."""
         kernel, arrays = self.kernel, [operand.signature for operand in self.operands]
-        needs = kernel.device_types, kernel.library, kernel.scratch, self.plain is None
+        needs = kernel.device_types, kernel.library, kernel.scratch, kernel.renews_out, self.plain is None
         out = self.out and (self.out.signature, self.can_fill_out)
         return self.op, self.shapes, self.geometry, self.results, self.flops, needs, out, *arrays
 
@@ -86,6 +86,6 @@ class Call(NamedTuple):
     def can_renew_out(self) -> bool:
         """Memory that another library has seen must stay where it is."""
         out = self.out
-        if out is None or (store := out.device_store) is None or store.lent:
+        if not self.kernel.renews_out or out is None or (store := out.device_store) is None or store.lent:
             return False
         return out.dtype == self.dtype and bool(store.shards) and not self.can_fill_out

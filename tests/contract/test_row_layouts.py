@@ -80,6 +80,9 @@ def test_a_vector_moves_once_to_join_its_matrix_and_keeps_its_values():
 def test_x_leaves_room_for_eight_vectors():
     with gl.testing.simulated_devices(memory=500_000), gl.policy_context(mode="gpu"), ExitStack() as stack:
         x = stack.enter_context(gl.resident(X))
+        for _ in range(3):  # each closing invites more rows up
+            gl.zeros(5).close()
+            gl.gram(x)
         vectors = [stack.enter_context(gl.zeros(ROWS)) for _ in range(8)]
         assert len({recorded(gl.matmul, x, B, out=vector)[1].bytes_out for vector in vectors}) == 1
         assert {vector.devices for vector in vectors} == {(0,)}
@@ -98,7 +101,7 @@ def test_vectors_go_up_whole_once_their_streamed_matrix_has_closed():
 
 def test_a_matrix_gives_up_no_rows_to_follow_a_streamed_one():
     narrow = np.ascontiguousarray(X[:, :10])
-    with gl.testing.simulated_devices(memory=1_100_000), gl.policy_context(mode="gpu"):
-        with gl.resident(narrow) as first, gl.resident(X) as second:
-            assert_array_equal(gl.crossprod(first, second), narrow.T @ X)
-            assert recorded(gl.gram, first)[1].bytes_in == 0
+    with gl.testing.simulated_devices(memory=1_100_000), gl.policy_context(mode="gpu"), ExitStack() as stack:
+        first, second = (stack.enter_context(gl.resident(matrix)) for matrix in (narrow, X))
+        assert_array_equal(gl.crossprod(first, second), narrow.T @ X)
+        assert recorded(gl.gram, first)[1].bytes_in == 0

@@ -42,8 +42,7 @@ def card_findings(policy: Policy, reported: Collection[str]) -> list[Finding]:
 def _refusal_to_open(worker: Worker) -> Unsupported | None:
     """A card that cuBLAS turns down is set aside here, so that the self-test does not fail on it call by call."""
     try:
-        with worker:
-            return None
+        return worker.run(lambda claimed: None)
     except Unsupported as refusal:
         worker.gpu.set_aside(str(refusal))
         return refusal
