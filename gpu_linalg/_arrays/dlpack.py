@@ -40,7 +40,7 @@ def adopt(producer: Any, place: dlpack.Place, policy: Policy) -> Store | str:
         array = dense(tensor.address, tensor.shape, order == "F", tensor.dtype)
         if _describes(array, tensor):
             store = Store(fresh_result(tensor.shape, tensor.dtype, order), owned=False)
-            buffer = Buffer(tensor.address, array.nbytes, tensor.keeper)
+            buffer = Buffer(tensor.address, array.nbytes, keeper=tensor)
             store.adopt(Shard(worker, 0, tensor.shape[0], buffer, array))
             return store
     return "it is not contiguous"
@@ -63,7 +63,16 @@ def export(store: Store, transposed: bool, max_version: tuple[int, int] | None, 
     except DeviceFault as fault:
         tally.note_fault(shard.worker.gpu, fault)
         raise DeviceError(f"GPU {shard.worker.ordinal} failed before the array was exported: {fault}") from None
-    return dlpack.capsule_of(shard.array.T if transposed else shard.array, _place_of(shard.worker), keeper, max_version)
+    array, place = shard.array.T if transposed else shard.array, _place_of(shard.worker)
+    return dlpack.capsule_of(array, place, keeper, max_version, _is_read_only(store, shard, max_version))
+
+
+def _is_read_only(store: Store, shard: Shard, max_version: tuple[int, int] | None) -> bool:
+    """A consumer that cannot be told so still gets a borrowed array, unless the array's own library forbids writing."""
+    source = shard.buffer.keeper
+    if dlpack.has_flags(max_version):
+        return not store.owned
+    return isinstance(source, dlpack.Tensor) and source.read_only
 
 
 def _place_of(worker: Worker) -> dlpack.Place:

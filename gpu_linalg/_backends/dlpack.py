@@ -23,6 +23,8 @@ _NEWEST_VERSION = (1, 0)
 _POINTER = ctypes.sizeof(ctypes.c_void_p)
 # Where each kind of capsule keeps its tensor's device: after the data pointer, and after a versioned one's header.
 _DEVICE_OFFSETS = {b"dltensor": _POINTER, b"dltensor_versioned": 16 + 3 * _POINTER}
+# Only a versioned capsule has flags. They follow its version, its context and its deleter.
+_FLAGS_OFFSET, _READ_ONLY = 8 + 2 * _POINTER, 1
 
 
 class Tensor(NamedTuple):
@@ -32,6 +34,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     byte_strides: tuple[int, ...]
     dtype: np.dtype[Any]
+    read_only: bool  # by its library's word
     keeper: object
 
 
@@ -52,24 +55,39 @@ def take(producer: Any, stream: int) -> Tensor:
         capsule = producer.__dlpack__(stream=stream, max_version=_NEWEST_VERSION)
     except TypeError:  # it predates versions
         capsule = producer.__dlpack__(stream=stream)
-    device = _device_of(capsule)
+    device, read_only = _device_of(capsule), _is_read_only(capsule)
     place, device[:] = device[:], (CPU, 0)
     try:
         arrays = [np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))]
     finally:
         device[:] = place
     facts = arrays[0].ctypes.data, arrays[0].shape, arrays[0].strides, arrays[0].dtype
-    return Tensor(*facts, keeper=arrays.pop().base)
+    return Tensor(*facts, read_only, keeper=arrays.pop().base)
 
 
-def capsule_of(array: DeviceArray, place: Place, keeper: object, max_version: tuple[int, int] | None) -> object:
-    """`keeper` lives until the consumer is done."""
+def capsule_of(
+    array: DeviceArray, place: Place, keeper: object, max_version: tuple[int, int] | None, read_only: bool
+) -> object:
+    """`keeper` lives until the consumer is done. A read-only array raises `BufferError` unless `has_flags`."""
     strides = tuple([stride * array.dtype.itemsize for stride in array.strides])
-    interface = {"version": 3, "typestr": array.dtype.str, "data": (array.address, False), "shape": array.shape}
+    interface = {"version": 3, "typestr": array.dtype.str, "data": (array.address, read_only), "shape": array.shape}
     holder = SimpleNamespace(__array_interface__=interface | {"strides": strides}, keeper=keeper)
     capsule = np.asarray(holder).__dlpack__(max_version=max_version)
     _device_of(capsule)[:] = place
     return capsule
+
+
+def has_flags(max_version: tuple[int, int] | None) -> bool:
+    """Whether a consumer can be told that an array is read-only."""
+    return max_version is not None and max_version[0] >= 1
+
+
+def _is_read_only(capsule: object) -> bool:
+    """NumPy's own flag does not tell: it is also set for every capsule without flags."""
+    name = capsules.name_of(capsule)
+    if name != b"dltensor_versioned":
+        return False
+    return bool(ctypes.c_uint64.from_address(capsules.pointer_of(capsule, name) + _FLAGS_OFFSET).value & _READ_ONLY)
 
 
 def _device_of(capsule: object) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg._backends import dlpack
 from tests.support.checks import check, check_refused
 from tests.support.layouts import c_order, f_order
 from tests.support.routes import ONE_SIMULATED, over_routes, recorded
@@ -51,6 +52,24 @@ def test_other_shapes(route, shape):
     x, v = normal(*shape), normal(shape[-1])
     with gl.resident(x) as source, gl.resident(Foreign(source)) as held:
         assert check(route, gl.matmul, held, v, values=[x, v]).bytes_in == v.nbytes
+
+
+@on_one_device
+@pytest.mark.parametrize("library", [Foreign, Unversioned])
+@pytest.mark.parametrize("owned", [False, True])
+def test_only_an_array_of_its_own_is_exported_as_writable(route, library, owned):
+    with gl.resident(normal(20, 3), copy=owned) as source, gl.resident(library(source)) as held:
+        assert [dlpack.take(each, 1).read_only for each in (source, source.T)] == [not owned] * 2
+        assert [dlpack.take(each, 1).read_only for each in (held, held.T)] == [True] * 2
+
+
+@on_one_device
+def test_a_read_only_tensor_goes_to_no_consumer_that_cannot_be_told(route):
+    with gl.resident(normal(20, 3)) as source, gl.resident(Foreign(source)) as held:
+        with pytest.raises(BufferError, match=r"read-?only"):
+            held.__dlpack__()
+        with gl.resident(Unversioned(source)) as unmarked:
+            assert dlpack.take(Unversioned(unmarked), 1).address == dlpack.take(source, 1).address
 
 
 @on_one_device
