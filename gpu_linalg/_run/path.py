@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gpu_linalg._backends.errors import DeviceError
 from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op
@@ -49,6 +50,7 @@ def run(
     policy = get_policy()
     try:
         call = op.bind(*args, **kwargs)
+        warn_if_misaligned([operand.origin for operand in call.operands], call.geometry.operands)
         key_now = repeatable.key_now if repeatable and repeatable.describes(call) else None
         plan = plan_for(call, policy, key_now)
     except BaseException as error:

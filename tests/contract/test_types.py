@@ -1,5 +1,7 @@
 """Operands promote as in NumPy and SciPy, come in many containers, and are refused when they are not numbers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,7 +90,8 @@ def test_numpy_matrices(route, form):
 def test_frames_and_series_are_taken_by_position(route, form):
     operands = [labelled(operand) for operand in form.operands()]
     operands[-1].index = operands[-1].index[::-1]
-    check(route, form.function, *operands)
+    with pytest.warns(UserWarning, match="labels") if len(operands) > 1 else nullcontext():
+        check(route, form.function, *operands)
 
 
 @over_conversions
