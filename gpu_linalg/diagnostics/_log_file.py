@@ -67,24 +67,31 @@ class _OpenFile:
         self.identity = _identity_of(descriptor)
         if sys.platform != "win32":
             os.set_blocking(descriptor, True)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        self._regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._position = 0
+        if self._regular:
             with contextlib.suppress(OSError):  # the file may be write-only
                 _finish_last_line(path, descriptor)
 
-    def write(self, line: bytes) -> bool:
+    def write(self, line: bytes, thorough: bool) -> bool:
         """False if the program has closed the descriptor, as a daemon does. Its number may be another file's now."""
         descriptor = self.descriptor
-        if descriptor is None or _identity_of(descriptor) != self.identity:
+        if descriptor is None:
             return False
         try:
+            # `stat` doubles the cost of a line. Between thorough checks, it is enough to be where the last line ended.
+            unmoved = not thorough and self._position and self._position == os.lseek(descriptor, 0, os.SEEK_CUR)
+            if not unmoved and _identity_of(descriptor) != self.identity:
+                return False
             # One write in append mode is what keeps the lines of several processes whole.
             while line:
                 line = line[os.write(descriptor, line) :]
+            if self._regular:
+                self._position = os.lseek(descriptor, 0, os.SEEK_CUR)
         except OSError as error:
-            if error.errno != errno.EBADF:
+            if error.errno not in (errno.EBADF, errno.ESPIPE):
                 raise
-            self.descriptor = None  # the program has opened the log itself, to read it
-            return False
+            return False  # the number is free, or is a pipe's, or the program has opened the log itself to read it
         return True
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -103,13 +110,13 @@ class _LogFile:
     def append(self, line: bytes) -> None:
         now, file = time.monotonic(), self._file
         try:
-            if now >= self._next_check:
+            if thorough := now >= self._next_check:
                 if file is None or _identity_of(self._path) != file.identity:
                     file = self._open()
                 self._next_check = now + _RECHECK_SECONDS
-            if file is not None and not file.write(line):
+            if file is not None and not file.write(line, thorough):
                 file.descriptor = None
-                self._open().write(line)
+                self._open().write(line, thorough)
         except (OSError, ValueError) as error:
             reraise_if_from_handler(error)
             self._file, self._next_check = None, now + _RETRY_SECONDS

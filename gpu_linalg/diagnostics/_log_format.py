@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.diagnostics._record import Record
 
 VERSION = 1
@@ -56,7 +57,8 @@ def _finite(value: object) -> object:
 def _members(fields: dict[str, object]) -> bytes:
     try:
         text = _encode(fields)
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         text = _encode(_finite(fields))
     return text[1:-1].encode()
 

@@ -106,7 +106,8 @@ import os, sys
 import numpy as np
 import gpu_linalg as gl
 
-log, own, mode = sys.argv[1:]
+log, own, mode, seconds = sys.argv[1:]
+gl.diagnostics._log_file._RECHECK_SECONDS = float(seconds)
 with gl.policy_context(log=log, mode="cpu"):
     gl.gram(np.eye(2))
     os.closerange(3, 256)
@@ -121,10 +122,12 @@ for file in files:
 
 
 @posix_only
-@pytest.mark.parametrize(("name", "mode"), [("own", "w"), ("own", "r"), ("own", ""), ("log", "r")])
-def test_a_daemons_own_files_are_neither_written_nor_closed(tmp_path, name, mode):
+@pytest.mark.parametrize(
+    ("name", "mode", "seconds"), [("own", "w", "0"), ("own", "a", "60"), ("own", "", "60"), ("log", "r", "0")]
+)
+def test_a_daemons_own_files_are_neither_written_nor_closed(tmp_path, name, mode, seconds):
     (tmp_path / "own").touch()
-    assert run_python(DAEMON, str(tmp_path / "log"), str(tmp_path / name), mode).stderr == b""
+    assert run_python(DAEMON, str(tmp_path / "log"), str(tmp_path / name), mode, seconds).stderr == b""
     assert [each["kind"] for each in strict_lines(tmp_path / "log")] == ["call", "call"]
     assert (tmp_path / "own").read_bytes() == b""
 
