@@ -48,7 +48,7 @@ class Resident(Handle, ComparedByIdentity):
     @property
     def T(self) -> "Resident":
         """A view of the same data: closing either closes both."""
-        self._operand()
+        self._host_view()
         return Resident(self._store, not self._transposed)
 
     @property
@@ -66,7 +66,7 @@ class Resident(Handle, ComparedByIdentity):
         self._store.close()
 
     def __enter__(self) -> Self:
-        self._operand()
+        self._host_view()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -102,7 +102,7 @@ class Resident(Handle, ComparedByIdentity):
         return np.array(self._handed_to_host(), dtype=dtype, copy=None if self._store.owned else copy)
 
     def __dlpack_device__(self) -> dlpack.Place:
-        self._operand()
+        self._host_view()
         return exchange.place_of(self._store)
 
     def __dlpack__(

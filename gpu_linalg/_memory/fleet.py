@@ -113,21 +113,21 @@ class Fleet:
 
 
 _FLEETS: weakref.WeakSet[Fleet] = weakref.WeakSet()
-_in_force = [Fleet()]
+IN_FORCE = [Fleet()]  # the last one counts
 
 
 def current_fleet() -> Fleet:
-    return _in_force[-1]
+    return IN_FORCE[-1]
 
 
 @contextmanager
 def replaced_by(fleet: Fleet) -> Iterator[None]:
     """Put simulated devices in force. Resident arrays that outlive them carry on from the host."""
-    _in_force.append(fleet)
+    IN_FORCE.append(fleet)
     try:
         yield
     finally:
-        _in_force.remove(fleet)
+        IN_FORCE.remove(fleet)
         fleet.plans.clear()
         for gpu in fleet.gpus:
             for store in live_stores():

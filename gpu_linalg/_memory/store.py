@@ -74,6 +74,13 @@ class Store:
         return self._contents == "closed"
 
     @property
+    def host(self) -> NDArray[Any]:
+        array = self.array  # read first, since closing replaces it
+        if self._contents == "closed":
+            raise ValueError("this resident array is closed")
+        return array
+
+    @property
     def lent(self) -> bool:
         return self._lent
 

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array
 
 
 class Handle:
@@ -14,11 +15,12 @@ class Handle:
         self._transposed = transposed
 
     def _operand(self) -> Dense:
-        store = self._store
-        array = store.array
-        if store.closed:
-            raise ValueError("this resident array is closed")
-        return Dense(array.T if self._transposed else array, store, self._transposed)
+        return Dense(self._host_view(), self._store, self._transposed)
+
+    def _host_view(self) -> Array:
+        """Its values are current only after the store's `fetch`."""
+        array = self._store.host
+        return array.T if self._transposed else array
 
 
 # A resident `out`, which is what its call returns.

@@ -40,7 +40,7 @@ class Plan:
     # What else it rests on, from `conditions_of`. None for a short call that stays on the CPU in any case.
     conditions: list[Any] | None = None
     # Set once a call has gone exactly to plan: how to make it again from its arrays and `out`, and its record.
-    replay: tuple[Callable[[list[Any], Any], Any], Emitter] | None = None
+    replay: tuple[Callable[..., Any], Emitter] | None = None
 
     def foreseen(self, call: Call) -> Tally:
         """What running it would tally, if no device fails."""

@@ -6,10 +6,11 @@ from typing import Any
 
 from numpy import ndarray
 
-from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._memory.fleet import IN_FORCE
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.op import Op
 from gpu_linalg._plan.plan import conditions_of
+from gpu_linalg._run.host_route import QUIET
 from gpu_linalg._run.path import Repeatable, run
 from gpu_linalg._run.recording import emit_failure
 from gpu_linalg._run.replay import GaveUp
@@ -29,14 +30,15 @@ def dispatch(
 ) -> Any:
     """`operands` and `options` are the function's positional arguments, unless `arguments` says what to bind.
 
-    A missing operand is None. This is most of a tiny call's overhead, so it is written for speed.
+    A missing operand is None, and options that are equal, as 1 and True are, have to mean the same. This
+    is most of a tiny call's overhead, so it is written for speed.
     """
     began = perf_counter()
     arrays: list[Any] = []
     key = _key_of(op, operands, options, out, arrays)
     faults: tuple[str, ...] = ()
     try:
-        plan = current_fleet().plans[key]
+        plan = IN_FORCE[-1].plans[key]
     except KeyError:
         pass
     except TypeError:  # an option that cannot be hashed
@@ -50,7 +52,10 @@ def dispatch(
         ):
             again, emitter = replay
             try:
-                result = again(arrays, out)
+                if plan.shares:
+                    result = again(arrays, out)
+                else:
+                    result = QUIET.copy().run(again, *arrays) if out is None else QUIET.copy().run(again, out, *arrays)
             except GaveUp as cause:
                 faults = cause.args
             except ValueError:  # bad values: the full path words the error, and records it
@@ -79,13 +84,13 @@ def dispatch_named(op: Op, args: tuple[Any, ...], options: dict[str, Any], out: 
             literals.append(value)
         else:
             return run(op, args, {**options, "out": out})
+    # As text, since here 1, 1.0 and True do not mean the same.
     return dispatch(op, tuple(arrays), (repr(literals),), out, (args, options))
 
 
 def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: list[Any]) -> Hashable:
     """None if an argument has to be converted. The operands that are there are appended to `arrays`."""
-    # 1, 1.0 and True are equal, and may not mean the same.
-    key: Hashable = (op, options, *map(type, options)) if options else op
+    key: Hashable = (op, options) if options else op
     for operand in operands:
         if type(operand) is ndarray:
             key = (key, operand.shape, operand.strides, operand.dtype)

@@ -26,12 +26,13 @@ from gpu_linalg._plan.partition import Tiling
 from gpu_linalg._plan.plan import Plan, is_short
 from gpu_linalg._plan.shares import shards_of
 from gpu_linalg._run.checking import check_values
-from gpu_linalg._run.host_route import QUIET, compute, forms_of_results, fresh_result, returned
+from gpu_linalg._run.host_route import compute, forms_of_results, fresh_result, returned
 from gpu_linalg._run.partial_results import combine, targets_for
 from gpu_linalg._run.stripes import Piece, Stripe, queue_arithmetic, stripes_of
 
-# Takes the call's arrays, each a NumPy array or a handle, and its `out`.
-Replay = Callable[[list[Any], Any], Any]
+# Each of a call's arrays is a NumPy array or a handle. On the devices it takes their list, and `out`. On the host it
+# takes them one by one, after `out` if there is one, and is run with floating-point errors ignored.
+Replay = Callable[..., Any]
 
 # Of one share: a loop may take turns among several arrays of one kind.
 _MOST_RECORDINGS = 32
@@ -56,20 +57,28 @@ def _operand_of(array: Any) -> Dense:
 
 def _host_replay(call: Call) -> Replay:
     function = call.plain or _whole_call(call._replace(operands=(), out=None))
-    if call.out is None and not call.stores:
-        return lambda arrays, out: QUIET.copy().run(function, *arrays)
-    held, several = any(operand.store for operand in call.operands), len(call.results) > 1
+    if any(operand.store for operand in call.operands):
+        function = _on_host_views(function, [position for position, each in enumerate(call.operands) if each.store])
+    return function if call.out is None else _into_out(function, several=len(call.results) > 1)
 
-    def replay(arrays: list[Any], out: Any) -> Any:
-        if held:
-            arrays = [array if type(array) is np.ndarray else array._operand().array for array in arrays]
-        result = QUIET.copy().run(function, *arrays)
-        if out is None:
-            return result
+
+def _on_host_views(function: Replay, resident: list[int]) -> Replay:
+    def replay(*given: Any) -> Any:
+        arrays = [*given]
+        for position in resident:
+            arrays[position] = arrays[position]._host_view()
+        return function(*arrays)
+
+    return replay
+
+
+def _into_out(function: Replay, *, several: bool) -> Replay:
+    def replay(out: Any, *arrays: Any) -> Any:
+        result, target = function(*arrays), out
         if type(out) is not np.ndarray:
+            target = out._host_view()
             out._store.overwrite()
-        target = out if type(out) is np.ndarray else out._operand().array
-        QUIET.copy().run(np.copyto, target, result[0] if several else result)
+        target[...] = result[0] if several else result
         return (out, *result[1:]) if several else out
 
     return replay
@@ -133,13 +142,13 @@ class _DeviceReplay:
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
     def __call__(self, arrays: list[Any], out: Any) -> Any:
-        hosts = [array if type(array) is np.ndarray else array._operand().array for array in arrays]
+        hosts = [array if type(array) is np.ndarray else array._host_view() for array in arrays]
         stores = [None if array is None or type(array) is np.ndarray else array._store for array in (*arrays, out)]
         store, forms = stores[-1], self._forms
         if out is None:
             targets = [fresh_result(*form) for form in forms]
         else:
-            targets = [out._operand().array if store else out, *[fresh_result(*form) for form in forms[1:]]]
+            targets = [out._host_view() if store else out, *[fresh_result(*form) for form in forms[1:]]]
             if store is None and (not out.flags.writeable or any(np.may_share_memory(out, host) for host in hosts)):
                 raise GaveUp
         if self._call.kernel.checks:

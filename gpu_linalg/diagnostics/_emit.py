@@ -35,6 +35,7 @@ outbox: ContextVar[Held | None] = ContextVar("gpu_linalg_outbox", default=None)
 _remember = _history.latest.append
 _open_captures = _history.captures.get
 _open_outbox = outbox.get
+_logs = _logger.isEnabledFor
 
 
 class Emitter:
@@ -72,7 +73,7 @@ class Emitter:
                 self._members = call_members(record)
             file, line, _ = caller()
             _log_file.write(self._log, call_line(self._members, elapsed, file, line, self._origin))
-        if _logger.isEnabledFor(DEBUG):
+        if _logs(DEBUG):
             _logger.debug(
                 "%s in %s. %s",
                 printable(headline(record)),

@@ -91,8 +91,6 @@ def test_a_warm_call_is_refused_whatever_a_first_one_would_be(route):
         gl.crossprod(X, None, W)
     triangle = np.triu(whole(8, 8), 1) + np.eye(8)
     warm(gl.solve_triangular, triangle, B, 1)
-    with pytest.raises(ValueError, match="trans"):
-        gl.solve_triangular(triangle, B, 1.0)
     with pytest.raises(ValueError, match="NaN"):
         gl.solve_triangular(triangle, B * np.nan, 1)
     out = np.zeros(len(X))

@@ -1,5 +1,6 @@
 """The function `solve_triangular`, its binding and its probes."""
 
+import numbers
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -116,7 +117,7 @@ def _bind(
     out: Any = None,
 ) -> Call:
     systems = as_systems(a, b, "solve_triangular", "a")
-    if not isinstance(trans, str | int | np.integer) or trans not in _TRANSPOSES:
+    if not isinstance(trans, str | numbers.Number | np.bool_) or trans not in _TRANSPOSES:
         raise ValueError(f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     transposition = min(_TRANSPOSES[trans], 2 if systems.operands[0].dtype.kind == "c" else 1)
     solve = TriangularSolve(systems, transposition, bool(lower), bool(unit_diagonal), bool(check_finite))
