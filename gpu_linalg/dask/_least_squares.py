@@ -62,9 +62,9 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
     Examples
     --------
     >>> import dask.array as da
-    >>> import gpu_linalg.dask as gd
-    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
-    >>> gd.wls(x, [1.0, 3.0, 5.0, 7.0]).round(10)
+    >>> from gpu_linalg.dask import wls
+    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=2)
+    >>> wls(x, [1.0, 3.0, 5.0, 7.0]).round(10)
     array([1., 2.])
     """
     policy = get_policy()

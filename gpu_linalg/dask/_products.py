@@ -67,12 +67,10 @@ def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
 
     Parameters
     ----------
-    x : dask.array.Array or Resident
-        An n × p matrix, best chunked by rows alone.
+    x, weights
+        As for `gram`.
     y : array_like or dask.array.Array
         n entries, or an n × q matrix. It is cut to match the chunks of `x`.
-    weights : array_like or dask.array.Array, optional
-        The n entries of the diagonal of W. Without them, W is the identity.
 
     Returns
     -------
@@ -81,20 +79,15 @@ def crossprod(x: Any, y: Any, weights: Any = None) -> Array:
 
     Raises
     ------
-    TypeError
-        If `x` is not a Dask array.
-    ValueError
-        If the shapes do not fit, the sizes of chunks are unknown, or `x` is closed.
-    DeviceError
-        If the mode is "gpu" and a worker has no device that can do the work.
+    TypeError, ValueError, DeviceError
+        As for `gram`.
 
     Examples
     --------
     >>> import dask.array as da
-    >>> import gpu_linalg.dask as gd
-    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
-    >>> gd.crossprod(x, [1.0, 3.0, 5.0, 7.0])
-    array([16., 34.])
+    >>> from gpu_linalg.dask import crossprod
+    >>> crossprod(da.ones((4, 2), chunks=2), [1.0, 3.0, 5.0, 7.0])
+    array([16., 16.])
     """
     with refusal_recorded("xtwy", x, y, weights):
         chunks, operands = as_chunks(x, "crossprod"), [as_array(y, "y"), as_array(weights, "weights")]
@@ -129,13 +122,13 @@ def matmul(a: Any, b: Any) -> Any:
     Examples
     --------
     >>> import dask.array as da
-    >>> import gpu_linalg.dask as gd
-    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
-    >>> fitted = gd.matmul(x, [1.0, 2.0])
+    >>> from gpu_linalg.dask import matmul
+    >>> x = da.ones((4, 2), chunks=2)
+    >>> fitted = matmul(x, [1.0, 2.0])
     >>> fitted.compute()
-    array([1., 3., 5., 7.])
-    >>> gd.matmul(x.T, fitted)
-    array([16., 34.])
+    array([3., 3., 3., 3.])
+    >>> matmul(x.T, fitted)
+    array([12., 12.])
     """
     with refusal_recorded("gemm", a, b):
         left, right = as_array(a, "a"), as_array(b, "b")

@@ -123,11 +123,9 @@ def resident(x: Any) -> Resident:
     --------
     >>> import dask.array as da
     >>> import gpu_linalg.dask as gd
-    >>> x = da.from_array([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0], [1.0, 3.0]], chunks=(2, 2))
-    >>> with gd.resident(x) as held:
+    >>> with gd.resident(da.ones((6, 1), chunks=3)) as held:
     ...     gd.gram(held)
-    array([[ 4.,  6.],
-           [ 6., 14.]])
+    array([[6.]])
     """
     return Resident(held(as_chunks(x, "resident")))
 

@@ -1,4 +1,78 @@
-"""The docstrings of the methods that wrap glum's, which would otherwise show glum's own."""
+"""The docstrings of the two estimators and of the methods that wrap glum's, which share most of their text."""
+
+_ESTIMATOR_END = """P1, P2 : array_like or "identity"
+    Each coefficient's weight in the lasso term, and the matrix or diagonal of the ridge term.
+alphas, n_alphas, min_alpha_ratio, min_alpha
+    The path of penalties: its values, or else its length and where it ends.
+family, link : str or glum object
+    The distribution, such as "poisson", "binomial" or "gamma", and its link.
+fit_intercept, scale_predictors : bool
+    Whether to add a constant, and whether the penalty applies to standardised columns.
+lower_bounds, upper_bounds, A_ineq, b_ineq, monotonic_constraints
+    Constraints on the coefficients.
+solver, selection, random_state, hessian_approx
+    Which of glum's solvers runs, its order of coordinates, and how far it may reuse a Hessian.
+max_iter, max_inner_iter, gradient_tol, step_size_tol
+    When the solver stops.
+start_params, warm_start
+    Where it starts: at given coefficients, or at those of the last fit.
+robust, expected_information : bool
+    The default kind of covariance matrix.
+formula, interaction_separator
+    A formula that builds the design from a DataFrame, and the sign in its interactions' names.
+drop_first, categorical_format, cat_missing_method, cat_missing_name
+    How categorical columns are coded and named, and what becomes of their missing values.
+copy_X, check_input, force_all_finite, verbose
+    Whether X may be copied, how closely the input is checked, and how much is printed.
+
+Raises
+------
+ValueError
+    From `fit`, if a parameter is not allowed.
+
+Examples
+--------
+>>> import numpy as np
+>>> from gpu_linalg.glum import {kind}
+>>> rng = np.random.default_rng(0)
+>>> x = rng.standard_normal((2000, 2))
+>>> y = rng.poisson(np.exp(0.5 * x[:, 0]))
+>>> model = {kind}({arguments}).fit(x, y)
+>>> np.allclose(model.coef_, [0.5, 0.0], atol=0.1)
+True
+"""
+
+ESTIMATOR = """A generalised linear model with an optional elastic-net penalty: glum's class, fitted through gpu_linalg.
+
+The dense columns of X are resident while `fit` runs. The parameters, the solvers and the fitted attributes are
+those of `glum.GeneralizedLinearRegressor`, whose manual has the details.
+
+Parameters
+----------
+alpha : float or array_like, optional
+    The strength of the penalty. There is none by default.
+alpha_search : bool
+    Whether to fit a whole path of penalties.
+l1_ratio : float
+    The share of the penalty that is a lasso; the rest is a ridge.
+""" + _ESTIMATOR_END.format(kind="GeneralizedLinearRegressor", arguments='family="poisson"')
+
+ESTIMATOR_CV = """A generalised linear model whose penalty is chosen by cross-validation, on one upload of X.
+
+The parameters, the solvers and the fitted attributes are those of `glum.GeneralizedLinearRegressorCV`, whose
+manual has the details.
+
+Parameters
+----------
+cv : int or splitter, optional
+    The number of folds, or an object that makes them, as in scikit-learn.
+n_jobs : int, optional
+    How many processes fit the folds. While X is on a GPU, they are fitted in this one.
+l1_ratio : float or sequence of float
+    The share of the penalty that is a lasso; the rest is a ridge.
+""" + _ESTIMATOR_END.format(
+    kind="GeneralizedLinearRegressorCV", arguments='family="poisson", l1_ratio=1, n_alphas=5, cv=2'
+)
 
 _FIT = """Fit the model, with the dense columns of X resident until it returns.
 
