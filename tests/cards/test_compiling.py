@@ -52,6 +52,7 @@ def nvrtc():
         pytest.skip("needs NVRTC, which the cu13 and cu12 extras install")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("capability", "instructions"),
     [

@@ -21,6 +21,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("emulated")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "aligned", "shapes"),
     [("C", True, [(21, 33), (530, 77)]), ("F", True, [(9, 3), (3, 8), (771, 17), (45, 32)])],

@@ -60,6 +60,7 @@ def test_waiting_for_a_gpu_that_is_not_there_costs_nothing(tmp_path):
     assert [advice["kind"] for advice in advice_of(tmp_path / "log")] == ["no_device"]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     programs=PROGRAMS,

@@ -64,6 +64,7 @@ def doctor(capsys, monkeypatch, self_test_entries):
     forget_rates()
 
 
+@pytest.mark.slow
 @at_full_size
 def test_a_machine_without_a_gpu_is_healthy(doctor):
     text = doctor(0)

@@ -65,6 +65,7 @@ def test_standard_input_and_a_console_without_unicode():
     assert b"gr\\xf6\\xdfe.py:1" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="Windows reports a closed pipe differently")
 def test_a_closed_pipe_is_quiet():
     reading, writing = os.pipe()

@@ -142,6 +142,7 @@ def test_dummies_are_never_dense_whole_even_in_qr(levels):
     assert_allclose(beta, [means[-1], *(means - means[-1])], atol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_crowded_matrix_is_dense_only_in_blocks():
     x = sp.csr_array(design(100_000, 40, 0.5))
     assert peak_of(gl.gram, x, vectors(100_000)[1])[1] < 8 * 100_000 * 40 / 4

@@ -110,6 +110,7 @@ def test_a_singular_penalty_of_any_size(size, span):
     assert error(gl.wls(x, y, penalty=size * s), exact_wls(x, y, penalty=size * s)) < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", np.pi * 10.0 ** np.arange(12, 19))
 def test_the_rounding_of_a_huge_penalty_does_not_reach_its_null_space(size):
     x, y, s = splines()

@@ -38,6 +38,7 @@ def steps(records):
     return [record.op for record in records if record.op in ("qr", "exact_fit")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("container", "first"), [(np.asarray, 100), (np.asfortranarray, 200), (sp.csr_array, 300)])
 def test_the_minimiser_at_random_scales(container, first):
     with gl.policy_context(mode="cpu"), gl.diagnostics.capture() as records:
@@ -188,6 +189,7 @@ def test_the_exact_fit_is_recorded_and_the_tools_read_its_record(route, tmp_path
     assert main(["report", str(log)]) == main(["tune", str(log)]) == 0
 
 
+@pytest.mark.slow
 def test_the_exact_fit_never_copies_x_whole():
     x, y, _ = sample(400_000, 10)
     x = np.rint(x * 100) * 2.0**600

@@ -95,6 +95,7 @@ def test_wls_finds_dependent_columns(scheduler):
         assert_allclose(gd.wls(resident, y, dependent="zero"), [*np.linalg.lstsq(x, y)[0], 0])
 
 
+@pytest.mark.slow
 def test_wls_gives_the_minimiser_at_any_scale(scheduler):
     def wls(x, y, weights, penalty, dependent):
         return gd.wls(chunked(x, 5), chunked(y, 3), weights, penalty=penalty, dependent=dependent)

@@ -121,6 +121,7 @@ for file in files:
 """
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize(
     ("name", "mode", "seconds"), [("own", "w", "0"), ("own", "a", "60"), ("own", "", "60"), ("log", "r", "0")]

@@ -90,12 +90,14 @@ def test_the_caller_works_alone_where_a_limit_would_bind_the_process(monkeypatch
     assert seen == [threading.get_ident()] * 8
 
 
+@pytest.mark.slow
 def test_a_system_that_cannot_load_from_memory_still_computes():
     code = "import os, numpy as np, gpu_linalg as gl; vars(os).pop('memfd_create', None)\n"
     code += "print(gl.gram(np.ones((60_000, 40)))[1, 0], gl.cholesky([[4.0]])[0, 0])"
     assert output_of(code) == b"60000.0 2.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["OMP_NUM_THREADS"], ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]], ids="+".join)
 def test_the_environment_is_obeyed_without_importing_scipy(names):
     code = "import sys; from gpu_linalg._backends import host; print(host.cpu_threads(), 'scipy' in sys.modules)"

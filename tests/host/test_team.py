@@ -166,6 +166,7 @@ leave.set()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_forked_during_a_call_has_its_limits_and_a_team():
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK]

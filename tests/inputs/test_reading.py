@@ -263,6 +263,7 @@ def test_a_frame_of_one_type_is_not_copied():
         assert peak_of(gl.matmul, vector, frame)[1] < frame.to_numpy().nbytes / 10
 
 
+@pytest.mark.slow
 def test_narwhals_is_not_imported_for_plain_numbers():
     program = (
         "import sys, pandas, gpu_linalg; gpu_linalg.gram(pandas.DataFrame([[1.0, 2]]), pandas.Series([1.0])); "

@@ -64,6 +64,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_bits_do_not_depend_on_another_threads_calls(name):
     alone = CALLS[name]()
