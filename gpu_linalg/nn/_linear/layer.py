@@ -95,7 +95,17 @@ class Linear:
         return linear(x, self._weight, self._bias, self._activation, out=out)
 
     def close(self) -> None:
-        """Free the weights, as the end of a `with` block does. A later call raises `ValueError`."""
+        """Free the weights, as the end of a `with` block does. A later call raises `ValueError`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from gpu_linalg import nn
+        >>> layer = nn.Linear(np.eye(2))
+        >>> layer.close()
+        >>> layer.devices
+        ()
+        """
         self._weight.close()
         if isinstance(self._bias, Resident):
             self._bias.close()
