@@ -120,13 +120,13 @@ def share_whole(call: Call, budgets: Mapping[Worker, int], policy: Policy, keep_
 
 def shards_of(share: Share, stores: Sequence[Store | None]) -> list[Shard | None] | None:
     """Of the operands' stores and that of `out`. None if rows have left since the share was planned."""
-    shards: list[Shard | None] = []
-    for rows, store in zip(share.held, stores, strict=True):
-        shard = None if rows is None or store is None else store.shard_with(share.worker, *rows)
-        is_out = len(shards) == len(stores) - 1
-        if rows is not None and (shard is None or (shard.current == "host" and not is_out)):
-            return None
-        shards.append(shard)
+    shards: list[Shard | None] = [None] * len(stores)
+    for position, rows in enumerate(share.held):
+        if rows is not None:
+            store = stores[position]
+            shard = shards[position] = store.shard_with(share.worker, *rows) if store else None
+            if shard is None or (shard.current == "host" and position < len(stores) - 1):
+                return None
     return shards
 
 

@@ -10,10 +10,10 @@ from gpu_linalg._memory.fleet import IN_FORCE
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.op import Op
 from gpu_linalg._plan.plan import conditions_of
+from gpu_linalg._run.device_replay import GaveUp
 from gpu_linalg._run.host_route import QUIET
 from gpu_linalg._run.path import Repeatable, run
 from gpu_linalg._run.recording import emit_failure
-from gpu_linalg._run.replay import GaveUp
 from gpu_linalg.policy import get_policy
 
 _LITERALS = frozenset({type(None), bool, int, float, str})

@@ -3,6 +3,7 @@
 The driver copies pageable memory on one thread, at a fraction of the link's speed.
 """
 
+import itertools
 import mmap
 import queue
 import threading
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import DeviceArray, DType
+from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray, DType
 from gpu_linalg._backends.device.protocol import Device, Event, Pinned, Stream
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._backends.nvtx_ranges import stage
@@ -22,6 +23,9 @@ from gpu_linalg._backends.nvtx_ranges import stage
 Piece = tuple[int, DType, NDArray[Any]]
 Move = Callable[["Lane", Stream, int, DType, NDArray[Any]], None]
 
+# A transfer that has the threads to itself ends sooner in pieces this many times smaller than the least.
+_FINER_ALONE = 4
+
 
 class Lane:
     """One thread's two pinned buffers: it fills one while the other is on the link."""
@@ -29,6 +33,7 @@ class Lane:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._slots: list[tuple[Pinned, Event]] = []
+        self._inbox: Pinned | None = None
 
     def upload(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
         buffer, in_flight = self._next_slot(piece.size, dtype)
@@ -41,9 +46,6 @@ class Lane:
         stream.download(buffer, address)
         stream.record(in_flight)
         in_flight.synchronize()
-        if piece.dtype == dtype:
-            piece[...] = buffer.reshape(piece.shape)
-            return
         with np.errstate(all="ignore"):  # a float32 sum may overflow float16
             np.copyto(piece, buffer.reshape(piece.shape))
 
@@ -51,6 +53,23 @@ class Lane:
         """Take the page faults of a download that is still to come."""
         if piece.flags.c_contiguous:
             piece.reshape(-1)[:: mmap.PAGESIZE // piece.itemsize] = 0
+
+    def inbox_for(self, arrays: Sequence[DeviceArray]) -> list[tuple[Pinned, NDArray[Any]]]:
+        """Pinned memory for small gapless arrays, as bytes and in each one's form; nothing if they are not small.
+
+        It is the same for every caller, so each waits for its downloads and reads them while it has the lane.
+        """
+        sizes, capacity = [-(-array.nbytes // ITEM_BYTES) * ITEM_BYTES for array in arrays], self._device.link.piece[0]
+        if not arrays or sum(sizes) > capacity:
+            return []
+        if self._inbox is None:
+            self._inbox = self._device.allocate_pinned(capacity)
+        places = []
+        for array, start in zip(arrays, itertools.accumulate(sizes, initial=0), strict=False):
+            space = self._inbox[start : start + array.nbytes]
+            strides = [stride * array.dtype.itemsize for stride in array.strides]
+            places.append((space, np.ndarray(array.shape, array.dtype, space, 0, strides)))
+        return places
 
     def _next_slot(self, size: int, dtype: DType) -> tuple[Pinned, Event]:
         while len(self._slots) < 2:
@@ -127,6 +146,7 @@ class Stager:
         array: DeviceArray,
         host: NDArray[Any],
         together: int = 0,
+        finer: int = 1,
     ) -> None:
         """Move `host` to or from a gapless `array`, as part of `together` bytes that move at about the same time.
 
@@ -141,7 +161,7 @@ class Stager:
             return
         self._start_threads()
         # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
-        size = min(max(max(nbytes, together) // link.threads, least), most)
+        size = min(max(max(nbytes, together) // link.threads, least // finer), most)
         pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
         transfer.expect(len(pieces))
         for piece in pieces:
@@ -156,7 +176,8 @@ class Stager:
                     move(own, stream, array.address, array.dtype, _in_device_order(host, array))
                 else:
                     transfer = transfer or Transfer()
-                    self.submit(transfer, move, own, stream, array, host, sum([each.nbytes for each, _ in pairs]))
+                    together = sum([each.nbytes for each, _ in pairs])
+                    self.submit(transfer, move, own, stream, array, host, together, _FINER_ALONE)
             if transfer is not None:
                 transfer.wait()
         except BaseException:
