@@ -10,6 +10,7 @@ from operator import mul
 from typing import NamedTuple, Self
 
 from gpu_linalg.policy._facts import Machine, Work
+from gpu_linalg.policy._ops import OPS, OpSettings
 
 _SERIAL_SIZE = 4e6  # about this many flops and bytes of a CPU call run at one thread's speed
 _SERIAL_TRANSFER = 4e6  # and about this many bytes of a transfer are staged at one thread's speed
@@ -88,8 +89,8 @@ class Rates:
         self.__post_init__()
 
     def of(self, op: str) -> OpCosts:
-        """An operation's costs; those of a matrix product if it was never measured."""
-        return self._by_op.get(op) or self._by_op["gemm"]
+        """An operation's costs; those that it borrows if it was never measured."""
+        return self._by_op.get(op) or self._by_op.get(OPS.get(op, OpSettings()).costs_like) or self._by_op["gemm"]
 
     @property
     def device_flops(self) -> float:

@@ -1,30 +1,46 @@
-"""The operations that the policy routes. A new one takes a row here and an `<op>_min_flops` field in `Policy`."""
+"""The operations that the policy routes. A new one takes a line in `Thresholds`."""
 
-from typing import NamedTuple
+# ruff: noqa: RUF009  (`_op` makes a field)
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+Threshold = float | Literal["auto"]
+_GEMM = "gemm_min_flops"
 
 
 class OpSettings(NamedTuple):
-    """Which settings apply to an operation, besides its own `<op>_min_flops`."""
+    """What the policy knows of an operation, besides its own `<op>_min_flops`."""
 
     follows: str | None = None  # the field that stands in while its own is "auto"
     min_rows: str | None = None  # a field that its number of rows must also reach
+    costs_like: str = "gemm"  # the op whose rates it borrows from a profile that lacks its own
     extends_gemm: bool = False  # whether it is a product and more, so that a profile's gemm says much of its costs
     symmetric: bool = False  # whether a symmetric matrix lets a kernel skip half of its flops
 
 
-OPS: dict[str, OpSettings] = {
-    "gemm": OpSettings(),
-    "gemv": OpSettings(),
-    "batched_gemm": OpSettings(follows="gemm_min_flops"),
-    "xtwx": OpSettings(follows="gemm_min_flops", min_rows="xtwx_min_rows", symmetric=True),
-    "xtwy": OpSettings(follows="gemm_min_flops", min_rows="xtwx_min_rows"),
-    "trsm": OpSettings(),
-    "potrf": OpSettings(),
-    "potrs": OpSettings(),
-    "quadratic_diag": OpSettings(follows="gemm_min_flops", symmetric=True),
-    "linear": OpSettings(follows="gemm_min_flops", extends_gemm=True),
-    "gather_gemm": OpSettings(follows="gemm_min_flops", extends_gemm=True),
-    "conv": OpSettings(follows="gemm_min_flops", extends_gemm=True),
-    "conv_backward_data": OpSettings(follows="gemm_min_flops", extends_gemm=True),
-    "conv_backward_filter": OpSettings(follows="gemm_min_flops", extends_gemm=True),
-}
+def _op(**settings: Any) -> Any:
+    return field(default="auto", metadata={"op": OpSettings(**settings)})
+
+
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class Thresholds:
+    """These fields of `Policy`: one for each op in the log."""
+
+    gemm_min_flops: Threshold = _op()
+    gemv_min_flops: Threshold = _op()
+    batched_gemm_min_flops: Threshold = _op(follows=_GEMM)
+    xtwx_min_flops: Threshold = _op(follows=_GEMM, min_rows="xtwx_min_rows", symmetric=True)
+    xtwy_min_flops: Threshold = _op(follows=_GEMM, min_rows="xtwx_min_rows")
+    trsm_min_flops: Threshold = _op()
+    potrf_min_flops: Threshold = _op()
+    potrs_min_flops: Threshold = _op()
+    quadratic_diag_min_flops: Threshold = _op(follows=_GEMM, symmetric=True)
+    linear_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+    gather_gemm_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+    conv_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+    conv_backward_data_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+    conv_backward_filter_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+
+
+OPS: dict[str, OpSettings] = {each.name.removesuffix("_min_flops"): each.metadata["op"] for each in fields(Thresholds)}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 from gpu_linalg.policy import _sources
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._errors import PolicyError
-from gpu_linalg.policy._ops import OPS
-from gpu_linalg.policy._values import SETTINGS, Mode, Threshold, is_unset, parse
+from gpu_linalg.policy._ops import OPS, Threshold, Thresholds
+from gpu_linalg.policy._values import SETTINGS, Mode, is_unset, parse
 
 
 class Limits(NamedTuple):
@@ -21,8 +21,15 @@ class Limits(NamedTuple):
     rows: float
 
 
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
+class _Where:
+    mode: Mode = "auto"
+    devices: Literal["all"] | tuple[int, ...] = "all"
+
+
+# The fields of its last base come first.
 @dataclass(frozen=True, kw_only=True)
-class Policy:
+class Policy(Thresholds, _Where):
     """Where calls may run, and what is recorded about them.
 
     A policy does nothing until it is passed to `set_policy`. Each field takes every spelling that its `GPU_LINALG_*`
@@ -34,17 +41,11 @@ class Policy:
         "auto" chooses for each call. "cpu" never touches CUDA. "gpu" raises `DeviceError` if no device can do the work.
     devices : "all", int or sequence of int
         CUDA ordinals. One that is repeated gives its card another worker.
-    gemm_min_flops, gemv_min_flops : float or "auto"
-        The size from which a product of matrices, or of a matrix and a vector, goes to the GPU. 0 means always and
-        inf never. With "auto", the route with the shorter predicted time is taken.
-    trsm_min_flops, potrf_min_flops, potrs_min_flops : float or "auto"
-        The same for `solve_triangular`, `cholesky` and `cho_solve`.
-    batched_gemm_min_flops, xtwx_min_flops, xtwy_min_flops, quadratic_diag_min_flops : float or "auto"
-        The same for stacks of products, XᵀWX, XᵀWY and quadratic forms. At "auto" they follow `gemm_min_flops`.
-    linear_min_flops, gather_gemm_min_flops, conv_min_flops : float or "auto"
-        The same for the operations of `gpu_linalg.nn`, which also follow `gemm_min_flops`.
-    conv_backward_data_min_flops, conv_backward_filter_min_flops : float or "auto"
-        The same for the gradients of a convolution.
+    <op>_min_flops : float or "auto"
+        For each op of the log, the size from which it goes to the GPU: 0 means always, and inf never. With "auto", the
+        route with the shorter predicted time is taken. gemm, gemv and batched_gemm are `matmul` of matrices, with a
+        vector and of stacks; xtwx is `gram`, xtwy `crossprod`, trsm `solve_triangular`, potrf `cholesky` and potrs
+        `cho_solve`. At "auto", all but gemv, trsm, potrf and potrs follow a number in `gemm_min_flops`.
     xtwx_min_rows : float or "auto"
         The rows that `gram` and `crossprod` must also have.
     memory_limit : float, int or str
@@ -71,22 +72,6 @@ class Policy:
     ((0, 1), 500000000.0, 0.5)
     """
 
-    mode: Mode = "auto"
-    devices: Literal["all"] | tuple[int, ...] = "all"
-    gemm_min_flops: Threshold = "auto"
-    gemv_min_flops: Threshold = "auto"
-    batched_gemm_min_flops: Threshold = "auto"
-    xtwx_min_flops: Threshold = "auto"
-    xtwy_min_flops: Threshold = "auto"
-    trsm_min_flops: Threshold = "auto"
-    potrf_min_flops: Threshold = "auto"
-    potrs_min_flops: Threshold = "auto"
-    quadratic_diag_min_flops: Threshold = "auto"
-    linear_min_flops: Threshold = "auto"
-    gather_gemm_min_flops: Threshold = "auto"
-    conv_min_flops: Threshold = "auto"
-    conv_backward_data_min_flops: Threshold = "auto"
-    conv_backward_filter_min_flops: Threshold = "auto"
     xtwx_min_rows: Threshold = "auto"
     memory_limit: float | int = 0.85
     deterministic: bool = False
@@ -185,6 +170,9 @@ class Policy:
         0.01
         """
         return cls(**values_of(_sources.from_file(path)))
+
+
+Policy.__doc__ = str(Policy.__doc__).replace("<op>_min_flops", ", ".join(f"{op}_min_flops" for op in OPS))
 
 
 def _limits_of(policy: Policy, op: str) -> Limits:

@@ -12,10 +12,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpu_linalg.policy._errors import PolicyError
-from gpu_linalg.policy._ops import OPS
+from gpu_linalg.policy._ops import OPS, Threshold
 
 Mode = Literal["auto", "cpu", "gpu"]
-Threshold = float | Literal["auto"]
 
 _QUOTES = {'""', "''", "“”", "‘’"}
 _ON = {"on", "true", "yes", "1"}

@@ -1,5 +1,7 @@
 """`cholesky` and `cho_factor` on every route."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -13,7 +15,7 @@ from tests.support.routes import over_routes, recorded
 from tests.support.samples import definite
 
 both_triangles = pytest.mark.parametrize("lower", [False, True], ids=["upper", "lower"])
-STACK_FAILED = "a matrix of the stack is not positive definite"
+STACK_FAILED = "a matrix of the stack is not positive definite: the first is at index {}"
 
 
 def failure(route, a, **options):
@@ -131,7 +133,21 @@ def test_one_bad_matrix_fails_its_stack(route, shape, value):
     for position in {0, shape[0] // 2, shape[0] - 1}:
         a = definite(*shape)
         a[position, 1, 1] = value
-        assert failure(route, a, check_finite=False) == STACK_FAILED
+        assert failure(route, a, check_finite=False) == STACK_FAILED.format(position)
+
+
+@both_triangles
+@pytest.mark.parametrize("shape", [(3, 200, 3, 3), (3, 2, 70, 70)], ids=str)
+def test_the_first_of_several_bad_matrices_is_named(route, shape, lower):
+    a = np.where(np.tri(shape[-1], dtype=bool) == lower, definite(*shape), np.nan)
+    np.einsum("...ii->...i", a)[...] = 4.0
+    a[1, -1, -1, -1] = a[2, :, 0, 0] = -1.0
+    expected = STACK_FAILED.format((1, shape[1] - 1))
+    assert failure(route, a, lower=lower, check_finite=False) == expected
+    with route.limited(a.nbytes, 8 * 70 * 148), gl.resident(a, copy=True) as held:
+        assert failure(route, held, lower=lower, check_finite=False) == expected
+        with pytest.raises(LinAlgError, match=re.escape(expected)):
+            gl.cho_factor(held, lower, check_finite=False, out=held)
 
 
 @pytest.mark.parametrize("shape", [(40, 40), (3, 40, 40)], ids=str)
@@ -144,7 +160,7 @@ def test_batches_around_the_limit_of_a_launch_grid(route, batch):
     a = definite(batch, 2, 2)
     check(route, gl.cholesky, a, lower=True)
     a[-1] = [[1.0, 2.0], [2.0, 1.0]]
-    assert failure(route, a) == STACK_FAILED
+    assert failure(route, a) == STACK_FAILED.format(batch - 1)
 
 
 @both_triangles

@@ -60,6 +60,7 @@ def test_factorisations_without_the_kernels(route, no_kernels, shape):
     a = np.where(np.tri(shape[-1], dtype=bool), definite(*shape), np.nan)
     for layout in (c_order, transposed):
         check(route, gl.cholesky, layout(a), lower=True, check_finite=False)
+        check(route, gl.cholesky, a, lower=True, check_finite=False, out=layout(np.full(shape, np.nan)))
     a[..., -1, -1] = np.nan
     with pytest.raises(np.linalg.LinAlgError):
         gl.cholesky(a, lower=True, check_finite=False)
@@ -77,3 +78,14 @@ def test_quadratic_forms_without_the_kernels(route, no_kernels, shape):
 @pytest.mark.parametrize("shape", [(5, 1), (900, 13)], ids=str)
 def test_gram_without_the_kernels(route, no_kernels, shape, dtype):
     check(route, gl.gram, normal(*shape).astype(dtype), normal(shape[0], seed=1).astype(dtype))
+
+
+@over_routes(lambda route: len(route.ordinals) == 1 and not route.tight)
+def test_without_the_kernels_a_result_comes_down_to_be_checked(route, no_kernels):
+    x = normal(50, 6)
+    with gl.empty((6, 6)) as square:
+        gl.gram(x, out=square)
+        assert recorded(gl.cholesky, square)[1].bytes_out == 2 * 6 * 6 * 8
+        gl.gram(x * np.inf, out=square)
+        with pytest.raises(ValueError, match="infs or NaNs"):
+            gl.cholesky(square)

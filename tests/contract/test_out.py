@@ -8,21 +8,21 @@ from gpu_linalg import nn
 from tests.support.checks import check, check_refused
 from tests.support.layouts import WRITEABLE_LAYOUTS, c_order, f_order, read_only
 from tests.support.oracle import expect
-from tests.support.samples import normal, over_forms, takes_out
+from tests.support.samples import cho_solve, definite, dominant, normal, over_forms_and_factors
 
 
 def result_shape(form):
     return expect(form.function, *form.operands()).value.shape
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_in_every_layout_and_full_of_nan(route, form):
     shape = result_shape(form)
     for layout in WRITEABLE_LAYOUTS if shape else [c_order]:
         check(route, form.function, *form.operands(), out=layout(np.full(shape, np.nan)))
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_nothing_around_it_is_written(route, form):
     shape = result_shape(form)
     whole = np.full([size + 2 for size in shape] or [3], 7.0)
@@ -51,13 +51,13 @@ def test_nothing_around_a_reversed_one_is_written(monkeypatch, stack, rows):
         np.testing.assert_array_equal(whole, np.broadcast_to(np.repeat([0, 80, 0], rows), whole.shape))
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_of_another_type_it_gets_the_rounded_result(route, form):
     for dtype in (np.float32, np.complex128):
         check(route, form.function, *form.operands(), out=np.full(result_shape(form), np.nan, dtype))
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_an_unfit_one_is_refused_and_left_alone(route, form):
     shape = result_shape(form)
     unfit = [
@@ -89,6 +89,11 @@ def test_a_square_into_itself_in_several_stripes(route):
         assert record.stripes > 1
 
 
+def filled(view, make):
+    view[...] = make(*view.shape)
+    return view
+
+
 OVERLAPS = {
     "is-a": lambda m: (gl.matmul, [m[:48], normal(48, 48)], m[:48]),
     "is-b": lambda m: (gl.matmul, [normal(48, 48), m[:48]], m[:48]),
@@ -105,6 +110,11 @@ OVERLAPS = {
     "crossprod-in-x": lambda m: (gl.crossprod, [m, normal(96, 48, seed=1)], m[48:]),
     "crossprod-in-y": lambda m: (gl.crossprod, [normal(96, 48, seed=1), m], m[:48]),
     "crossprod-in-weights": lambda m: (gl.crossprod, [normal(96, 48, seed=1), normal(96), m[:, 0]], m[48:, 0]),
+    "solution-is-b": lambda m: (gl.solve_triangular, [dominant(96, 96), m], m),
+    "solution-is-b-reversed": lambda m: (cho_solve, [dominant(96, 96), m], m[:, ::-1]),
+    "solution-is-the-triangle": lambda m: (cho_solve, [filled(m[:48], dominant), normal(48, 48)], m[:48]),
+    "factor-is-a": lambda m: (gl.cholesky, [filled(m[:48], definite)], m[:48]),
+    "factor-a-row-after-a": lambda m: (gl.cholesky, [filled(m[:48], definite)], m[1:49]),
 }
 
 

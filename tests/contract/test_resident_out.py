@@ -9,7 +9,7 @@ import gpu_linalg as gl
 from tests.support import oracle
 from tests.support.checks import check, check_refused
 from tests.support.routes import ONE_SIMULATED, recorded
-from tests.support.samples import dominant, normal, over_forms, takes_out
+from tests.support.samples import dominant, normal, over_forms_and_factors
 
 pytestmark = pytest.mark.usefixtures("one_limit")
 
@@ -34,7 +34,7 @@ def test_zeros_as_an_operand(route):
         check(route, gl.matmul, zeros, normal(4, 3), values=[np.zeros((30, 4)), normal(4, 3)])
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_it_is_overwritten_each_time(route, form):
     values = form.operands()
     shape = oracle.expect(form.function, *values).value.shape
@@ -44,7 +44,7 @@ def test_it_is_overwritten_each_time(route, form):
             check(route, form.function, *(2 * value for value in values), out=out)
 
 
-@over_forms(takes_out)
+@over_forms_and_factors
 def test_with_every_operand_resident(route, form):
     values = form.operands()
     with ExitStack() as stack, gl.zeros(oracle.expect(form.function, *values).value.shape) as out:

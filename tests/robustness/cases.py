@@ -9,7 +9,7 @@ import gpu_linalg as gl
 from tests.robustness.helpers import whole, whole_weights
 from tests.support.samples import cho_solve
 
-# The functions without `out`, and what lets them write to an operand.
+# What lets these functions write to an operand.
 _OVERWRITE = {gl.solve_triangular: "overwrite_b", gl.cholesky: "overwrite_a", cho_solve: "overwrite_b"}
 
 
@@ -57,35 +57,40 @@ def cases(rows):
     ]
 
 
+def _largest(operands):
+    """The first, among equals."""
+    return max(operands, key=lambda operand: np.prod(operand.shape))
+
+
 class Style(NamedTuple):
     resident: bool
-    out: str  # "fresh", "array", "overlapping" or "resident"
+    out: str  # "fresh", "array", "overlapping", "resident" or "overwritten"
 
     def suits(self, case):
-        if case.function in _OVERWRITE:
-            return self.out in ("fresh", "overlapping")
-        return not (self.resident and self.out == "overlapping") or case.expected.shape == case.operands[0].shape
+        if self.out == "overwritten":
+            return case.function in _OVERWRITE
+        return not (self.resident and self.out == "overlapping") or case.expected.shape == _largest(case.operands).shape
 
     def arguments(self, case, stack):
         """Fresh operands and options for one call. Resident arrays are closed with `stack`."""
         operands = [operand.copy(order="K") for operand in case.operands]
         if self.resident:
             operands = [stack.enter_context(gl.resident(operand, copy=True)) for operand in operands]
-        shape, first = case.expected.shape, operands[0]
+        shape, largest = case.expected.shape, _largest(operands)
         if self.out == "fresh":
             return operands, {}
-        if case.function in _OVERWRITE:
+        if self.out == "overwritten":
             return operands, {_OVERWRITE[case.function]: True}
         if self.out == "overlapping":  # reversed, so that early stripes land on what late ones need
-            out = first if self.resident else first.ravel("K")[::-1][: case.expected.size].reshape(shape)
+            out = largest if self.resident else largest.ravel("K")[::-1][: case.expected.size].reshape(shape)
         else:
             out = np.full(shape, np.nan) if self.out == "array" else stack.enter_context(gl.zeros(shape))
         return operands, {"out": out}
 
 
 STYLES = [
-    *(Style(False, out) for out in ("array", "overlapping", "resident")),
-    *(Style(True, out) for out in ("fresh", "overlapping", "resident")),
+    *(Style(False, out) for out in ("array", "overlapping", "resident", "overwritten")),
+    *(Style(True, out) for out in ("fresh", "overlapping", "resident", "overwritten")),
 ]
 
 

@@ -55,11 +55,13 @@ class Form(NamedTuple):
 
     @property
     def function(self):
-        return getattr(gl, self.function_name)
+        return cho_solve if self.function_name == "cho_solve" else getattr(gl, self.function_name)
 
     def operands(self):
-        first = dominant if self.function_name == "solve_triangular" else normal
-        return [(normal if seed else first)(*shape, seed=seed) for seed, shape in enumerate(self.shapes)]
+        first = {"solve_triangular": dominant, "cho_solve": dominant, "cholesky": definite}.get(
+            self.function_name, normal
+        )
+        return [normal(*shape, seed=seed) if seed else first(*shape) for seed, shape in enumerate(self.shapes)]
 
 
 FORMS = (
@@ -80,14 +82,24 @@ FORMS = (
     Form("solve-vector", "solve_triangular", ((11, 11), (11,))),
     Form("solve-stack", "solve_triangular", ((5, 6, 6), (5, 6, 3))),
 )
+FACTOR_FORMS = (
+    Form("cholesky", "cholesky", ((11, 11),)),
+    Form("cholesky-stack", "cholesky", ((5, 6, 6),)),
+    Form("cho_solve-matrix", "cho_solve", ((11, 11), (11, 29))),
+    Form("cho_solve-vector", "cho_solve", ((11, 11), (11,))),
+    Form("cho_solve-stack", "cho_solve", ((5, 6, 6), (5, 6, 3))),
+)
 
 
-def over_forms(keep=lambda form: True):
+def over_forms(keep=lambda form: True, forms=FORMS):
     """Parametrises a test's `form` over the forms that `keep` accepts."""
-    return pytest.mark.parametrize("form", [form for form in FORMS if keep(form)], ids=lambda form: form.name)
+    return pytest.mark.parametrize("form", [form for form in forms if keep(form)], ids=lambda form: form.name)
 
 
-def takes_out(form):
+over_forms_and_factors = over_forms(forms=FORMS + FACTOR_FORMS)
+
+
+def is_product(form):
     return form.function_name != "solve_triangular"
 
 
