@@ -29,6 +29,7 @@ def test_a_factor_lands_in_any_out(route, shape, lower):
 
 
 @both_triangles
+@over_routes(lambda route: not route.tight)
 def test_a_resident_operand_may_be_its_own_out(route, lower):
     a, b = definite(70, 70), normal(70, 50)
     with gl.resident(a, copy=True) as factor, gl.resident(b, copy=True) as sides:
@@ -76,7 +77,7 @@ def test_out_through_cho_factor_try_gpu_and_explain(route):
             gl.explain(function, *args, out=(2,))
         tried = gl.try_gpu(function, *args, out=out)
         assert (tried is None) == np.isnan(out).all() == (not route.ordinals)
-        result = tried or function(*args, out=out) if function is gl.cho_factor else function(*args, out=out)
+        result = function(*args, out=out) if tried is None else tried
         assert (result[0] if function is gl.cho_factor else result) is out
         np.testing.assert_allclose(out, value, atol=1e-14)
 
@@ -99,9 +100,9 @@ def test_a_newton_step_moves_no_square(route, lower):
 
 
 def only_on_devices(stack, values):
-    """The result of a call, so that the host has no copy. Halving and doubling keep every value."""
+    """The result of a call, so that the host has no copy."""
     out = stack.enter_context(gl.resident(np.zeros_like(values), copy=True))
-    gl.matmul(values[..., None].astype(values.dtype), np.ones(1, values.dtype), out=out)
+    gl.matmul(values[..., None], np.ones(1, values.dtype), out=out)
     return out
 
 

@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 
 from gpu_linalg._backends import nvtx_ranges
 from gpu_linalg._backends.cuda.compatibility import driver_mismatch, old_driver
+from gpu_linalg._backends.cuda.loading import load_library
 from gpu_linalg._backends.device.protocol import Device
 from gpu_linalg._backends.errors import DeviceFault, Unsupported
 from gpu_linalg._loading import load
-from gpu_linalg._signals import reraise_if_from_handler
-from gpu_linalg.diagnostics._emit import event
-from gpu_linalg.policy import get_policy
 
 
 def find_devices() -> tuple[Sequence[Device], str]:
@@ -24,19 +22,6 @@ def find_devices() -> tuple[Sequence[Device], str]:
         return (), f"the driver could not list its GPUs ({fault})"
     nvtx_ranges.enable()
     return devices, "" if devices else "the driver lists no GPU"
-
-
-def load_library(name: str, loader: Callable[[], str]) -> str:
-    """Log that a library loaded, or why not. Returns the cause of a failure."""
-    try:
-        version = loader()
-    except Exception as error:  # the bindings raise many unrelated types for a missing or mismatched library
-        reraise_if_from_handler(error)
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        event("library", f"{name} did not load: {cause}", log=get_policy().log, name=name, loaded=False, version=None)
-        return cause
-    event("library", f"{name} {version} loaded", log=get_policy().log, name=name, loaded=True, version=version)
-    return ""
 
 
 def _list_devices() -> Sequence[Device]:

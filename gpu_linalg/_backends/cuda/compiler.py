@@ -12,8 +12,8 @@ from typing import Any
 
 import platformdirs
 
-from gpu_linalg._backends.cuda import load_library
 from gpu_linalg._backends.cuda.compatibility import Capability, dotted
+from gpu_linalg._backends.cuda.loading import load_library
 from gpu_linalg._backends.device.convert import CONVERT
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Macros
 from gpu_linalg._backends.device.protocol import COMPILER

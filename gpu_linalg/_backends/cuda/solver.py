@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.cuda import load_library
 from gpu_linalg._backends.cuda.compatibility import mismatch
 from gpu_linalg._backends.cuda.driver import handle_fault, library_fault, reinstall_command
+from gpu_linalg._backends.cuda.loading import load_library
 from gpu_linalg._backends.cuda.streams import upload_table
 from gpu_linalg._backends.device.array import ITEM_BYTES
 from gpu_linalg._backends.device.protocol import SOLVER, Matrix

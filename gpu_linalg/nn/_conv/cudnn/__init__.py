@@ -2,7 +2,7 @@
 
 import functools
 
-from gpu_linalg._backends.cuda import load_library
+from gpu_linalg._backends.cuda.loading import load_library
 from gpu_linalg._loading import load
 
 NOT_IN_C_ORDER = "cuDNN is given only arrays in C order"
