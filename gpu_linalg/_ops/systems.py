@@ -30,6 +30,11 @@ class Systems(NamedTuple):
     order: Literal["C", "F"]
     scratch: tuple[int, int]
 
+    @property
+    def replayable(self) -> bool:
+        """A batched solve waits for the upload of its addresses."""
+        return not self.stacked
+
     def call(self, op: str, kernel: Kernel, flops: int, out: Any) -> Call:
         result, target = Result(self.dtype, self.order), as_out(out, self.geometry.result_shape, self.dtype)
         return Call(op, self.operands, self.shapes, self.geometry, (result,), flops, kernel, target)

@@ -1,5 +1,7 @@
 """Running a call on its route, and getting the results to where the caller wants them."""
 
+from typing import Any
+
 import numpy as np
 
 from gpu_linalg._backends import host
@@ -23,10 +25,7 @@ def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
             overwriting = True
             store.take_over(renewed[0])
             return [store.array, *renewed[1]]
-        for operand in () if on_devices else call.operands:
-            if operand.store is not None:
-                operand.store.fetch(tally)
-        values = [operand.values for operand in call.operands]
+        values = [] if on_devices else _fetched(call, tally)
         if not on_devices and (plain := call.plain) is not None:
             whole = QUIET.copy().run(plain, *values)
             targets = [np.asarray(each) for each in (whole if len(call.results) > 1 else [whole])]
@@ -47,8 +46,17 @@ def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
             if store is not None:
                 store.overwrite()
             QUIET.copy().run(host.copy, targets[0], out.array)
-    except BaseException:
+    except BaseException as error:
         if overwriting and store is not None:
             store.spoil()
+        if isinstance(error, np.linalg.LinAlgError):
+            QUIET.copy().run(call.kernel.locate_failure, _fetched(call, tally))
         raise
     return targets
+
+
+def _fetched(call: Call, tally: Tally) -> list[Any]:
+    for operand in call.operands:
+        if operand.store is not None:
+            operand.store.fetch(tally)
+    return [operand.values for operand in call.operands]

@@ -18,7 +18,8 @@ from gpu_linalg._run.host_route import returned
 from gpu_linalg._run.recording import record_of, refusal_of
 from gpu_linalg._run.replay import replay_of
 from gpu_linalg.diagnostics._emit import Emitter
-from gpu_linalg.diagnostics._record import Record, Route
+from gpu_linalg.diagnostics._record import Record
+from gpu_linalg.diagnostics._record_fields import Route
 from gpu_linalg.policy import get_policy
 
 

@@ -11,7 +11,8 @@ from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.router import Routing
 from gpu_linalg.diagnostics._emit import Emitter
-from gpu_linalg.diagnostics._record import Record, Route
+from gpu_linalg.diagnostics._record import Record
+from gpu_linalg.diagnostics._record_fields import Route
 from gpu_linalg.policy import Policy, get_policy
 
 

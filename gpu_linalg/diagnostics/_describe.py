@@ -1,17 +1,11 @@
 """A record in words. Built only when someone reads it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from gpu_linalg.diagnostics._reasons import MEANINGS
+from gpu_linalg.diagnostics._record_fields import RecordFields
 from gpu_linalg.diagnostics._text import counted, duration, number, printable, shapes, size
 
-if TYPE_CHECKING:
-    from gpu_linalg.diagnostics._record import Record
 
-
-def _measure(record: Record, threshold: str) -> tuple[int, str]:
+def _measure(record: RecordFields, threshold: str) -> tuple[int, str]:
     """The call's own figure that a threshold is held against, and its unit."""
     if not threshold.endswith("_rows"):
         return record.flops, "flops"
@@ -20,7 +14,7 @@ def _measure(record: Record, threshold: str) -> tuple[int, str]:
     return (record.shape[0][0] if record.shape and record.shape[0] else 0), "rows"
 
 
-def _comparison(record: Record, name: str, limit: float) -> str:
+def _comparison(record: RecordFields, name: str, limit: float) -> str:
     value, unit = _measure(record, name)
     # Rounding must not make "1e8 is below 1e8".
     digits = 17 if value != limit and number(value) == number(limit) else 3
@@ -28,15 +22,15 @@ def _comparison(record: Record, name: str, limit: float) -> str:
     return f"{number(value, digits)} {unit} {relation} {name} = {number(limit, digits)}"
 
 
-def _predictions(record: Record) -> str:
+def _predictions(record: RecordFields) -> str:
     return " and ".join(f"{duration(seconds)} on the {route.upper()}" for route, seconds in record.predicted.items())
 
 
-def _type(record: Record) -> str:
+def _type(record: RecordFields) -> str:
     return f"sparse {record.dtype}" if "sparse" in record.layouts else record.dtype
 
 
-def _cause(record: Record) -> str:
+def _cause(record: RecordFields) -> str:
     reason, work, machine = record.reason, record.work, record.machine
     general = MEANINGS.get(reason, f"the reason is {reason}")
     flops = f"{number(record.flops)} flops"
@@ -68,7 +62,7 @@ def _cause(record: Record) -> str:
     return f"{general} ({flops})"
 
 
-def detail(record: Record) -> str:
+def detail(record: RecordFields) -> str:
     parts = [_cause(record)]
     if record.machine is not None and record.machine.note:
         parts.append(record.machine.note)
@@ -79,12 +73,12 @@ def detail(record: Record) -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def headline(record: Record) -> str:
+def headline(record: RecordFields) -> str:
     operands = " ".join(part for part in (record.op, shapes(record.shape), _type(record)) if part)
     return f"{operands} -> {record.route} ({record.reason}){', simulated' if record.simulated else ''}"
 
 
-def describe(record: Record) -> str:
+def describe(record: RecordFields) -> str:
     facts = [
         ("thresholds", f"{name} = auto" if limit == "auto" else _comparison(record, name, limit))
         for name, limit in record.thresholds.items()

@@ -1,17 +1,14 @@
 """The record that every operation leaves."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 from gpu_linalg.diagnostics import _describe
+from gpu_linalg.diagnostics._record_fields import RecordFields
 from gpu_linalg.diagnostics._text import printable
-from gpu_linalg.policy._facts import Machine, Work
-
-Route = Literal["cpu", "gpu", "mixed", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class Record(RecordFields):
     """What one call was, where it ran and why. It holds no operand's values, and prints as a few lines.
 
     Records come from `diagnostics.capture`, `diagnostics.recent` and `explain`.
@@ -64,33 +61,6 @@ class Record:
     >>> isinstance(record, gl.Record), record.op, record.flops, record.route
     (True, 'xtwx', 80, 'cpu')
     """
-
-    op: str
-    shape: tuple[tuple[int, ...], ...]
-    dtype: str
-    route: Route
-    reason: str
-    devices: tuple[int, ...] = ()  # one ordinal for each worker that delivered a part
-    stripes: int = 0
-    flops: int = 0
-    bytes_in: int = 0
-    bytes_out: int = 0
-    elapsed: float = 0.0
-    predicted: dict[str, float] = field(default_factory=dict)
-    simulated: bool = False
-    error: str | None = None
-    kernel: str = ""  # what did the arithmetic
-    faults: tuple[str, ...] = ()  # a sentence for each device fault met on the way
-    layouts: tuple[str, ...] = ()  # "C", "F", "strided" or "sparse", by operand
-    resident: tuple[bool, ...] = ()
-    mode: str = "auto"
-    deterministic: bool = False
-    thresholds: dict[str, float | Literal["auto"]] = field(default_factory=dict)
-    cuda_started: bool = False
-    profile: str = ""  # whose rates made the prediction
-    startup_seconds: float = 0.0  # what that profile says starting CUDA costs
-    work: Work | None = None  # None when the input was refused
-    machine: Machine | None = None
 
     @property
     def detail(self) -> str:

@@ -22,7 +22,8 @@ def test_a_factor_lands_in_any_out(route, shape, lower):
     for layout in WRITEABLE_LAYOUTS:
         check(route, gl.cholesky, a, lower=lower, out=layout(np.full(shape, np.nan)))
     for layout in (c_order, transposed):
-        with gl.resident(layout(np.full(shape, np.nan)), copy=True) as out:
+        limit = route.limited(a.nbytes, 8 * shape[-1] * (3 * shape[-1] + 8))
+        with limit, gl.resident(layout(np.full(shape, np.nan)), copy=True) as out:
             check(route, gl.cholesky, a, lower=lower, out=out)
             if a.ndim == 2:
                 check(route, gl.cholesky, a, lower=lower, out=out.T)

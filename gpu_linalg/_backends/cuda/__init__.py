@@ -1,6 +1,6 @@
 """NVIDIA GPUs. Nothing of CUDA is imported until `find_devices` is called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from gpu_linalg._backends import nvtx_ranges
 from gpu_linalg._backends.cuda.compatibility import driver_mismatch, old_driver

@@ -29,7 +29,7 @@ class FactoredSolve(Kernel):
     def __init__(self, systems: Systems, lower: bool, check_finite: bool) -> None:
         self._lower = lower
         self.checks = [Finite(0, "cho_solve", "c"), Finite(1, "cho_solve", "b")] if check_finite else []
-        self.scratch, self.replayable = systems.scratch, not systems.stacked
+        self.scratch, self.replayable = systems.scratch, systems.replayable
         self.plain = None if systems.stacked else functools.partial(self._small, systems.dtype)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:

@@ -41,7 +41,6 @@ def _factorise_in_place(a: Array) -> None:
         raise not_positive_definite(pivot)
 
 
-@np.errstate(all="ignore")
 def factorise(a: Array, out: Array) -> str:
     n = out.shape[-1]
     if out.ndim > 2:

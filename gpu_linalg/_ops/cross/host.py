@@ -1,20 +1,16 @@
 """XᵀWX and XᵀWY on the host."""
 
-import numpy as np
-
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cross.tiles import tiled_cross
 
 
-@np.errstate(all="ignore")
 def gram(x: Array, weights: Array | None, out: Array) -> str:
     routine = tiled_cross(x, x, weights, out, symmetric=True)
     mirror(out)
     return routine
 
 
-@np.errstate(all="ignore")
 def cross(x: Array, y: Array, weights: Array | None, out: Array) -> str:
     """`y` and `out` are both matrices or both vectors."""
     if y.ndim == 1:

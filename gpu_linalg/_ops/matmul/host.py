@@ -34,7 +34,6 @@ def _cost(m: int, k: int, n: int) -> int:
     return 2 * m * k * n + team.ENTRY_COST * (m * k + k * n + m * n)
 
 
-@np.errstate(all="ignore")
 def product(a: Array, b: Array, out: Array) -> str:
     if b.ndim == 1:
         b, out = b[:, None], out[..., None]

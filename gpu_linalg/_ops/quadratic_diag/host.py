@@ -8,7 +8,6 @@ from gpu_linalg._backends.host.routines import multiply
 from gpu_linalg._ops.cross import row_blocks
 
 
-@np.errstate(all="ignore")
 def quadratic_diag(x: Array, a: Array, out: Array) -> str:
     (n, p), dtype = x.shape, working_type(out)
     uses_blas = dtype in BLAS_PREFIXES

@@ -43,7 +43,6 @@ class _Form(NamedTuple):
     leaf_order: int  # of a triangle that BLAS can read as it lies
 
 
-@np.errstate(all="ignore")
 def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -> str:
     """A⁻¹B. Stacks broadcast, and `b` may be `out`."""
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)

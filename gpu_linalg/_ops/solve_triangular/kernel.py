@@ -33,7 +33,7 @@ class TriangularSolve(Kernel):
         finite = [Finite(0, "solve_triangular", "a"), Finite(1, "solve_triangular", "b")] if check_finite else []
         divides = systems.operands[1].size and not unit_diagonal
         self.checks = [*finite, *([NonzeroDiagonal(0)] if divides else [])]
-        self.scratch, self.replayable = systems.scratch, not systems.stacked
+        self.scratch, self.replayable = systems.scratch, systems.replayable
         self.plain = None if systems.stacked else functools.partial(self._small, systems.dtype)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:

@@ -35,7 +35,6 @@ class ConvolutionKernel(LayerKernel):
         if max(steps) > _FURTHEST_ON_DEVICE or max(window.depth, window.groups * window.filters) > _DEEPEST_ON_DEVICE:
             self.device_types = ()
 
-    @np.errstate(all="ignore")
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         (first, second, *_), (out,), convolution, tiling = operands, results, self._convolution, self._tiling
         window, epilogue = convolution.window.of_batch(len(first)), convolution.epilogue

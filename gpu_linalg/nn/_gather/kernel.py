@@ -21,7 +21,6 @@ class GatheredProduct(LayerKernel):
     def __init__(self, epilogue: Epilogue, scratch: tuple[int, int]) -> None:
         self._epilogue, self.scratch = epilogue, scratch
 
-    @np.errstate(all="ignore")
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         (out,) = results
         blocked_product(operands[0], GatheredMatrix(*operands[1:4]), out, self._epilogue.on(operands, out.shape))

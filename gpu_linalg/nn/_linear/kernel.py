@@ -22,7 +22,6 @@ class FinishedProduct(LayerKernel):
         self._epilogue, self.scratch = epilogue, device.scratch_bytes(entries, dtype)
         self.plain = functools.partial(_plain, epilogue, dtype, sum_type(dtype))
 
-    @np.errstate(all="ignore")
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         (x, weight, *_), (out,) = operands, results
         finish = self._epilogue.on(operands, out.shape)
