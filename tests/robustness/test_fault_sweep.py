@@ -10,6 +10,7 @@ import pytest
 import gpu_linalg as gl
 from tests.robustness.cases import STYLES, Style, cases, name_of
 from tests.robustness.helpers import gpu_if_possible, values_of, warned
+from tests.support.routes import recorded
 
 # So little that calls take several stripes, and resident arrays are partly streamed on some devices.
 FLEETS = [(12_000,), (12_000, 7000), (9000, 30_000, 14_000), (9000, 15_000, 8000, 20_000)]
@@ -134,10 +135,11 @@ def test_each_command_of_a_repeated_call_fails(case, error):
             case.function(*operands, **options)
             before = device.commands
             device.fail(after, error)
-            out = case.function(*operands, **options)
+            out, record = recorded(case.function, *operands, **options)
             if device.commands <= before + after:
                 break
-            if error == "lost":
+            # A factorisation waits for its device, so it may notice a loss in time to finish on the host.
+            if error == "lost" and not (case.function is gl.cholesky and record.route != "gpu"):
                 with pytest.raises(gl.DeviceError):
                     out.numpy()
             else:
