@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._cli import main
+from gpu_linalg._fit.wls import decimals
 from gpu_linalg._fit.wls.exact_sums import exact_sums
 from gpu_linalg._fit.wls.rows import LocalRows
 from tests.support.exact import exact_wls, rational, solved
@@ -95,6 +96,15 @@ def test_a_penalised_column_is_not_dependent(shape, size, dependent):
     x, penalty = np.column_stack([x, x[:, 0] + 0.3 * x[:, 1]]), 2.0 ** np.floor(np.log2(size)) * shape
     expected = exact_wls(x, y, w, penalty)
     assert_allclose(gl.wls(x, y, w, penalty=penalty, dependent=dependent), expected, rtol=1e-8, atol=1e-15)
+
+
+def test_a_small_penalty_needs_no_factor_in_decimals(monkeypatch):
+    monkeypatch.delattr(decimals, "_factor")
+    x, y, _ = sample()
+    x = np.column_stack([x, x.sum(axis=1)])
+    with gl.diagnostics.capture() as records:
+        assert_allclose(gl.wls(x, y, penalty=1e-20), exact_wls(x, y, penalty=1e-20 * np.eye(4)), rtol=1e-15)
+    assert steps(records) == ["qr", "exact_fit"]
 
 
 def test_only_the_columns_that_the_penalty_leaves_alike_are_dependent():

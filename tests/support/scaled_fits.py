@@ -92,7 +92,7 @@ def assert_fits_exactly(wls, problem):
     """`wls` takes the problem's fields and `dependent`. It gives the minimiser, or a true reason why it cannot.
 
     A coefficient is right if it is within 64 roundings of the data, which is all that a backward-stable method could
-    promise, or within the 10⁻⁶ of itself that the solver tolerates.
+    promise, or within the share of itself that the documentation allows.
     """
     truth, named = truth_of(problem), []
     if truth.dependent:
@@ -110,5 +110,6 @@ def assert_fits_exactly(wls, problem):
         if not (overflows(truth) and "overflow" in str(error)) and not (underflows and "underflow" in str(error)):
             raise
         return
-    bounds = 64 * Fraction(FLOAT.eps) * truth.sensitivity + abs(truth.beta) / 10**6 + Fraction(FLOAT.smallest_subnormal)
+    bounds = 64 * Fraction(FLOAT.eps) * truth.sensitivity + Fraction(FLOAT.smallest_subnormal)
+    bounds += abs(truth.beta) / (10**8 if problem.penalty.any() else 10**6)
     assert (abs(rational(beta) - truth.beta) <= bounds).all(), (beta, truth.beta.astype(float))

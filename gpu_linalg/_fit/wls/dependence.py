@@ -49,11 +49,14 @@ def _with_terms(data: Array, log_sizes: Array, terms: list[Term]) -> Iterator[Ar
     A term's size has no bearing on what it tells apart, so it is given the size of the data. Where that differs by
     column, one choice would drown some columns' data or others' penalty, so there are several.
     """
+    if not terms:
+        yield data
+        return
     roots = [term.root() for term in terms]
     # How many bits each column's data is above its penalty, from 0 for the least; -inf for an empty column.
     excesses = [log_sizes[term.columns] - np.log2(term.scale) for term in terms]
     excesses = [excess - excess.min(where=np.isfinite(excess), initial=-_NO_EXPONENT) for excess in excesses]
-    levels = np.unique(np.concatenate([[0], *excesses]).clip(0) // _WEIGHING_STEP) * _WEIGHING_STEP
+    levels = np.unique(np.concatenate(excesses).clip(0) // _WEIGHING_STEP) * _WEIGHING_STEP
     for level in levels:
         parts = [data.copy()]
         for term, root, excess in zip(terms, roots, excesses, strict=True):

@@ -32,15 +32,15 @@ def exact_sums(x: Any, y: Array, weights: Array | None) -> Array:
         rows = rows[np.argsort(np.frexp(weights[rows])[1], kind="stable")]
     total = np.full((p, width), Decimal(0))
     for some, columns, values in blocks(x, rows, y.shape[1]):
-        plain = np.frexp(np.hstack([values, y[some]]))
-        right = _digits([plain])
+        right = _digits([np.frexp(np.hstack([values, y[some]]))])
         if weights is None:
             left = _digits([np.frexp(values)])
         else:
             left = _digits(_exact_products(np.frexp(values), np.frexp(weights[some, None])))
         if left.places:
             with precision():
-                total[np.ix_(columns, np.r_[columns, p:width])] += _cross(left, right)
+                i, j, terms = _cross(left, right)
+                total[columns[i], np.r_[columns, p:width][j]] += terms
     return total
 
 
@@ -69,6 +69,8 @@ def _digits(terms: Sequence[tuple[Array, Array]]) -> _Digits:
         rest = np.ldexp(fractions, firsts * _DIGIT_BITS - depths)
         starts = {int(k): firsts == k for k in np.flatnonzero(np.bincount(firsts[fractions != 0]))}
         for offset in range(4):
+            if not rest.any():
+                break
             rest *= 2**_DIGIT_BITS
             digit = np.trunc(rest)
             rest -= digit
@@ -77,13 +79,14 @@ def _digits(terms: Sequence[tuple[Array, Array]]) -> _Digits:
     return _Digits({place: digit for place, digit in places.items() if digit.any()}, tops)
 
 
-def _cross(left: _Digits, right: _Digits) -> Array:
-    """LᵀR."""
+def _cross(left: _Digits, right: _Digits) -> tuple[Array, Array, Array]:
+    """The rows, columns and values of the entries of LᵀR that are not zero."""
     sums: dict[int, Array] = {}
     for i, a in left.places.items():
         for j, b in right.places.items():
             sums[i + j] = sums.get(i + j, 0) + (a.T @ b).astype(np.int64)
+    rows, columns = np.nonzero(np.any(list(sums.values()), axis=0))
     last = max(sums)
-    integers: Any = sum(part.astype(object) << _DIGIT_BITS * (last - place) for place, part in sums.items())
-    units = powers(2, left.tops - _DIGIT_BITS * (last + 2))
-    return np.asarray(as_decimals(integers) * units[:, None] * powers(2, right.tops))
+    shifted = (part[rows, columns].astype(object) << _DIGIT_BITS * (last - place) for place, part in sums.items())
+    units = powers(2, left.tops - _DIGIT_BITS * (last + 2))[rows] * powers(2, right.tops)[columns]
+    return rows, columns, as_decimals(sum(shifted, np.zeros(len(rows), object))) * units

@@ -47,12 +47,12 @@ class Refined(NamedTuple):
 
 
 def _factored(scaled: Array) -> tuple[Array, float]:
-    """The upper Cholesky factor and the condition, which is infinite if there is no factor."""
+    """The Cholesky factor, in the upper triangle, and the condition, which is infinite if there is no factor."""
     load("scipy.linalg")
     from scipy.linalg import lapack
 
     try:
-        factor = np.triu(cho_factor(scaled, check_finite=False)[0])
+        factor = cho_factor(scaled, check_finite=False)[0]
     except LinAlgError:
         return scaled, math.inf
     # The terms were of size 1, even if they have cancelled.
@@ -84,14 +84,14 @@ def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
     if condition > _MILD_CONDITION:
         return None
     sides = solve_triangular(factor, equations.moments / scale, trans="T", check_finite=False)
-    triangle = np.hstack([factor * scale.T, sides])
+    triangle = np.hstack([np.triu(factor) * scale.T, sides])
     return Triangles(triangle, triangle[:0], Span())
 
 
 def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     """With the rows as QR, and J their signs, XᵀWX + S is Rᵀ(QᵀJQ)R. None if rounding may have made that singular."""
     load("scipy.linalg")
-    from scipy.linalg import qr, solve_triangular
+    from scipy.linalg import blas, qr
 
     if not len(kept):
         return None
@@ -102,7 +102,7 @@ def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     q, r = qr(stack[:, kept], mode="economic", check_finite=False)
     if len(r) < len(kept) or not r.diagonal().all() or not np.isfinite(r).all():
         return None
-    middle = None
+    r, middle = np.asfortranarray(r), None
     if (signs < 0).any():
         values, vectors = np.linalg.eigh(q.T @ (signs[:, None] * q))
         if values[0] <= _LEAST_NET_WEIGHT:
@@ -111,11 +111,11 @@ def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
 
     def back(projected: Array) -> Array:
         beta = np.zeros((p, projected.shape[1]))
-        beta[kept] = solve_triangular(r, projected if middle is None else middle @ projected, check_finite=False)
+        beta[kept] = blas.dtrsm(1.0, r, projected if middle is None else middle @ projected)
         return beta
 
     def step(gradient: Array) -> Array:
-        return back(solve_triangular(r, gradient[kept], trans="T", check_finite=False))
+        return back(blas.dtrsm(1.0, r, gradient[kept], trans_a=1))
 
     return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON)
 
@@ -127,7 +127,7 @@ def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale
     active = np.ones(beta.shape[1], bool)
     for _ in range(_MOST_REFINEMENTS):
         step = start.step(rows.gradient(beta) - penalised(beta))
-        size, whole = (np.abs(part * scale).max(axis=0) for part in (step, beta))
+        size, whole = np.abs(step * scale).max(axis=0), np.abs(beta * scale).max(axis=0)
         # What such a step leaves is about condition × ε of it, which is below β's own rounding.
         last = active & (size <= whole * max(EPSILON, 0.01 / start.condition))
         if last.all():

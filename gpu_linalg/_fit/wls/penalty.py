@@ -74,7 +74,7 @@ class Penalty:
     """S, from a finite float64 number, diagonal or matrix. βᵀSβ sees only a matrix's symmetric part."""
 
     def __init__(self, values: Array, size: int) -> None:
-        self.diagonal: Array = values.diagonal() if values.ndim == 2 else np.broadcast_to(values, size)
+        self.diagonal: Array = values.diagonal() if values.ndim == 2 else np.full(size, values)
         self._matrix: Array | None = None
         if values.ndim == 2 and np.count_nonzero(values) > np.count_nonzero(self.diagonal):
             with np.errstate(under="ignore"):  # halving would round a subnormal

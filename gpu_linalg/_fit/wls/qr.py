@@ -71,6 +71,8 @@ def triangles_of(x: Any, y: Array, weights: Array | None) -> Triangles:
 
 def merged(parts: Sequence[Triangles], p: int) -> Triangles:
     """The triangles of the parts' rows together."""
+    if len(parts) == 1:
+        return parts[0]
     positive, negative, spans = zip(*parts, strict=True)
     width = positive[0].shape[1]
     return Triangles(folded(positive, p, width), folded(negative, p, width), Span.over(spans))
@@ -78,6 +80,8 @@ def merged(parts: Sequence[Triangles], p: int) -> Triangles:
 
 def triangle_of_rows(x: Any, rows: Array, responses: int, prepare: Prepare) -> Array:
     p = x.shape[1]
+    if not len(rows):
+        return np.zeros((0, p + responses))
 
     def pieces() -> Iterator[Array]:
         for columns, blocks in bands(x, rows, responses, max(p, block_rows(p + responses))):
