@@ -41,14 +41,11 @@ def sparse_times_dense(matrix: Any, dense: Array) -> Array:
     dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # SciPy has no sparse float16
     # Each block of columns takes a pass over the sparse matrix, and so may be as large.
     entries = max(BLOCK_ENTRIES, matrix.nnz)
-    if dense.ndim == 1 or dense.size <= entries or (dense.dtype == dtype and is_read_in_place(dense)):
+    in_place = dense.dtype == dtype and dense.flags.c_contiguous and dense.flags.aligned
+    if dense.ndim == 1 or dense.size <= entries or in_place:
         return np.asarray(matrix @ dense)
     matrix = type(matrix)((matrix.data.astype(dtype, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape)
-    product = np.empty((matrix.shape[0], dense.shape[1]), dtype)
+    product = np.empty((*matrix.shape[:-1], dense.shape[1]), dtype)
     for columns in spans(dense.shape[1], entries // max(matrix.shape)):
-        product[:, columns] = matrix @ np.ascontiguousarray(dense[:, columns], dtype)
+        product[..., columns] = matrix @ np.ascontiguousarray(dense[:, columns], dtype)
     return product
-
-
-def is_read_in_place(dense: Array) -> bool:
-    return dense.flags.c_contiguous and dense.flags.aligned

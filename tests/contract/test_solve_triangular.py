@@ -29,11 +29,12 @@ def system(request):
     return dominant(*a_shape), normal(*b_shape)
 
 
-def test_signature_is_scipys():
+def test_signature_is_scipys_and_out():
     def parameters(function):
         return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
 
-    assert parameters(gl.solve_triangular) == parameters(scipy.linalg.solve_triangular)
+    out = ("out", inspect.Parameter.KEYWORD_ONLY, None)
+    assert parameters(gl.solve_triangular) == [*parameters(scipy.linalg.solve_triangular), out]
 
 
 def test_every_triangle_in_every_order(route, system):

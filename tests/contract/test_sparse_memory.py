@@ -24,6 +24,7 @@ PRODUCTS = {
     "sparse@dense": (lambda d, s: gl.matmul(s.T, d), lambda d, s: s.T @ d),
     "stack@sparse": (lambda d, s: gl.matmul(d[None], s), lambda d, s: d[None] @ s),
     "dense@vector": (lambda d, s: gl.matmul(d, sp.coo_array(s.toarray()[:, 0])), lambda d, s: d @ s[:, 0]),
+    "vector@dense": (lambda d, s: gl.matmul(sp.csr_array(s.toarray()[:, 0]), d), lambda d, s: s[:, 0] @ d),
     "crossprod-x": (lambda d, s: gl.crossprod(s, d), lambda d, s: s.T @ d),
     "crossprod-y": (lambda d, s: gl.crossprod(d, s), lambda d, s: d.T @ s),
     "quadratic_diag": (lambda d, s: gl.quadratic_diag(s.T, d), lambda d, s: (s.T @ d * s.T).sum(axis=1)),
@@ -52,3 +53,8 @@ def test_nor_is_a_read_only_memmap(tmp_path):
     result, peak = peak_of(gl.matmul, dense, sp.csc_matrix(columns))
     np.testing.assert_allclose(result, dense @ columns, atol=1e-11)
     assert peak < dense.nbytes / 3
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.coo_array])
+def test_two_sparse_vectors_give_a_number(kind):
+    assert gl.matmul(kind(np.array([1.0, 0.0, 2.0])), kind(np.array([3.0, 4.0, 5.0]))) == 13.0

@@ -16,12 +16,13 @@ def sparse_product(a: Any, b: Any) -> Any:
         return _stacked_product(a, b)
     a, b = for_product(a), for_product(b)
     if is_sparse(a) and is_sparse(b):
-        return (a @ b).toarray()
+        result = a @ b
+        return result.toarray() if is_sparse(result) else np.asarray(result)
     if is_sparse(a):
         return sparse_times_dense(a, b)
     if is_sparse(b):
         return sparse_times_dense(b.T, a.T).T
-    # A sparse vector is dense by now.
+    # `for_product` has made a vector dense.
     result = np.empty(a.shape[:-1] + b.shape[1:], np.result_type(a.dtype, b.dtype))
     if 0 in (*a.shape, *b.shape):
         result.fill(0)

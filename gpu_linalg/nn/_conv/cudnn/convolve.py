@@ -42,11 +42,10 @@ def in_cudnn(
     filters = _in_c_order(w if is_c_contiguous(w) else w._replace(address=copy.address))
     if not is_c_contiguous(w):
         blas.routines.convert(w, filters)
+    plans = _plans_of(blas.routines)
     for (part,) in _batches(x, y, space):
         inputs, outputs = (_in_c_order(array.rows(part.start, part.stop)) for array in (x, y))
-        if refusal := _plans_of(blas.routines).run(
-            result, inputs, filters, outputs, window.of_batch(inputs.shape[0]), space
-        ):
+        if refusal := plans.run(result, inputs, filters, outputs, window.of_batch(inputs.shape[0]), space):
             return refusal
     terms = window.depth if result == "y" else window.filters * math.prod(window.taps)
     mending = Mending(largest.address, float(np.finfo(w.dtype).max) / 2 / terms)
