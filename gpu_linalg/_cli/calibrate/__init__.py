@@ -10,6 +10,7 @@ from pathlib import Path
 from gpu_linalg._cli.calibrate import machine as calibrate_machine
 from gpu_linalg._cli.calibrate.crossovers import crossover_table
 from gpu_linalg._cli.output import tell
+from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg.diagnostics._text import counted, duration, printable, size
 from gpu_linalg.policy import Policy, PolicyError, get_policy
 from gpu_linalg.policy._profile_file import read_profile
@@ -85,6 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         write_profile(rates, calibrate_machine.machine_table(bench), target)
     except OSError as error:
         raise ValueError(f"cannot write {target}: {error.strerror or error}") from error
+    current_fleet().plans.clear()  # a short call's plan would outlast the rates that it names
     if bench.startup_seconds is not None:
         print(f"Starting CUDA took {duration(bench.startup_seconds)}.")
     print(f"By {counted(len(samples), 'timing')}, the GPU is predicted to be faster from these sizes on:\n")
