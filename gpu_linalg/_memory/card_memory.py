@@ -96,9 +96,10 @@ class CardMemory:
 
     def room_for_rows(self, policy: Policy, reserve: int) -> Room:
         """What resident arrays may take if they leave `reserve`, and whatever running calls have reserved."""
-        free, stripes = self.free_room(policy), self.stripe_reserve(policy)
-        reserve = max([reserve, *self._reservations.copy().values()])
-        return Room(max(0, free - max(reserve, stripes)), max(0, free - max(reserve, stripes) + stripes // 2))
+        # Under a lowered limit there is less than none.
+        free, stripes = min(self.free_room(policy), self.limit(policy) - self._held), self.stripe_reserve(policy)
+        alone = free - max([reserve, stripes, *self._reservations.copy().values()])
+        return Room(alone, alone + stripes // 2)
 
     def allocate(self, nbytes: int, policy: Policy) -> Buffer:
         with self._lock:

@@ -48,7 +48,7 @@ def rooms_on(workers: Sequence[Worker], policy: Policy, reserve: int, tally: Tal
 
 
 def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int) -> list[int]:
-    return [rooms[worker.gpu].alone // row_bytes // worker.gpu.count_in(workers) for worker in workers]
+    return [max(0, rooms[worker.gpu].alone) // row_bytes // worker.gpu.count_in(workers) for worker in workers]
 
 
 def own_layout(
@@ -82,5 +82,6 @@ def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes
     for sign, layout in ((1, offered), (-1, present)):
         for worker, start, stop in layout.parts:
             growth[worker.gpu] += sign * (stop - start) * row_bytes
-    fits = all(nbytes <= (rooms[gpu].with_vectors if vector else rooms[gpu].alone) for gpu, nbytes in growth.items())
+    asked = {part.worker.gpu for part in offered.parts if part not in present.parts}
+    fits = all(growth[gpu] <= (rooms[gpu].with_vectors if vector else rooms[gpu].alone) for gpu in asked)
     return fits and (vector or offered.rows_on_host <= own.rows_on_host)
