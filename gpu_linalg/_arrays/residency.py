@@ -28,9 +28,39 @@ from gpu_linalg.policy import get_policy
 def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident:
     """Declare that `x` will be used again and again, so that it is uploaded only once.
 
-    `x` is borrowed: it is read-only until the handle closes, and must not be changed through another view.
-    A CuPy, PyTorch or JAX array on a GPU is borrowed where it lies. With `copy=True`, and for any other input, the
-    handle has a snapshot of its own instead, as it has if `x` must be converted to `dtype`.
+    `x` is borrowed: it is read-only until the handle closes, and must not be changed through another view. A CuPy,
+    PyTorch or JAX array on a GPU is borrowed where it lies. Any other input gives the handle a snapshot of its own.
+
+    Parameters
+    ----------
+    x : array_like
+        Dense numbers of any shape.
+    copy : bool, default False
+        Take a snapshot, and leave `x` free to change.
+    dtype : dtype, optional
+        A floating type to convert to, in a snapshot, unless `x` has it already.
+
+    Returns
+    -------
+    Resident
+        Every operation takes it in place of an array.
+
+    Raises
+    ------
+    ValueError
+        If `x` holds anything but numbers, or an entry too large for `dtype`.
+    TypeError
+        If `x` is sparse, or `dtype` would lose more than digits.
+    DeviceError
+        If the mode is "gpu" and no device can hold it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.resident(np.ones((4, 2))) as X:
+    ...     X @ np.array([1.0, 2.0])
+    array([3., 3., 3., 3.])
     """
     if not isinstance(x, Resident) and (place := dlpack.place_of(x)):
         handle = _from_device(x, place, copy)
@@ -59,17 +89,80 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
 
 
 def zeros(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
-    """A resident array of zeros, to pass as `out`."""
+    """Make a resident array of zeros, to pass as `out`.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    dtype : dtype, default float64
+
+    Returns
+    -------
+    Resident
+
+    Raises
+    ------
+    ValueError
+        If a size is negative, or `dtype` is not numeric.
+    DeviceError
+        If the mode is "gpu" and no device can hold it.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.zeros(3) as eta:
+    ...     eta.numpy()
+    array([0., 0., 0.])
+    """
     return placed(Store(as_operand(np.zeros(shape, dtype), "the array").values, owned=True, contents="zeros"))
 
 
 def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
-    """A resident array of unspecified values, to pass as `out`."""
+    """Make a resident array of unspecified values, to pass as `out`.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+    dtype : dtype, default float64
+
+    Returns
+    -------
+    Resident
+
+    Raises
+    ------
+    ValueError
+        If a size is negative, or `dtype` is not numeric.
+    DeviceError
+        If the mode is "gpu" and no device can hold it.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.empty((1, 1)) as square:
+    ...     gl.gram([[1.0], [2.0]], out=square).numpy()
+    array([[5.]])
+    """
     return zeros(shape, dtype)
 
 
 def synchronize() -> None:
-    """Wait for calls that left their result on a device. Raises `DeviceError` if one of them failed."""
+    """Wait for calls that left their result on a device.
+
+    Reading a result waits too, so this is needed only for timing, and to learn of a failure early.
+
+    Raises
+    ------
+    DeviceError
+        If a device failed after such a call had returned.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.empty((1, 1)) as square:
+    ...     _ = gl.gram([[1.0], [2.0]], out=square)
+    ...     gl.synchronize()
+    """
     tally, lost = Tally(), []
     for gpu in current_fleet().gpus:
         for worker in gpu.workers:

@@ -21,7 +21,36 @@ from gpu_linalg.policy import get_policy
 
 
 class Resident(Handle, ComparedByIdentity):
-    """An array whose rows are kept on the GPUs, if there are any and they pay. Made by `resident` or `zeros`."""
+    """An array whose rows are kept on the GPUs, if there are any and they pay.
+
+    It is made by `resident`, `zeros` or `empty`, and every operation takes it in place of an array. ``X @ a`` and
+    ``a @ X`` are `matmul`. A ``with`` block closes it.
+
+    Parameters
+    ----------
+    store, transposed
+        For the library's own use.
+
+    Attributes
+    ----------
+    shape, dtype, ndim, nbytes
+        As for the array.
+
+    Raises
+    ------
+    TypeError
+        In arithmetic, a comparison with numbers, or a truth test. Use `numpy`.
+    ValueError
+        If it is used after `close`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.resident(np.ones((4, 2))) as X:
+    ...     X.T.shape, X.T @ np.arange(4.0)
+    ((2, 4), array([6., 6.]))
+    """
 
     __slots__ = ()
     # Makes `array @ resident` come here, instead of NumPy quietly doing it on the CPU.
@@ -58,11 +87,40 @@ class Resident(Handle, ComparedByIdentity):
         return tuple(worker.ordinal for worker in workers if worker.gpu.usable)
 
     def numpy(self) -> Array:
-        """The values: a read-only view of a borrowed array, otherwise a copy."""
+        """Bring the values to the host.
+
+        Returns
+        -------
+        ndarray
+            A read-only view of a borrowed array, otherwise a copy.
+
+        Raises
+        ------
+        ValueError
+            If it is closed.
+        DeviceError
+            If its values were lost with a device, or the last call that had it as `out` failed.
+
+        Examples
+        --------
+        >>> import gpu_linalg as gl
+        >>> gl.resident([1.0, 2.0]).numpy()
+        array([1., 2.])
+        """
         return self._readable(self._current_values())
 
     def close(self) -> None:
-        """Free the device memory and end the loan of the host array."""
+        """Free the device memory and end the loan of the host array. Closing twice does no harm.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gpu_linalg as gl
+        >>> x = np.ones(3)
+        >>> gl.resident(x).close()
+        >>> x.flags.writeable
+        True
+        """
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -79,11 +137,53 @@ class Resident(Handle, ComparedByIdentity):
         return matmul(other, self)
 
     def matvec(self, v: Matrixlike) -> Array:
-        """Xv. With `rmatvec` and `rmatmat`, it is what `scipy.sparse.linalg.aslinearoperator` looks for."""
+        """Compute Xv. With `rmatvec` and `rmatmat`, it is what `scipy.sparse.linalg.aslinearoperator` looks for.
+
+        Parameters
+        ----------
+        v : array_like
+            It has an entry for each column of X.
+
+        Returns
+        -------
+        ndarray
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not fit, or X is closed.
+
+        Examples
+        --------
+        >>> import gpu_linalg as gl
+        >>> gl.resident([[1.0, 2.0]]).matvec([1.0, 1.0])
+        array([3.])
+        """
         return matmul(self, v)
 
     def rmatvec(self, v: Matrixlike) -> Array:
-        """Xᴴv, for a vector or a matrix `v`."""
+        """Compute Xᴴv, which is Xᵀv for a real X.
+
+        Parameters
+        ----------
+        v : array_like
+            It has an entry or a row for each row of X.
+
+        Returns
+        -------
+        ndarray
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not fit, or X is closed.
+
+        Examples
+        --------
+        >>> import gpu_linalg as gl
+        >>> gl.resident([[1.0, 2.0]]).rmatvec([2.0])
+        array([2., 4.])
+        """
         if self.dtype.kind == "c":
             values = v.numpy() if isinstance(v, Resident) else as_operand(v, "v").values
             return np.asarray(matmul(self.T, values.conj()).conj())

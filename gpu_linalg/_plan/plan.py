@@ -34,11 +34,11 @@ class Plan:
     policy: Policy
     routing: Routing
     work: Work  # once the evictions are done
+    conditions: list[Any]  # what else it rests on, from `conditions_of`
+    lasting: bool = False  # a short call that stays on the CPU, whose replay need not look at them
     evictions: Sequence[Eviction] = ()
     shares: Sequence[Share] = ()
     residency: Hashable = None  # the call's, which the shares were made for
-    # What else it rests on, from `conditions_of`. None for a short call that stays on the CPU in any case.
-    conditions: list[Any] | None = None
     # Set once a call has gone exactly to plan: how to make it again from its arrays and `out`, and its record.
     replay: tuple[Callable[..., Any], Emitter] | None = None
 
@@ -75,7 +75,7 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     key_now = key_now or (lambda: call.signature)
     plans, key = current_fleet().plans, key_now()
     plan: Plan | None = plans.get(key)
-    if plan is not None and plan.policy is policy and plan.conditions in (None, conditions_of(plan.routing, policy)):
+    if plan is not None and plan.policy is policy and plan.conditions == conditions_of(plan.routing, policy):
         return plan
     plan = make_plan(call, policy, route(call, policy))
     # Each call that waits for CUDA's start brings that nearer. And another thread may have moved an operand.
@@ -90,7 +90,7 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
     workers, work = routing.workers, routing.work
     if not workers:
         lasting = routing.decision.reason in _LASTING_REASONS and is_short(call, routing)
-        return Plan(policy, routing, work, conditions=None if lasting else conditions_of(routing, policy))
+        return Plan(policy, routing, work, conditions_of(routing, policy), lasting)
     residency, conditions, budgets = call.residency, conditions_of(routing, policy), budgets_of(call, workers, policy)
     evictions = evictions_for(call, workers, policy)
     for memory, leaving, reserve, room in evictions:
@@ -103,7 +103,7 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
         call = _on_host(call, leaving)
         work = work_of(call, workers, room, policy)
     shares = share_whole(call, budgets, policy, may_keep_result(call, policy))
-    return Plan(policy, routing, work, evictions, shares, residency, conditions)
+    return Plan(policy, routing, work, conditions, evictions=evictions, shares=shares, residency=residency)
 
 
 def conditions_of(routing: Routing, policy: Policy) -> list[Any]:

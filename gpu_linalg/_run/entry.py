@@ -48,7 +48,7 @@ def dispatch(
         if (
             replay is not None
             and policy is get_policy()
-            and (plan.conditions is None or plan.conditions == conditions_of(plan.routing, policy))
+            and (plan.lasting or plan.conditions == conditions_of(plan.routing, policy))
         ):
             again, emitter = replay
             try:

@@ -20,16 +20,71 @@ Result = TypeVar("Result")
 def try_gpu(
     function: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result | None:
-    """The operation's result if the policy takes the GPU; otherwise None, with no work done."""
+    """Make a call only if the policy takes the GPU for it.
+
+    This is for code that has a CPU form of its own.
+
+    Parameters
+    ----------
+    function : callable
+        One of the library's operations, or an `nn.Linear`.
+    *args, **kwargs
+        Its arguments.
+
+    Returns
+    -------
+    object or None
+        The function's result; or None, with no work done.
+
+    Raises
+    ------
+    TypeError
+        If `function` is not one of the library's. Whatever the function raises is raised too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> with gl.policy_context(mode="cpu"):
+    ...     print(gl.try_gpu(gl.gram, np.ones((4, 2))))
+    None
+    """
     op = _operation_of(function)
     result = op.if_gpu(*args, **kwargs) if op.if_gpu else run(op, args, kwargs, only_gpu=True)
     return cast(Result | None, result)
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Record:
-    """The decision for a call, without running or logging it. A tuple of ints stands for a float64 array of that shape.
+    """Say where a call would run, and why, without running or logging it.
 
     It starts CUDA if the call itself would, since only then is it known whether there is a GPU.
+
+    Parameters
+    ----------
+    function : callable
+        One of the library's operations, or an `nn.Linear`.
+    *args, **kwargs
+        Its arguments. A tuple of ints stands for a float64 array of that shape.
+
+    Returns
+    -------
+    Record
+        The one that the call would leave, as far as that is known beforehand.
+
+    Raises
+    ------
+    TypeError
+        If `function` is not one of the library's.
+    ValueError
+        If the call itself would be refused for its shapes or settings.
+
+    Examples
+    --------
+    >>> import gpu_linalg as gl
+    >>> with gl.policy_context(mode="cpu"):
+    ...     record = gl.explain(gl.gram, (2_000_000, 256))
+    >>> record.op, record.route, record.reason
+    ('xtwx', 'cpu', 'mode_cpu')
     """
     call = bind_shapes(function, *args, **kwargs)
     return foresee(call, plan_for(call, get_policy()))
