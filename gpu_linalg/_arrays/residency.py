@@ -21,6 +21,7 @@ from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cross import GRAM
 from gpu_linalg._ops.matmul import MATMUL
+from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.router import route
 from gpu_linalg.policy import get_policy
 
@@ -207,16 +208,12 @@ def _from_device(x: Any, place: dlpack.Place, copy: bool) -> Resident:
     return placed(store)
 
 
-def placed(store: Store) -> Resident:
-    """Upload now if a product with itself would go to the GPU; otherwise the first call that does go there will."""
+def placed(store: Store, first_call: Call | None = None) -> Resident:
+    """Upload now if `first_call`, or else a product with itself, would go to the GPU; if not, a call that does will."""
     handle, policy, began, tally = Resident(store), get_policy(), perf_counter(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
-    whole = Dense(store.array, store)
-    if store.array.ndim == 2:
-        probe = GRAM.bind(whole)
-    else:
-        probe = MATMUL.bind(whole, np.broadcast_to(0.0, store.array.shape[-1:]))
+    probe = first_call or _product_with(store)
     try:
         routing = route(probe, policy)
         if routing.workers or policy.mode == "gpu":
@@ -230,3 +227,8 @@ def placed(store: Store) -> Resident:
         raise
     report_transfer("upload", handle, tally.bytes_in, began)
     return handle
+
+
+def _product_with(store: Store) -> Call:
+    whole = Dense(store.array, store)
+    return GRAM.bind(whole) if whole.ndim == 2 else MATMUL.bind(whole, np.broadcast_to(0.0, whole.shape[-1:]))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from gpu_linalg._backends.cuda import find_devices
+from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.device.protocol import Device
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.store import live_stores
@@ -100,6 +101,8 @@ class Fleet:
                         gpu.workers.append(Worker(gpu))
                     chosen.append(gpu.workers[taken[ordinal]])
                     taken[ordinal] += 1
+            for ordinal in taken:
+                self.gpus[ordinal].stager.allow(link_for(len(taken)).threads)
             self._chosen[policy.devices] = tuple(chosen)
         for ordinal in sorted(set(ordinals) - set(taken)):
             message = f"the policy's devices name GPU {ordinal}, but the ordinals here end at {len(self.gpus) - 1}"

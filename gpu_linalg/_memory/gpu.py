@@ -14,6 +14,8 @@ from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemo
 from gpu_linalg._memory.card_memory import Buffer, CardMemory, Eviction, Tenant
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy, get_policy
+from gpu_linalg.policy._cards import speed_of
+from gpu_linalg.policy._cost import LOWER_PRECISIONS
 
 # One stripe each is being staged, on the link, computed and brought back.
 DEEPEST_PIPELINE = 4
@@ -47,8 +49,7 @@ class Gpu:
         self.ended = False  # simulated, and its block is over
         self.loss_raised = False  # whether a caller has been told of results that were lost with it
         self._failing = threading.RLock()
-        card = device.card
-        self.speed = card.multiprocessors * card.clock_hz / card.float32_to_float64_ratio
+        self.speeds = {dtype: speed_of(device.card, dtype) for dtype in ("float64", *LOWER_PRECISIONS)}
 
     @property
     def usable(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpu_linalg._backends.device.array import DType, type_name
 from gpu_linalg._memory.gpu import Gpu, Worker
 
 Span = tuple[int, int]
@@ -33,9 +34,9 @@ class RowLayout(NamedTuple):
     def rows_on(self, gpu: Gpu) -> int:
         return sum([stop - start for worker, start, stop in self.parts if worker.gpu is gpu])
 
-    def filled(self, workers: Sequence[Worker], capacities: Sequence[int]) -> "RowLayout":
-        """With its gaps divided among the workers by speed, as far as each has room for more rows."""
-        parts, speeds = list(self.parts), [worker.gpu.speed for worker in workers]
+    def filled(self, workers: Sequence[Worker], capacities: Sequence[int], dtype: DType) -> "RowLayout":
+        """With its gaps divided among the workers by their speed in the type, as far as each has room for more rows."""
+        parts, speeds = list(self.parts), [worker.gpu.speeds[type_name(dtype)] for worker in workers]
         for start, stop in self.gaps:
             lengths = split(stop - start, speeds, capacities)
             capacities = [capacity - rows for capacity, rows in zip(capacities, lengths, strict=True)]

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from gpu_linalg._backends.device.array import DType
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.card_memory import Room
 from gpu_linalg._memory.gpu import Gpu, Worker
@@ -52,7 +53,12 @@ def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int) -> li
 
 
 def own_layout(
-    present: RowLayout, row_bytes: int, workers: Sequence[Worker], rooms: Rooms, vectors_on: Callable[[Gpu], int]
+    present: RowLayout,
+    row_bytes: int,
+    dtype: DType,
+    workers: Sequence[Worker],
+    rooms: Rooms,
+    vectors_on: Callable[[Gpu], int],
 ) -> RowLayout:
     """A matrix leaves room for its vectors, but for fewer if that keeps all its rows on the cards.
 
@@ -69,10 +75,10 @@ def own_layout(
 
     most, lacking = min(row_bytes, VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0, present.rows_on_host
     if min(ample := capacities(most, {})) >= lacking:
-        return present.filled(workers, ample)
+        return present.filled(workers, ample, dtype)
     existing = {gpu: vectors_on(gpu) for gpu in rooms}
     choices = [capacities(beside, existing) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
-    return present.filled(workers, next((each for each in choices if sum(each) >= lacking), choices[0]))
+    return present.filled(workers, next((each for each in choices if sum(each) >= lacking), choices[0]), dtype)
 
 
 def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes: int, rooms: Rooms) -> bool:

@@ -301,7 +301,7 @@ class Store:
         return offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
 
     def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
-        return own_layout(self.layout, self.row_bytes, workers, rooms, self._vectors_on)
+        return own_layout(self.layout, self.row_bytes, self.dtype, workers, rooms, self._vectors_on)
 
     def _vectors_on(self, gpu: Gpu) -> int:
         others = [store for store in live_stores() if store is not self and store._shards]

@@ -36,6 +36,7 @@ class Call(NamedTuple):
     flops: int
     kernel: Kernel
     out: Dense | None = None  # for the first result
+    later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
 
     @property
     def dtype(self) -> DType:
@@ -56,7 +57,7 @@ class Call(NamedTuple):
         kernel, arrays = self.kernel, [operand.signature for operand in self.operands]
         needs = kernel.device_types, kernel.library, kernel.scratch, kernel.renews_out, self.plain is None
         out = self.out and (self.out.signature, self.can_fill_out)
-        return self.op, self.shapes, self.geometry, self.results, self.flops, needs, out, *arrays
+        return self.op, self.shapes, self.geometry, self.results, self.flops, self.later_passes, needs, out, *arrays
 
     @property
     def residency(self) -> Hashable:

@@ -109,7 +109,9 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
 def conditions_of(routing: Routing, policy: Policy) -> list[Any]:
     """What a plan rests on besides its key and its policy, as it is now."""
     threads = cpu_threads()
-    conditions: list[Any] = [threads, rates_for(policy, routing.card, threads)]
+    conditions: list[Any] = [threads]
+    for card in routing.models:
+        conditions.append(rates_for(policy, card, threads))
     for gpu in routing.fleet.gpus:
         conditions += gpu.memory.held, gpu.failure
     return conditions

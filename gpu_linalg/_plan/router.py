@@ -3,17 +3,19 @@
 import math
 from typing import NamedTuple
 
+from gpu_linalg._backends.device.array import type_name
 from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._memory.fleet import NOT_STARTED, Fleet, Selection, current_fleet
 from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest_workers
 from gpu_linalg._plan.eviction import room_by_evicting
-from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of
+from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._decision import decide
 from gpu_linalg.policy._facts import Card, Decision, Machine, Work
-from gpu_linalg.policy._profiles import rates_for
+from gpu_linalg.policy._several_cards import rates_together
 
 
 class Routing(NamedTuple):
@@ -23,7 +25,7 @@ class Routing(NamedTuple):
     work: Work
     machine: Machine
     rates: Rates
-    card: Card | None  # whose rates those are
+    models: tuple[Card, ...]  # whose rates those are, each once
     workers: tuple[Worker, ...]  # empty unless the route is the GPU
     fleet: Fleet
     cuda_started: bool  # before this call
@@ -59,7 +61,19 @@ def count_forgone_saving(routing: Routing) -> None:
 
 
 def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool) -> Routing:
-    workers = selection.workers
+    routing = _decide_on(selection.workers, call, policy, selection, fleet, started)
+    work, machine, on_all = routing.work, routing.machine, routing.decision.gpu_seconds
+    if machine.cards > 1 and on_all and may_leave_cards_idle(call, policy):
+        quickest = quickest_workers(selection.workers, work, machine, policy)
+        fewer = _decide_on(quickest, call, policy, selection, fleet, started)
+        if fewer.work.least_bytes <= fewer.machine.room and (fewer.decision.gpu_seconds or 0.0) <= on_all:
+            return fewer
+    return routing
+
+
+def _decide_on(
+    workers: tuple[Worker, ...], call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool
+) -> Routing:
     room = max([budget_of(call, worker, workers, policy) for worker in workers], default=0)
     work = work_of(call, workers, room, policy)
     if workers and room < work.least_bytes:
@@ -67,12 +81,12 @@ def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, s
         if room < (least := least_bytes_of(call, workers, kept)):
             room = max(room, room_by_evicting(call, workers, policy, kept))
         work = work_of(call, workers, room, policy)._replace(least_bytes=least)
-    cards = len({worker.ordinal for worker in workers})
-    machine = Machine(selection.state, cards, room, cpu_threads(), fleet.forgone, selection.note)
-    card = workers[0].gpu.device.card if workers else None
-    rates = rates_for(policy, card, machine.cpu_threads)
+    selected, cards = len({worker.ordinal for worker in selection.workers}), cards_at_work(call, workers, work.dtype)
+    machine = Machine(selection.state, selected, room, cpu_threads(), fleet.forgone, selection.note, len(cards))
+    rates = rates_together(policy, cards, work.dtype, machine.cpu_threads)
     decision = decide(work, policy, machine, rates)
-    return Routing(decision, work, machine, rates, card, workers if decision.route == "gpu" else (), fleet, started)
+    taken = workers if decision.route == "gpu" else ()
+    return Routing(decision, work, machine, rates, tuple(dict.fromkeys(cards)), taken, fleet, started)
 
 
 def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy | None = None) -> Work:
@@ -82,6 +96,8 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
     upload = shared = fetch = 0
     for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
         store = operand.device_store
+        if store is not None and len(workers) > 1 and not store.replicated and row_axis(operand, axes) != axis:
+            store = None  # its rows lie across the shares, so no worker holds its part, and that comes from the host
         if store is None:
             nbytes = geometry.nbytes(index)
         else:
@@ -117,5 +133,6 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         least_bytes=least_bytes_of(call, workers),
         supported=call.dtype in call.kernel.device_types,
         empty=call.is_empty or not all(operand.size for operand in call.operands),
-        dtype=f"float{8 * itemsize}",
+        dtype=type_name(geometry.types[0]),
+        later_passes=call.later_passes,
     )

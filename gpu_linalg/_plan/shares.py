@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpu_linalg._backends.device.array import DType
+from gpu_linalg._backends.device.array import DType, type_name
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.errors import DeviceFault
-from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Span, split
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.store import Store
@@ -17,13 +17,12 @@ from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import Axes, Box
 from gpu_linalg._plan.partition import Demand, Tiling, choose_axis, choose_tiling, least_bytes
 from gpu_linalg.policy import Policy
+from gpu_linalg.policy._cards import float64_ratio
 
 # A stripe cannot be interrupted, and Ctrl-C waits for those in flight.
 _LONGEST_STRIPE_SECONDS = 0.15
 # Flops do not foretell a longer one's time: one gemv over 2³¹ entries keeps cuBLAS busy for a minute.
 _LONGEST_STRIPE = 1 << 26
-# Float32 flops that a multiprocessor does in a cycle.
-_FLOPS_PER_CYCLE = 256
 # With less memory than this a worker's stripes get small and slow, so its share shrinks too.
 _AMPLE_ROOM_BYTES = 256 << 20
 
@@ -106,7 +105,8 @@ def share_out(
                 start = last
         loose.append((start, stop))
     if loose := [(start, stop) for start, stop in loose if start < stop]:
-        weights = [_weight(worker, policy) for worker in workers] if len(workers) > 1 else [1.0]
+        dtype = type_name(call.geometry.types[0])
+        weights = [weight_of(worker.gpu, dtype, policy) for worker in workers] if len(workers) > 1 else [1.0]
         for start, stop in loose:
             edges = itertools.pairwise(itertools.accumulate(split(stop - start, weights), initial=start))
             parts += [(worker, a, b) for worker, (a, b) in zip(workers, edges, strict=True) if a < b]
@@ -162,14 +162,15 @@ def budgets_of(call: Call, workers: Sequence[Worker], policy: Policy) -> dict[Wo
     return {worker: budget_of(call, worker, workers, policy) for worker in workers}
 
 
-def _weight(worker: Worker, policy: Policy) -> float:
-    memory = worker.gpu.memory
+def weight_of(gpu: Gpu, dtype: str, policy: Policy) -> float:
+    """What rows that are not resident are shared by."""
+    memory = gpu.memory
     room = memory.limit(policy)
     if not policy.deterministic:
         with suppress(DeviceFault):  # its share will meet the same fault, and report it
             room = memory.free_room(policy)
     # In powers of two, so that equal cards get equal shares although their free memory differs a little.
-    return worker.gpu.speed * min(1.0, 2.0 ** room.bit_length() / _AMPLE_ROOM_BYTES)
+    return gpu.speeds[dtype] * min(1.0, 2.0 ** room.bit_length() / _AMPLE_ROOM_BYTES)
 
 
 def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_result: bool) -> Share:
@@ -184,7 +185,7 @@ def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_
     home = _home(call, worker, axis, box) if keep_result else None
     held.append(None if home is None else (home.start, home.stop))
     moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
-    seconds = call.flops / (gpu.speed * _FLOPS_PER_CYCLE)
+    seconds = call.flops / (gpu.speeds["float32"] / float64_ratio(gpu.device.card))  # without tensor cores
     longest = max(1, min(int(geometry.extents[axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
     length = span[1] - span[0]
     demand = Demand(geometry, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)

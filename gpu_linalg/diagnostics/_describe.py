@@ -34,7 +34,8 @@ def _cause(record: RecordFields) -> str:
     reason, work, machine = record.reason, record.work, record.machine
     general = MEANINGS.get(reason, f"the reason is {reason}")
     flops = f"{number(record.flops)} flops"
-    forecast = f"{flops} are predicted to take {_predictions(record)}" if record.predicted else flops
+    later = f" and {work.later_passes} more passes over the rows" if work and work.later_passes else ""
+    forecast = f"{flops}{later} are predicted to take {_predictions(record)}" if record.predicted else flops
     if reason in ("below_threshold", "above_threshold"):
         numbers = [(name, limit) for name, limit in record.thresholds.items() if limit != "auto"]
         if numbers:

@@ -22,7 +22,7 @@ def float32_flops(card: Card) -> float:
     return 2 * lanes * card.multiprocessors * card.clock_hz
 
 
-def _float64_ratio(card: Card) -> int:
+def float64_ratio(card: Card) -> int:
     """Where the driver does not say: the data-centre cards of a generation have a capability that ends in 0."""
     major, minor = card.capability
     return card.float32_to_float64_ratio or (2 if minor == 0 and major <= 10 else 64)
@@ -33,7 +33,7 @@ def arithmetic_of(card: Card) -> dict[str, Arithmetic]:
     has_tensor_cores = card.capability >= (7, 0) and "GTX" not in card.name  # the GTX 16 series is 7.5 without them
     half = _FLOAT16_TENSOR_GAIN.get(card.capability, _LEAST_FLOAT16_TENSOR_GAIN) if has_tensor_cores else 1
     return {
-        "float64": Arithmetic(double / _float64_ratio(card), double > 1),
+        "float64": Arithmetic(double / float64_ratio(card), double > 1),
         "float32": Arithmetic(1, False),
         "float16": Arithmetic(half, half > 1),
     }

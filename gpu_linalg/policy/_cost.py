@@ -202,6 +202,8 @@ def _in_type(cpu: CpuCosts, gpu: GpuCosts, costs: TypeCosts, sharing: float) -> 
 
 def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     """Seconds on the CPU and on the GPU route, the latter without start-up and with one card if none is known."""
+    if work.later_passes:
+        return _with_later_passes(work, rates, machine)
     _, cpu, gpu = rates.of(work.op)
     compute, memory, link = _slowdowns(rates.cpu_threads, machine.cpu_threads)
     if work.dtype != "float64" and (costs := rates.types.get(work.dtype)):
@@ -214,3 +216,16 @@ def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
         cpu_seconds + fetch_seconds(work.fetch_bytes, gpu, link),
         serial + transfer + arithmetic - OVERLAP * min(transfer, arithmetic),
     )
+
+
+def _with_later_passes(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
+    """On the GPU they need no upload but a vector's, and that of the rows for which the cards have no room."""
+    cards, vector = machine.cards_used or 1, 8 * work.rows
+    overflow = max(0, work.operand_bytes - machine.room * cards) if machine.room else 0
+    flops, upload = 2 * work.rows * work.narrowest, vector + overflow
+    one_pass = Work(
+        "gemv", flops, work.rows, 1, work.narrowest, work.operand_bytes, 0, upload, 0, 0, 0, 0, True, False, work.dtype
+    )
+    cpu, gpu = predict(work._replace(later_passes=0), rates, machine)
+    cpu_pass, gpu_pass = predict(one_pass, rates, machine)
+    return cpu + work.later_passes * cpu_pass, gpu + work.later_passes * min(cpu_pass, gpu_pass)

@@ -50,5 +50,5 @@ def _times_if_declined_before_start(work: Work, policy: Policy, machine: Machine
 
     A deterministic route must not depend on whether some earlier call happened to start CUDA.
     """
-    cpu, gpu = predict(work, policy.rates or default_rates(), machine._replace(cards=0))
+    cpu, gpu = predict(work, policy.rates or default_rates(), machine._replace(cards=0, cards_used=0, room=0))
     return (cpu, gpu) if cpu <= gpu else None

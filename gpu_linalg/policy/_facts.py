@@ -23,6 +23,7 @@ class Work(NamedTuple):
     supported: bool  # whether the GPU route handles these types
     empty: bool
     dtype: str = "float64"  # of the operands on a device: "float64", "float32" or "float16"
+    later_passes: int = 0  # products of the first operand and a vector that are to follow, on the same route
 
 
 class Card(NamedTuple):

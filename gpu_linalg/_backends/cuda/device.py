@@ -42,13 +42,13 @@ class CudaDevice:
 
     dlpack_type = dlpack.CUDA
 
-    def __init__(self, ordinal: int, cards: int) -> None:
+    def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._handle = checked(cu.cuDeviceGet(ordinal))
         card, pose = _describe(self._handle), current_pose()
         self.card = pose.of(card) if pose else card
         self.unsupported = card_mismatch(CublasRoutines.name, cublas_version(), card.capability)
-        self.link = link_for(cards)
+        self.link = link_for(1)
         self._activation: _Activation | None = None
         self._retaining = threading.Lock()
         self._programs = Programs(self.card, pose)
@@ -99,7 +99,7 @@ class CudaDevice:
 def list_devices() -> Sequence[Device]:
     """The driver applies CUDA_VISIBLE_DEVICES."""
     count = checked(cu.cuDeviceGetCount())
-    return [CudaDevice(ordinal, count) for ordinal in range(count)]
+    return [CudaDevice(ordinal) for ordinal in range(count)]
 
 
 def _describe(device: Any) -> Card:

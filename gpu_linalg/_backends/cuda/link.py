@@ -10,4 +10,5 @@ _STRIPE_BYTES = (16 << 20, 96 << 20)
 
 
 def link_for(cards: int) -> Link:
+    """That of each of so many cards at work together."""
     return Link(max(2, min(_MOST_STAGING_THREADS, usable_cores() // cards)), _PIECE_BYTES, _STRIPE_BYTES)

@@ -73,6 +73,11 @@ class DeviceArray(NamedTuple):
         return True, down if rows > 1 else columns
 
 
+def type_name(dtype: DType) -> str:
+    """The key of a device type's rates and speeds."""
+    return f"float{8 * dtype.itemsize}"
+
+
 def device_type(dtype: DType) -> DType:
     """The type in which a device holds such values. Integers and booleans become float64."""
     return FLOAT32 if dtype.char == "f" else FLOAT16 if dtype.char == "e" else FLOAT64

@@ -27,7 +27,7 @@ TABLE_BYTES_PER_SYSTEM = 16
 class Link(NamedTuple):
     """How data is best moved to and from a device. Each pair is the least and the most, in bytes."""
 
-    threads: int
+    threads: int  # the most, for a card that works alone
     piece: tuple[int, int]  # what one thread copies at a time
     stripe: tuple[int, int]  # what moves for one round of arithmetic
 

@@ -133,9 +133,14 @@ class Stager:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._wanted = min(2, device.link.threads)
         self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, Piece] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._starting = threading.Lock()
+
+    def allow(self, threads: int) -> None:
+        """Its part of the cores under some choice of cards. Threads that have started stay, so the largest holds."""
+        self._wanted = max(self._wanted, min(threads, self._device.link.threads))
 
     def submit(
         self,
@@ -161,7 +166,7 @@ class Stager:
             return
         self._start_threads()
         # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
-        size = min(max(max(nbytes, together) // link.threads, least // finer), most)
+        size = min(max(max(nbytes, together) // self._wanted, least // finer), most)
         pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
         transfer.expect(len(pieces))
         for piece in pieces:
@@ -196,7 +201,7 @@ class Stager:
 
     def _start_threads(self) -> None:
         with self._starting:
-            while len(self._threads) < self._device.link.threads:
+            while len(self._threads) < self._wanted:
                 thread = threading.Thread(target=self._serve, name="gpu_linalg staging", daemon=True)
                 thread.start()
                 self._threads.append(thread)

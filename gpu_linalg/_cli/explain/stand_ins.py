@@ -80,7 +80,7 @@ def card_of(profile: Profile) -> Card:
 def fleet_of(card: Card, policy: Policy) -> Fleet:
     """One such card, or as many as the policy's devices call for."""
     count = 1 if policy.devices == "all" else min(max(policy.devices) + 1, _MOST_CARDS)
-    return _fleet([_StandIn(ordinal, card, link_for(count)) for ordinal in range(count)], simulated=False)
+    return _fleet([_StandIn(ordinal, card, link_for(1)) for ordinal in range(count)], simulated=False)
 
 
 def with_resident(call: Call) -> Call:
@@ -92,8 +92,8 @@ def with_resident(call: Call) -> Call:
 
 
 def place_residents(call: Call, workers: Sequence[Worker], policy: Policy) -> None:
-    """As if the rows that fit had been uploaded. The workers are those of stand-ins."""
+    """As if the rows that fit had been uploaded, unless the call pays for that. The workers are stand-ins."""
     for operand in call.operands:
-        if store := operand.device_store:
+        if (store := operand.device_store) and not store.bytes_to_upload(workers):
             store.place(workers, policy, Tally())
             store.presume_uploaded()

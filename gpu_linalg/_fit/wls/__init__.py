@@ -1,5 +1,6 @@
 """Penalised weighted least squares: the public function and its checks."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
 from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.dense import Dense
@@ -23,8 +25,11 @@ from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.recording import refusal_recorded
+from gpu_linalg.policy import get_policy
 
 Dependent = Literal["raise", "zero"]
+
+_LATER_PASSES = 3  # after XᵀWX: one for XᵀWy, and two for a step of refinement
 
 
 def wls(
@@ -159,15 +164,16 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
         vector = None if problem.weights is None else finite_values(problem.weights, "weights").reshape(-1)
         values = problem.penalty_values()
     with ExitStack() as stack:
-        rows = LocalRows(_held(problem.x, stack, upload_now=not only_gpu), response, vector)
+        rows = LocalRows(_held(problem, stack, only_gpu=only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
         beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", column_labels(x))
     return problem.coefficients(beta)
 
 
-def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
+def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
     """X in the form that is cheapest to pass over again and again."""
+    design = problem.x
     if isinstance(design, Sparse):
         return as_rows(design.values)
     if design.store is not None:
@@ -175,24 +181,34 @@ def _held(design: Operand, stack: ExitStack, *, upload_now: bool) -> Any:
         if design.device_store is not None:
             return handle  # the caller's, so it stays open
         design = Dense(handle._current_values())
-    store = _store_for(design.values)
-    return stack.enter_context(placed(store) if upload_now else Resident(store))
+    store, mode = _LentForOneFit(design.values), get_policy().mode
+    if mode == "cpu" or (mode == "gpu" and only_gpu):  # there is no upload to weigh, and XᵀWX words any refusal
+        return stack.enter_context(Resident(store))
+    return stack.enter_context(placed(store, _first_step(Dense(store.array, store), problem.weights)))
 
 
-def _store_for(array: Array) -> Store:
-    """The loan lasts only as long as the call, so the caller's array keeps its flags throughout."""
-    return Store(array, owned=False, dtype=np.dtype(np.float64))  # every step of a fit computes in float64
+class _LentForOneFit(Store):
+    """The loan lasts only as long as the call, so the caller's array keeps its flags, and its upload counts."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array, owned=False, dtype=np.dtype(np.float64))  # every step of a fit computes in float64
+
+    def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
+        return super().bytes_to_upload(workers) if self.is_placed_for(workers) else self.array.size * 8
+
+
+def _first_step(design: Operand, weights: Operand | None) -> Call:
+    """XᵀWX as a fit calls it, priced with the other passes that an upload of X would serve."""
+    vector = None if weights is None else Dense(np.broadcast_to(0.0, design.shape[0]), bare=True)
+    return GRAM.bind(design, gram_weights(design, vector))._replace(later_passes=_LATER_PASSES)
 
 
 def _bind_first_step(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: str = "raise") -> Call:
-    """XᵀWX as a fit would call it."""
     problem = bind_problem(x, y, weights, penalty, dependent)
     design = problem.x
-    n = design.shape[0]
     if isinstance(design, Dense) and design.device_store is None:
-        design = design._replace(store=_store_for(design.array), transposed=False)
-    vector = None if problem.weights is None else Dense(np.broadcast_to(0.0, n), bare=True)
-    return GRAM.bind(design, gram_weights(design, vector))
+        design = design._replace(store=_LentForOneFit(design.array), transposed=False)
+    return _first_step(design, problem.weights)
 
 
 WLS = register(wls, Op("xtwx", _bind_first_step, 3, if_gpu=wls_if_gpu))
