@@ -1,6 +1,7 @@
 """Linear algebra for model fitting: NumPy arrays in, the faster of the GPU and the CPU, every decision logged."""
 
 from gpu_linalg import diagnostics, testing
+from gpu_linalg._arrays.array import Array, asarray
 from gpu_linalg._arrays.residency import empty, resident, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
@@ -19,11 +20,13 @@ from gpu_linalg.policy import Policy, PolicyError, get_policy, policy_context, s
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
     "DeviceError",
     "Policy",
     "PolicyError",
     "Record",
     "Resident",
+    "asarray",
     "cho_factor",
     "cho_solve",
     "cholesky",

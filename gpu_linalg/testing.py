@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 from gpu_linalg._backends.simulated.device import Simulator
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.fleet import Fleet, replaced_by
 from gpu_linalg._memory.gpu import Gpu
 
@@ -41,7 +42,8 @@ class SimulatedDevice:
     @property
     def allocated(self) -> int:
         """Bytes that resident arrays hold, and any that have leaked. The pool for stripes is freed with the block."""
-        return self._simulator.memory.used - self._gpu.memory.pooled
+        memory = self._gpu.memory
+        return self._simulator.memory.used - memory.pooled - sum([each.bytes_on(memory) for each in spares.stores()])
 
     @property
     def peak(self) -> int:

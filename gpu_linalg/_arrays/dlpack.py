@@ -1,6 +1,6 @@
 """Sharing device memory with other libraries, through DLPack."""
 
-from typing import Any
+from typing import Any, cast
 
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.device.array import FLOATS, DeviceArray, dense
@@ -11,7 +11,9 @@ from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.dense import Dense
 from gpu_linalg._run.host_route import fresh_result
+from gpu_linalg._run.stripes import rows_in
 from gpu_linalg.policy import Policy
 
 
@@ -52,8 +54,9 @@ def place_of(store: Store) -> dlpack.Place:
     return (dlpack.CPU, 0) if shard is None else _place_of(shard.worker)
 
 
-def export(store: Store, transposed: bool, max_version: tuple[int, int] | None, tally: Tally) -> object:
+def export(operand: Dense, max_version: tuple[int, int] | None, tally: Tally) -> object:
     """A capsule that keeps the memory alive. Waiting for the device here is right for any stream of the consumer's."""
+    store = cast(Store, operand.store)
     shard = _sole_shard(store)
     keeper = None if shard is None else store.lend(shard, tally)
     if shard is None or keeper is None:
@@ -63,7 +66,7 @@ def export(store: Store, transposed: bool, max_version: tuple[int, int] | None, 
     except DeviceFault as fault:
         tally.note_fault(shard.worker.gpu, fault)
         raise DeviceError(f"GPU {shard.worker.ordinal} failed before the array was exported: {fault}") from None
-    array, place = shard.array.T if transposed else shard.array, _place_of(shard.worker)
+    array, place = rows_in(shard, operand, [(0, length) for length in operand.shape]), _place_of(shard.worker)
     return dlpack.capsule_of(array, place, keeper, max_version, _is_read_only(store, shard, max_version))
 
 

@@ -1,8 +1,8 @@
 """Making resident arrays, and waiting for their results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +24,8 @@ from gpu_linalg._ops.matmul import MATMUL
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.router import route
 from gpu_linalg.policy import get_policy
+
+Held = TypeVar("Held", bound=Resident)
 
 
 def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident:
@@ -63,30 +65,34 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
     ...     X @ np.array([1.0, 2.0])
     array([3., 3., 3., 3.])
     """
+    return hold(Resident, x, copy, dtype)
+
+
+def hold(kind: type[Held], x: Any, copy: bool = False, dtype: DTypeLike | None = None) -> Held:
     if not isinstance(x, Resident) and (place := dlpack.place_of(x)):
-        handle = _from_device(x, place, copy)
+        handle = _from_device(kind, x, place, copy)
         if dtype is None or handle.dtype == dtype:
             return handle
         with handle:
-            return resident(handle, dtype=dtype)
+            return hold(kind, handle, dtype=dtype)
     operand = as_operand(x, "x")
     if isinstance(operand, Sparse):
         raise TypeError("a sparse matrix cannot be resident; pass it to the operations as it is")
     array = x._current_values() if isinstance(x, Resident) else operand.values
     if dtype is not None and array.dtype != np.dtype(dtype):
-        return placed(Store(_converted(array, np.dtype(dtype)), owned=True))
+        return _placed_as(kind, _converted(array, np.dtype(dtype)))
     if isinstance(x, np.ndarray) and x.dtype == array.dtype and not copy:
         view = array.view()
         view.flags.writeable = False
         loan = Loan()
         try:
             loan.begin(x)
-            return placed(Store(view, owned=False, on_close=loan.end))
+            return _placed_as(kind, view, loan.end)
         except BaseException:
             loan.end()
             raise
     converted = isinstance(x, list | tuple | np.ndarray) and array.base is None and array is not x
-    return placed(Store(array if converted else array.copy(order="K"), owned=True))
+    return _placed_as(kind, array if converted else array.copy(order="K"))
 
 
 def zeros(shape: SupportsIndex | Sequence[SupportsIndex], dtype: DTypeLike = np.float64) -> Resident:
@@ -192,28 +198,41 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
         raise ValueError(f"x has entries too large for {dtype}, which ends at {np.finfo(dtype).max:.3g}") from None
 
 
-def _from_device(x: Any, place: dlpack.Place, copy: bool) -> Resident:
+def _from_device(kind: type[Held], x: Any, place: dlpack.Place, copy: bool) -> Held:
     adopted, began = exchange.adopt(x, place, get_policy()), perf_counter()
     if isinstance(adopted, Store):
         if not copy:
-            return Resident(adopted)
+            return kind(adopted)
         with Resident(adopted) as borrowed:
-            return resident(borrowed, copy=True)
+            return hold(kind, borrowed, copy=True)
     try:
         array = np.from_dlpack(x, device="cpu")
     except (BufferError, TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"x cannot be used in place ({adopted}), nor copied to the host ({error})") from error
-    store = Store(as_operand(np.require(array, requirements="W"), "x").values, owned=True)
+    store = Store(
+        as_operand(np.require(array, requirements="W"), "x").values,
+        owned=True,
+        dtype=kind._type_on_devices(array.dtype),
+    )
     report_transfer("download", Resident(store), array.nbytes, began, f"; it cannot be used in place, as {adopted}")
-    return placed(store)
+    return _sent_up(kind(store))
+
+
+def _placed_as(kind: type[Held], array: Array, end_loan: Callable[[], None] | None = None) -> Held:
+    on_devices = kind._type_on_devices(array.dtype)
+    return _sent_up(kind(Store(array, owned=end_loan is None, dtype=on_devices, on_close=end_loan)))
 
 
 def placed(store: Store, first_call: Call | None = None) -> Resident:
+    return _sent_up(Resident(store), first_call)
+
+
+def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     """Upload now if `first_call`, or else a product with itself, would go to the GPU; if not, a call that does will."""
-    handle, policy, began, tally = Resident(store), get_policy(), perf_counter(), Tally()
+    store, policy, began, tally = handle._store, get_policy(), perf_counter(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
-    probe = first_call or _product_with(store)
+    probe = first_call or _product_with(handle._operand())
     try:
         routing = route(probe, policy)
         if routing.workers or policy.mode == "gpu":
@@ -229,6 +248,5 @@ def placed(store: Store, first_call: Call | None = None) -> Resident:
     return handle
 
 
-def _product_with(store: Store) -> Call:
-    whole = Dense(store.array, store)
+def _product_with(whole: Dense) -> Call:
     return GRAM.bind(whole) if whole.ndim == 2 else MATMUL.bind(whole, np.broadcast_to(0.0, whole.shape[-1:]))

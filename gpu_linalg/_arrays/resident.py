@@ -1,5 +1,6 @@
 """Arrays that stay on the GPUs from call to call."""
 
+import math
 from time import perf_counter
 from typing import Any, Literal, Self
 
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike
 from gpu_linalg._arrays import dlpack as exchange
 from gpu_linalg._arrays.identity import ComparedByIdentity
 from gpu_linalg._backends import dlpack
+from gpu_linalg._backends.device.array import DType
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.handle import Handle
@@ -28,7 +30,7 @@ class Resident(Handle, ComparedByIdentity):
 
     Parameters
     ----------
-    store, transposed
+    store, transposed, view
         For the library's own use.
 
     Attributes
@@ -59,7 +61,7 @@ class Resident(Handle, ComparedByIdentity):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        shape = self._store.array.shape
+        shape = (self._view or self._store.array).shape
         return shape[::-1] if self._transposed else shape
 
     @property
@@ -68,17 +70,17 @@ class Resident(Handle, ComparedByIdentity):
 
     @property
     def ndim(self) -> int:
-        return self._store.array.ndim
+        return len(self.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._store.array.nbytes
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def T(self) -> "Resident":
         """A view of the same data: closing either closes both."""
         self._host_view()
-        return Resident(self._store, not self._transposed)
+        return Resident(self._store, not self._transposed, self._view)
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -226,7 +228,7 @@ class Resident(Handle, ComparedByIdentity):
             return values.__dlpack__(max_version=max_version, copy=copy is not False and not self._store.owned)
         if wanted != place or copy:
             raise BufferError(f"a resident array is exported without a copy, and this one is on DLPack device {place}")
-        capsule = exchange.export(self._store, self._transposed, max_version, tally)
+        capsule = exchange.export(self._operand(), max_version, tally)
         report_transfer("upload", self, tally.bytes_in, began)
         return capsule
 
@@ -235,11 +237,17 @@ class Resident(Handle, ComparedByIdentity):
 
     def __setstate__(self, state: dict[str, Array]) -> None:
         """Unpickling starts no CUDA: the copy goes to a device with the first call that takes it there."""
-        super().__init__(Store(state["values"].copy(order="K"), owned=True))
+        values = state["values"].copy(order="K")
+        super().__init__(Store(values, owned=True, dtype=self._type_on_devices(values.dtype)))
 
     def __repr__(self) -> str:
         place = "closed" if self._store.closed else f"devices={self.devices}"
         return f"Resident(shape={self.shape}, dtype={self.dtype}, {place})"
+
+    @staticmethod
+    def _type_on_devices(dtype: DType) -> DType | None:
+        """None for the usual one."""
+        return None
 
     def _why_not_exported(self) -> str:
         if self.dtype != (held := self._store.dtype):
@@ -255,12 +263,15 @@ class Resident(Handle, ComparedByIdentity):
         return view
 
     def _handed_to_host(self) -> Array:
+        return self._readable(self._fetched_on_record())
+
+    def _fetched_on_record(self) -> Array:
         """Leaves a record, since this is how another library takes the work back to the CPU unasked."""
         operand, policy, began, tally = self._operand(), get_policy(), perf_counter(), Tally()
         failure = None
         try:
             self._store.fetch(tally)
-            return self._readable(operand.array)
+            return operand.array
         except BaseException as error:
             failure = error
             raise

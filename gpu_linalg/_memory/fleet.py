@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpu_linalg._backends.cuda import find_devices
 from gpu_linalg._backends.cuda.link import link_for
 from gpu_linalg._backends.device.protocol import Device
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.store import live_stores
 from gpu_linalg.diagnostics._emit import event
@@ -132,6 +133,7 @@ def replaced_by(fleet: Fleet) -> Iterator[None]:
     finally:
         IN_FORCE.remove(fleet)
         fleet.plans.clear()
+        spares.drain()
         for gpu in fleet.gpus:
             for store in live_stores():
                 store.rescue_from(gpu)

@@ -31,6 +31,11 @@ class RowLayout(NamedTuple):
     def rows_on_host(self) -> int:
         return sum([stop - start for start, stop in self.gaps])
 
+    def window(self, start: int, rows: int) -> "RowLayout":
+        """The layout of an array that has these rows of it."""
+        cuts = [(part.worker, max(part.start - start, 0), min(part.stop - start, rows)) for part in self.parts]
+        return RowLayout(rows, tuple([Part(*cut) for cut in cuts if cut[1] < cut[2]]))
+
     def rows_on(self, gpu: Gpu) -> int:
         return sum([stop - start for worker, start, stop in self.parts if worker.gpu is gpu])
 

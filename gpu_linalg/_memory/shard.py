@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import DeviceArray, Ranges
+from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.staging import Move
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.card_memory import Buffer
@@ -58,12 +58,6 @@ class Shard:
         export = (self.export and self.export()) or Export(self.lease)
         self.export = weakref.ref(export)
         return export
-
-    def view(self, ranges: Ranges, transposed: bool) -> DeviceArray:
-        """A part of the whole array, or of its transpose, that lies within these rows."""
-        (start, stop), *rest = ranges[::-1] if transposed else ranges
-        view = self.array.cut([(start - self.start, stop - self.start), *rest])
-        return view.T if transposed else view
 
     def overlaps(self, other: "Shard") -> bool:
         first, second = sorted([self.buffer, other.buffer], key=lambda buffer: buffer.address)

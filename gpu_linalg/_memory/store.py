@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gpu_linalg._backends.device.array import DType, dense, device_type, is_column_major
 from gpu_linalg._backends.device.staging import Lane
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.card_memory import CardMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Part, RowLayout, Span
@@ -26,9 +27,11 @@ Contents = Literal["zeros", "values", "spoiled", "closed"]
 
 
 class Store:
-    """Its state changes only in the transitions below, each of which ends by renewing its `signature`."""
+    """Its state changes only in the transitions below, each of which ends by renewing its `layout` and `signature`."""
 
     replicated = False  # whether each worker holds all the rows, instead of a share
+    layout: RowLayout
+    signature: str
 
     def __init__(
         self,
@@ -54,16 +57,13 @@ class Store:
         self._release = weakref.finalize(self, _release, self._shards, on_close)
         self._release.atexit = False  # the driver may be gone by then
         self._description = f"{array.shape} {array.strides} {array.dtype.str} {self.dtype.str} {owned} {type(self)}"
+        self.kind = array.shape, array.dtype, is_column_major(array)  # what the pool of temporaries sorts by
         self._changed()
         _STORES.add(weakref.ref(self, _STORES.discard))
 
     @property
     def shards(self) -> tuple[Shard, ...]:
         return tuple(self._shards)
-
-    @property
-    def layout(self) -> RowLayout:
-        return RowLayout(len(self.array), tuple([shard.part for shard in self.shards]))
 
     @property
     def row_bytes(self) -> int:
@@ -83,6 +83,11 @@ class Store:
     @property
     def lent(self) -> bool:
         return self._lent
+
+    @property
+    def reusable(self) -> bool:
+        """As another result, once its handles have gone."""
+        return not self._lent and self._contents != "closed"
 
     @property
     def exported(self) -> bool:
@@ -142,13 +147,18 @@ class Store:
         """Device memory that it has lent may have come back as another array."""
         return other is self or (self._lent and any(own.overlaps(its) for own in self.shards for its in other.shards))
 
-    def place(self, workers: Sequence[Worker], policy: Policy, tally: Tally, leader: "Store | None" = None) -> None:
-        """Take the layout of `leader`, or of an array that it follows; failing that, give the workers what fits."""
+    def place(
+        self, workers: Sequence[Worker], policy: Policy, tally: Tally, leader: "Store | None" = None, start: int = 0
+    ) -> None:
+        """Take the layout of `leader` from row `start` on, or of an array that it follows; failing that, what fits."""
         with self._lock:
             if self.closed:
                 return
             leader = self._to_follow(leader, workers, policy)
-            now, placed = Occasion.of(workers, leader.layout if leader else None, policy), self._placed
+            now, placed = (
+                Occasion.of(workers, leader.layout.window(start, len(self.array)) if leader else None, policy),
+                self._placed,
+            )
             if placed is not None and (placed.workers, placed.offered) == (workers, now.offered):
                 content = self.layout == now.offered if leader else self.is_whole_on(workers)
                 if content or not now.is_roomier_than(placed, policy):
@@ -156,12 +166,16 @@ class Store:
             faults = len(tally.faults)
             self._drop([shard for shard in self.shards if not shard.worker.gpu.usable and shard.current != "device"])
             self._move_to(self._best_layout(now, policy, tally), policy, tally)
-            self._leader = weakref.ref(leader) if leader and self.layout == now.offered else None
+            self._leader = weakref.ref(leader) if leader and self.layout == leader.layout else None
             self._placed = now if len(tally.faults) == faults else None  # a shortage may pass
             heaviest = _HEAVIEST.get(key := (workers, len(self.array)))
             if not self.replicated and not (heaviest and heaviest._shards and heaviest.row_bytes >= self.row_bytes):
                 _HEAVIEST[key] = self
             self._changed()
+
+    def follow(self, other: "Store") -> None:
+        """It has that one's layout already, and from now on its leader too."""
+        self._leader = weakref.ref(other.leader) if self.layout == other.layout else None
 
     def upload(self, workers: Sequence[Worker], tally: Tally) -> None:
         """Bring the workers' rows up to date."""
@@ -259,15 +273,31 @@ class Store:
             self._placed, self._leader = None if self.layout.gaps else other._placed, other._leader
             self._changed()
 
+    def exchange(self, other: "Store") -> None:
+        """Swap everything with a result of the same shape and type, which no other thread has. Neither is lent."""
+        with self._lock:
+            self._check_open()
+            # No call between these, so no signal either.
+            self._shards[:], other._shards[:] = other._shards[:], self._shards[:]
+            self.array, self.kind, other.array, other.kind = other.array, other.kind, self.array, self.kind
+            self._description, other._description = other._description, self._description
+            self._contents, other._contents = other._contents, self._contents
+            self._pinned, other._pinned = other._pinned, self._pinned
+            self._leader, self._placed, other._leader, other._placed = other._leader, other._placed, None, self._placed
+            self.signature, self.layout, other.signature, other.layout = other.signature, other.layout, "", self.layout
+            other._changed()
+
     def close(self) -> None:
         with self._lock:
             self._contents = "closed"
             self._changed()
             self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
             self._release()
+            self._changed()
 
     def _changed(self) -> None:
         """The signature is all that a plan depends on. It is text, whose hash Python keeps."""
+        self.layout = RowLayout(len(self.array) if self.array.ndim else 0, tuple([shard.part for shard in self.shards]))
         rows = [(shard.worker.number, shard.start, shard.stop, shard.current) for shard in self.shards]
         placed = self._placed and (self._placed.limit, [worker.number for worker in self._placed.workers])
         self.signature = f"{self._description} {self._contents} {self._pinned} {self._lent} {placed} {rows}"
@@ -277,9 +307,12 @@ class Store:
             shard.current = current
         self._changed()
 
-    def _check_readable(self) -> None:
+    def _check_open(self) -> None:
         if self._contents == "closed":
             raise ValueError("a resident array was closed while another thread was using it")
+
+    def _check_readable(self) -> None:
+        self._check_open()
         if self._contents == "spoiled":
             raise DeviceError("this resident array has no values: the last call that had it as `out` did not finish")
 
@@ -288,7 +321,8 @@ class Store:
         leader = leader or self.leader
         if leader is self and not self._shards and not policy.deterministic:
             leader = _HEAVIEST.get((workers, len(self.array)), self)
-        if leader is self or self.replicated or self._lent or leader.row_bytes < self.row_bytes:
+            leader = leader if leader.row_bytes >= self.row_bytes else self
+        if leader is self or self.replicated or self._lent:
             return None
         return leader if leader._shards and all(shard.worker in workers for shard in leader.shards) else None
 
@@ -298,7 +332,9 @@ class Store:
             return present
         rooms = rooms_on(workers, policy, self._reserve, tally)
         own = self._own_layout(workers, rooms)
-        return offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
+        best = offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
+        short = best != offered if offered else bool(best.gaps)
+        return self._best_layout(now, policy, tally) if short and spares.drain() else best
 
     def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
         return own_layout(self.layout, self.row_bytes, self.dtype, workers, rooms, self._vectors_on)
@@ -370,6 +406,7 @@ def _release(shards: list[Shard], on_close: Callable[[], None] | None) -> None:
         shard.release()
     if on_close is not None:
         on_close()
+    spares.trim()
 
 
 def _renew_locks() -> None:

@@ -1,7 +1,7 @@
 """An operand that is a strided array."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +10,7 @@ from gpu_linalg._backends.device.array import DType, Ranges
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.labels import Origin
 from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._operands.view import View
 
 
 class Dense(NamedTuple):
@@ -18,6 +19,8 @@ class Dense(NamedTuple):
     transposed: bool = False
     bare: bool = False  # whether only its shape and type are real
     origin: Origin | None = None
+    view: View | None = None
+    keeper: Any = None
 
     @property
     def shape(self) -> Shape:
@@ -47,7 +50,8 @@ class Dense(NamedTuple):
     @property
     def signature(self) -> Hashable:
         array = self.array
-        return array.shape, array.strides, array.dtype, self.bare, self.transposed, self.store and self.store.signature
+        held = self.store and (self.store.signature, self.transposed, self.view, self.keeper is None)
+        return array.shape, array.strides, array.dtype, self.bare, held
 
     @property
     def values(self) -> Array:
@@ -61,7 +65,7 @@ class Dense(NamedTuple):
     def device_store(self) -> Store | None:
         """A reversed stack is no stack of matrices."""
         usable = self.store is not None and self.store.placeable and not (self.transposed and self.array.ndim > 2)
-        return self.store if usable else None
+        return self.store if usable and (self.view is None or self.view.suits_shards) else None
 
     def cut(self, ranges: Ranges) -> Array:
         return part_of(self.array, ranges)

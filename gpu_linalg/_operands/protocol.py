@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gpu_linalg._backends.device.array import DType, Ranges
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.labels import Origin
+from gpu_linalg._operands.view import View
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -57,6 +58,14 @@ class Operand(Protocol):
     @property
     def transposed(self) -> bool:
         """Whether it is its store's transpose, so that the stored rows lie along its last dimension."""
+
+    @property
+    def view(self) -> View | None:
+        """Set if it is only part of its store, before any transposition."""
+
+    @property
+    def keeper(self) -> Any:
+        """The `Array` that it is, or None."""
 
     @property
     def origin(self) -> Origin | None:

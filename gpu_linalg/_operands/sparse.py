@@ -19,6 +19,8 @@ class Sparse:
     store: ClassVar[None] = None
     device_store: ClassVar[None] = None
     transposed: ClassVar[bool] = False
+    view: ClassVar[None] = None
+    keeper: ClassVar[None] = None
     origin: ClassVar[None] = None
 
     @property

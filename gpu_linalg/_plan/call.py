@@ -77,7 +77,7 @@ class Call(NamedTuple):
     def can_fill_out(self) -> bool:
         """If not, `out` gets the result only once it is whole, so that stripes and a failover still find the inputs."""
         out = self.out
-        if out is None or out.dtype != self.dtype:
+        if out is None or out.dtype != self.dtype or out.view is not None:
             return False
         if out.store and any(operand.store and out.store.overlaps(operand.store) for operand in self.operands):
             return False
@@ -89,4 +89,4 @@ class Call(NamedTuple):
         out = self.out
         if not self.kernel.renews_out or out is None or (store := out.device_store) is None or store.lent:
             return False
-        return out.dtype == self.dtype and bool(store.shards) and not self.can_fill_out
+        return out.dtype == self.dtype and out.view is None and bool(store.shards) and not self.can_fill_out

@@ -18,7 +18,7 @@ def cards_at_work(call: Call, workers: Sequence[Worker], dtype: str) -> list[Car
         axis = axis_of(call, workers)
         anchor, loose = anchors_of(call, call.can_fill_out).get(axis), call.geometry.extents[axis]
         holders = set()
-        if anchor and anchor.is_placed_for(workers):
+        if anchor and anchor.store.is_placed_for(workers):
             holders, loose = {part.worker for part in anchor.layout.parts}, anchor.layout.rows_on_host
         lengths = split(loose, [worker.gpu.speeds[dtype] for worker in workers])
         workers = [worker for worker, rows in zip(workers, lengths, strict=True) if rows or worker in holders]

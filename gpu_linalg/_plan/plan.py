@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.card_memory import Eviction, Tenant
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.tally import Tally
@@ -22,7 +23,9 @@ from gpu_linalg.policy._profiles import rates_for
 _MOST_PLANS = 4096
 # A longer call hardly notices a look at the machine, and its route may turn on how many threads BLAS has.
 _SHORT_SECONDS = 1e-3
-_LASTING_REASONS = frozenset({"mode_cpu", "below_threshold", "unsupported_type", "empty", "no_device", "forked"})
+_LASTING_REASONS = frozenset(
+    {"mode_cpu", "with_its_rows", "below_threshold", "unsupported_type", "empty", "no_device", "forked"}
+)
 
 PLAIN_KERNEL = "NumPy"
 
@@ -78,12 +81,19 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     if plan is not None and plan.policy is policy and plan.conditions == conditions_of(plan.routing, policy):
         return plan
     plan = make_plan(call, policy, route(call, policy))
+    if (plan.evictions or plan.routing.decision.reason == "does_not_fit") and spares.drain():
+        plan = make_plan(call, policy, route(call, policy))
     # Each call that waits for CUDA's start brings that nearer. And another thread may have moved an operand.
     if not plan.evictions and plan.routing.decision.reason != "startup_cost" and key_now() == key:
-        if len(plans) >= _MOST_PLANS:
-            plans.clear()
-        plans[key] = plan
+        keep(key, plan, plans)
     return plan
+
+
+def keep(key: Hashable, entry: object, plans: dict[Hashable, Any] | None = None) -> None:
+    plans = current_fleet().plans if plans is None else plans
+    if len(plans) >= _MOST_PLANS:
+        plans.clear()
+    plans[key] = entry
 
 
 def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:

@@ -135,4 +135,16 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         empty=call.is_empty or not all(operand.size for operand in call.operands),
         dtype=type_name(geometry.types[0]),
         later_passes=call.later_passes,
+        rows_on=_side_of_rows(call),
     )
+
+
+def _side_of_rows(call: Call) -> str:
+    """Only a product with a matrix may take an `Array` to the devices, and its vectors then follow it there."""
+    stores = [operand.store for operand in call.operands if operand.keeper is not None and operand.store]
+    if not stores:
+        return ""
+    widest = max(stores, key=lambda store: (store.array.size, bool(store.shards)))
+    if any(shard.worker.gpu.usable for shard in widest.shards):
+        return "gpu"
+    return "" if call.kernel.moves_rows and math.prod(widest.array.shape[1:]) > 1 else "cpu"

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpu_linalg._backends.device.array import DType, type_name
+from gpu_linalg._backends.device.array import type_name
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.layout import Span, split
+from gpu_linalg._memory.layout import RowLayout, Span, split
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Operand
@@ -52,6 +52,20 @@ def row_axis(operand: Operand, axes: Axes) -> int:
     return axes[-1 if operand.transposed else 0]
 
 
+def stored_rows(operand: Operand, rows: Span) -> Span:
+    """A range of a resident operand's rows, as its store counts them."""
+    first = operand.view.starts[0] if operand.view else 0
+    return first + rows[0], first + rows[1]
+
+
+def needs_slot(call: Call, position: int, store: Store) -> bool:
+    """Whether a resident operand's rows are copied on their device, for their type or their strides."""
+    view = call.operands[position].view
+    return store.dtype != call.geometry.types[position] or not (
+        view is None or view.suits_blas or call.kernel.any_strides
+    )
+
+
 def axis_of(call: Call, workers: Sequence[Worker]) -> int:
     """A resident operand is free along its own rows, and along any axis if a single worker holds it all."""
     geometry = call.geometry
@@ -62,25 +76,39 @@ def axis_of(call: Call, workers: Sequence[Worker]) -> int:
             costs.append((axes, geometry.nbytes(index)))
         elif (len(workers) > 1 and not store.replicated) or store.bytes_to_upload(workers):
             costs.append(((row_axis(operand, axes),), geometry.nbytes(index)))
-        elif store.dtype != geometry.types[index]:  # it is converted a stripe at a time
+        elif needs_slot(call, index, store):  # it is converted a stripe at a time
             costs.append((axes, geometry.nbytes(index)))
     return choose_axis(geometry, costs)
 
 
-def anchors_of(call: Call, keep_result: bool) -> dict[int, Store]:
-    """For each axis, the resident array whose layout the others on that axis take. Earlier operands win a tie."""
-    anchors: dict[int, Store] = {}
-    for store, axis in striped_stores(call, keep_result):
-        if store.shards and (axis not in anchors or store.leader.row_bytes > anchors[axis].leader.row_bytes):
-            anchors[axis] = store
-    return anchors
+class Striped(NamedTuple):
+    """A resident array whose rows lie along one of a call's axes."""
+
+    store: Store
+    axis: int
+    start: int  # the stored row at which the axis begins
+    length: int
+
+    @property
+    def layout(self) -> RowLayout:
+        """Of the axis."""
+        return self.store.layout.window(self.start, self.length)
 
 
-def striped_stores(call: Call, keep_result: bool) -> list[tuple[Store, int]]:
-    """Each with its `row_axis`."""
-    arrays = zip((*call.operands, call.out if keep_result else None), call.geometry.arrays, strict=False)
-    found = [(operand, axes, operand.device_store) for operand, axes in arrays if operand is not None]
-    return [(store, row_axis(operand, axes)) for operand, axes, store in found if store and not store.replicated]
+def striped_stores(call: Call, keep_result: bool) -> list[Striped]:
+    """The widest come first, and of those the earlier operands. An `out` that has no memory yet comes last."""
+    found = []
+    for operand, axes in zip((*call.operands, call.out if keep_result else None), call.geometry.arrays, strict=False):
+        if operand is not None and (store := operand.device_store) and not store.replicated:
+            axis = row_axis(operand, axes)
+            width = 0 if operand is call.out and not store.shards else store.leader.row_bytes
+            found.append((width, Striped(store, axis, stored_rows(operand, (0, 0))[0], call.geometry.extents[axis])))
+    return [striped for _, striped in sorted(found, key=lambda each: -each[0])]
+
+
+def anchors_of(call: Call, keep_result: bool) -> dict[int, Striped]:
+    """For each axis, the resident array whose layout the others on that axis take."""
+    return {each.axis: each for each in reversed(striped_stores(call, keep_result)) if each.store.shards}
 
 
 def share_out(
@@ -141,9 +169,10 @@ def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) ->
     """The memory that the call's smallest stripe takes. A result that is `kept` takes none."""
     # Before its first placement, on several workers, or to be converted, a resident needs a place in the arena too.
     moving = [
-        not (store and len(workers) == 1 and store.shards and store.dtype == dtype)
+        not (store and len(workers) == 1 and store.shards)
+        or needs_slot(call, position, store)
         or store.bytes_to_upload(workers) > 0
-        for store, dtype in zip([operand.device_store for operand in call.operands], call.geometry.types, strict=False)
+        for position, store in enumerate([operand.device_store for operand in call.operands])
     ]
     return 0 if call.is_empty else least_bytes(call.geometry, (*moving, not kept), call.kernel.scratch[0])
 
@@ -177,11 +206,13 @@ def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_
     geometry, gpu = call.geometry, worker.gpu
     box = geometry.box(axis, *span)
     held, moving = [], []
-    for operand, axes, dtype in zip(call.operands, geometry.operands, geometry.types, strict=False):
-        shard = _shard(operand, axes, box, worker)
-        serves = shard is not None and _serves(shard, dtype)
-        held.append(box[row_axis(operand, axes)] if serves else None)
-        moving.append(not (serves and shard and shard.array.dtype == dtype))
+    for position, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
+        shard, store = _shard(operand, axes, box, worker), operand.store
+        copied = store is None or needs_slot(call, position, store)
+        # Where no kernel can copy its rows, they are sent from the host.
+        serves = shard is not None and shard.current != "host" and not (copied and gpu.device.lacks(COMPILER))
+        held.append(stored_rows(operand, box[row_axis(operand, axes)]) if serves else None)
+        moving.append(copied or not serves)
     home = _home(call, worker, axis, box) if keep_result else None
     held.append(None if home is None else (home.start, home.stop))
     moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
@@ -202,11 +233,6 @@ def _home(call: Call, worker: Worker, axis: int, box: Box) -> Shard | None:
     return shard if whole and box[rows] == (shard.start, shard.stop) else None
 
 
-def _serves(shard: Shard, dtype: DType) -> bool:
-    """Where no kernel can convert its rows, they are sent from the host."""
-    return shard.current != "host" and (shard.array.dtype == dtype or not shard.worker.gpu.device.lacks(COMPILER))
-
-
 def _shard(operand: Operand, axes: Axes, box: Box, worker: Worker) -> Shard | None:
     store = operand.device_store
-    return None if store is None else store.shard_with(worker, *box[row_axis(operand, axes)])
+    return None if store is None else store.shard_with(worker, *stored_rows(operand, box[row_axis(operand, axes)]))

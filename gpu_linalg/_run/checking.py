@@ -23,7 +23,7 @@ def check_values(call: Call, workers: Sequence[Worker], policy: Policy, tally: T
     for check in call.kernel.checks:
         operand = call.operands[check.position]
         if (store := operand.store) is not None:
-            if workers and _passes_on_devices(check, store, workers, policy):
+            if workers and operand.view is None and _passes_on_devices(check, store, workers, policy):
                 continue
             store.fetch(tally)
         check.on_host(operand.values)

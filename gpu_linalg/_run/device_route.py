@@ -20,7 +20,16 @@ from gpu_linalg._plan.eviction import evictions_for
 from gpu_linalg._plan.geometry import ranges_of
 from gpu_linalg._plan.partition import Tiling, choose_tiling
 from gpu_linalg._plan.plan import Plan, may_keep_result
-from gpu_linalg._plan.shares import Share, budget_of, budgets_of, row_axis, shards_of, share_out, share_whole
+from gpu_linalg._plan.shares import (
+    Share,
+    budget_of,
+    budgets_of,
+    row_axis,
+    shards_of,
+    share_out,
+    share_whole,
+    stored_rows,
+)
 from gpu_linalg._run import host_route
 from gpu_linalg._run.partial_results import combine, targets_for
 from gpu_linalg._run.pipeline import Pipeline, Progress
@@ -107,7 +116,8 @@ class DeviceRun:
         geometry = self._call.geometry
         for position, (operand, axes) in enumerate(zip(self._call.operands, geometry.operands, strict=True)):
             if operand.store and not (held and held[position]):
-                operand.store.fetch(self._tally, span if axes and row_axis(operand, axes) == axis else None)
+                striped = operand.device_store and row_axis(operand, axes) == axis
+                operand.store.fetch(self._tally, stored_rows(operand, span) if striped else None)
 
     def _run_share(
         self, share: Share, workers: Sequence[Worker], cancelled: threading.Event

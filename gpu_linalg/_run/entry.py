@@ -14,6 +14,7 @@ from gpu_linalg._run.device_replay import GaveUp
 from gpu_linalg._run.host_route import QUIET
 from gpu_linalg._run.path import Repeatable, run
 from gpu_linalg._run.recording import emit_failure
+from gpu_linalg._run.row_results import RowResult
 from gpu_linalg.policy import get_policy
 
 _LITERALS = frozenset({type(None), bool, int, float, str})
@@ -44,10 +45,10 @@ def dispatch(
     except TypeError:  # an option that cannot be hashed
         key = None
     else:
-        policy, replay = plan.policy, plan.replay
+        replay = plan.replay
         if (
             replay is not None
-            and policy is get_policy()
+            and (policy := plan.policy) is get_policy()
             and (plan.lasting or plan.conditions == conditions_of(plan.routing, policy))
         ):
             again, emitter = replay
@@ -66,6 +67,8 @@ def dispatch(
             else:
                 emitter.emit(perf_counter() - began)
                 return result
+        elif type(plan) is RowResult:
+            return dispatch(op, operands, options, plan.beside(arrays[plan.position]), arguments)
     args, kwargs = arguments or (operands + options, {})
     repeatable = None if key is None or op.reads_values else _repeatable(op, operands, options, out, arrays)
     return run(op, args, kwargs if out is None else {**kwargs, "out": out}, repeatable=repeatable, faults=faults)
@@ -98,7 +101,7 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
             key = (key,)
             continue
         elif isinstance(operand, Handle):
-            key = (key, operand._store.signature, operand._transposed)
+            key = (key, operand._store.signature, operand._transposed, operand._view, operand._keeps_rows)
         else:
             return None
         arrays.append(operand)
@@ -111,7 +114,7 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
     for array in arrays:
         if type(array) is not ndarray and out._store.overlaps(array._store):
             key = ("overlapped", key)
-    return "out", key, out._store.signature, out._transposed
+    return "out", key, out._store.signature, out._transposed, out._view
 
 
 def _repeatable(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: list[Any]) -> Repeatable:

@@ -42,6 +42,8 @@ def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
             else:
                 tally.note_kernel(host_route.compute(call, values, targets))
         if out is not None and not overwriting:
+            if store is not None and out.view is not None:  # the rest of it keeps its values
+                store.fetch(tally)
             overwriting = True
             if store is not None:
                 store.overwrite()

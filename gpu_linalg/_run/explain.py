@@ -10,6 +10,7 @@ from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Op
 from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._run.path import foresee, run
+from gpu_linalg._run.row_results import row_result_of, with_row_result
 from gpu_linalg.diagnostics import Record
 from gpu_linalg.policy import get_policy
 
@@ -87,6 +88,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Recor
     ('xtwx', 'cpu', 'mode_cpu')
     """
     call = bind_shapes(function, *args, **kwargs)
+    if rows := row_result_of(call):
+        call, _ = with_row_result(call, rows)
     return foresee(call, plan_for(call, get_policy()))
 
 

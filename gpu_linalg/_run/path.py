@@ -10,13 +10,14 @@ from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op
-from gpu_linalg._plan.plan import Plan, plan_for
+from gpu_linalg._plan.plan import Plan, keep, plan_for
 from gpu_linalg._plan.router import Routing, count_forgone_saving
 from gpu_linalg._run.checking import check_values
 from gpu_linalg._run.executor import execute
 from gpu_linalg._run.host_route import returned
 from gpu_linalg._run.recording import record_of, refusal_of
 from gpu_linalg._run.replay import replay_of
+from gpu_linalg._run.row_results import row_result_of, with_row_result
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record
 from gpu_linalg.diagnostics._record_fields import Route
@@ -53,6 +54,11 @@ def run(
         call = op.bind(*args, **kwargs)
         warn_if_misaligned([operand.origin for operand in call.operands], call.geometry.operands)
         key_now = repeatable.key_now if repeatable and repeatable.describes(call) else None
+        out = kwargs.get("out")
+        if rows := row_result_of(call):
+            if key_now is not None:
+                keep(key_now(), rows)
+            (call, out), key_now = with_row_result(call, rows), None
         plan = plan_for(call, policy, key_now)
     except BaseException as error:
         Emitter(refusal_of(op.logged_as, args[: op.operands], policy, error), policy.log).emit(perf_counter() - began)
@@ -70,7 +76,7 @@ def run(
             check_values(call, routing.workers, policy, tally)
             tally.replanned = tally.bytes_out > 0
             taken, reason = "gpu" if routing.workers else "cpu", routing.decision.reason
-            result = returned(execute(call, plan, tally), kwargs.get("out"))
+            result = returned(execute(call, plan, tally), out)
     except BaseException as error:
         failure = error
         raise

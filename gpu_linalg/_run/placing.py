@@ -4,21 +4,25 @@ from collections.abc import Sequence
 
 from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Worker
-from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import overwritten_by
-from gpu_linalg._plan.shares import striped_stores
+from gpu_linalg._plan.shares import Striped, striped_stores
 from gpu_linalg.policy import Policy
 
 
 def place_all(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally, keep_result: bool) -> None:
     """On each axis the heaviest goes first, and the others join it. An `out` gets memory, and no values."""
-    anchors: dict[int, Store] = {}
-    for store, axis in sorted(striped_stores(call, keep_result), key=lambda found: -found[0].leader.row_bytes):
-        store.place(workers, policy, tally, anchors[axis].leader if axis in anchors else None)
+    anchors: dict[int, Striped] = {}
+    for each in striped_stores(call, keep_result):
+        store, anchor = each.store, anchors.get(each.axis)
+        start = anchor.start - each.start if anchor else -1
+        if anchor and 0 <= start <= len(anchor.store.array) - len(store.array):
+            store.place(workers, policy, tally, anchor.store.leader, start)
+        else:
+            store.place(workers, policy, tally)
         if store.shards:
-            anchors.setdefault(axis, store)
+            anchors.setdefault(each.axis, each)
     for operand in call.operands:
         if held := operand.device_store:
             if held.replicated:

@@ -22,6 +22,8 @@ Replay = Callable[..., Any]
 
 def replay_of(call: Call, plan: Plan) -> Replay | None:
     """For a call that has just gone exactly to plan, and whose operands are its arguments as they were given."""
+    if call.out is not None and call.out.view is not None:
+        return None
     if plan.shares:
         return DeviceReplay(call, plan) if suits_devices(call, plan) else None
     fetches = plan.work.fetch_bytes > 0

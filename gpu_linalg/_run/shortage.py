@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._plan.call import Call
@@ -50,6 +51,8 @@ class Shortages:
         """Returns the shares to try again. Needs no claim held, and every other share's result taken in."""
         waiting, self._waiting = self._waiting, []
         self._evictions += bool(waiting)
+        if waiting or self._caps:
+            spares.drain()
         for _, eviction in waiting:
             eviction.memory.reserve(self, eviction.reserve)
             carry_out(eviction, self._call, self._selected)

@@ -8,7 +8,8 @@ from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.nvtx_ranges import stage
 from gpu_linalg._memory.gpu import Queues
 from gpu_linalg._memory.shard import Shard
-from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.protocol import Array, Operand
+from gpu_linalg._operands.view import View
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import Box, ranges_of
 from gpu_linalg._plan.partition import Tiling, blocks_of
@@ -59,6 +60,13 @@ class _Slots:
         return slot, True
 
 
+def rows_in(shard: Shard, operand: Operand, ranges: Ranges) -> DeviceArray:
+    """A part of a resident operand that lies within the shard's rows."""
+    view = operand.view or View.whole(shard.array.shape)
+    whole = view.in_shard(shard.array, shard.start)
+    return (whole.T if operand.transposed else whole).cut(ranges)
+
+
 def stripes_of(
     call: Call, share: Share, tiling: Tiling, arena: int, shards: Sequence[Shard | None], targets: Sequence[Array]
 ) -> Iterator[Stripe]:
@@ -70,8 +78,8 @@ def stripes_of(
         operands, uploads, promoted = [], [], []
         for position, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
             ranges, shard, dtype = ranges_of(axes, box), shards[position], geometry.types[position]
-            rows = None if shard is None else shard.view(ranges, operand.transposed)
-            if rows is not None and rows.dtype == dtype:
+            rows = None if shard is None else rows_in(shard, operand, ranges)
+            if rows is not None and not share.demand.moving[position]:
                 operands.append(rows)
                 continue
             slot, fresh = slots.take(position, ranges, operand.values, dtype)
@@ -83,7 +91,7 @@ def stripes_of(
         results, downloads, home = [], [], None
         for position, (axes, dtype) in enumerate(zip(geometry.results, result_types, strict=True)):
             ranges, kept = ranges_of(axes, box), shards[-1] if position == 0 else None
-            rows = kept.view(ranges, call.out.transposed) if kept and call.out else None
+            rows = rows_in(kept, call.out, ranges) if kept and call.out else None
             if rows is not None and rows.dtype == dtype:
                 results.append(rows)
                 continue

@@ -29,6 +29,8 @@ class LoggedWork(msgspec.Struct, frozen=True, gc=False):
     supported: bool
     empty: bool
     dtype: str = "float64"
+    later_passes: Count = 0
+    rows_on: str = ""
 
     def facts(self) -> Work:
         return Work(*astuple(self))

@@ -27,6 +27,10 @@ def decide_by_times(
         wanted, reason = True, "mode_gpu"
     elif numeric:
         wanted, reason = work.flops >= min_flops and work.rows >= min_rows, "above_threshold"
+    elif work.rows_on == "cpu":
+        return Decision("cpu", "with_its_rows", thresholds, cpu, gpu)
+    elif work.rows_on == "gpu":
+        wanted, reason = True, "with_its_rows"
     else:
         if policy.deterministic and state == "ready" and gpu < cpu:
             cpu, gpu = _times_if_declined_before_start(work, policy, machine) or (cpu, gpu)

@@ -24,6 +24,7 @@ class Work(NamedTuple):
     empty: bool
     dtype: str = "float64"  # of the operands on a device: "float64", "float32" or "float16"
     later_passes: int = 0  # products of the first operand and a vector that are to follow, on the same route
+    rows_on: str = ""  # "cpu" or "gpu" if the call is to go where the rows of its `Array` lie
 
 
 class Card(NamedTuple):

@@ -147,7 +147,7 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
 def finite_values(operand: Operand, name: str) -> Array:
     """A small operand as a dense float64 array on the host."""
     if operand.store is not None:
-        array = Resident(operand.store, operand.transposed).numpy()
+        array = Resident(operand.store, operand.transposed, operand.view).numpy()
     else:
         array = operand.values.toarray() if isinstance(operand, Sparse) else operand.values
     with np.errstate(over="ignore"):
@@ -177,7 +177,7 @@ def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
     if isinstance(design, Sparse):
         return as_rows(design.values)
     if design.store is not None:
-        handle = Resident(design.store, design.transposed)
+        handle = Resident(design.store, design.transposed, design.view)
         if design.device_store is not None:
             return handle  # the caller's, so it stays open
         design = Dense(handle._current_values())
