@@ -43,7 +43,7 @@ class Array(Resident):
             array = fresh_result(shape, dtype, "F" if column_major else "C")
             store = Store(array, owned=True, dtype=self._type_on_devices(dtype))
         elif layout.parts:
-            store.follow(own)
+            store.follow(own.leader)
         result = Array(store)
         result._ticket = spares.ticket_for(result, store)
         return result

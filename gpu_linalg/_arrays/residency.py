@@ -13,6 +13,7 @@ from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
@@ -237,7 +238,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
         routing = route(probe, policy)
         if routing.workers or policy.mode == "gpu":
             if workers := routing.fleet.select(policy).workers:
-                store.place(workers, policy, tally)
+                place(store, workers, policy, tally)
                 store.upload(workers, tally)
             else:
                 raise DeviceError(f"mode is 'gpu' but no device can hold a resident array: {routing.machine.note}")

@@ -1,93 +1,75 @@
-"""Choosing a resident array's layout: that of the array that it follows, or one cut to the room on the cards."""
+"""Choosing a resident array's layout: that of the array that it follows, or one of its own."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+import weakref
+from collections.abc import Sequence
 
-from gpu_linalg._backends.device.array import DType
-from gpu_linalg._backends.errors import DeviceFault
-from gpu_linalg._memory.card_memory import Room
+from gpu_linalg._memory import spares
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import RowLayout
+from gpu_linalg._memory.room import VECTOR_BYTES, Occasion, can_follow, own_layout, replicated_layout, rooms_on
+from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
 
-# Beside each of its rows a matrix leaves this much for a fit's vectors: eight of float64. No wider array counts as one.
-VECTOR_BYTES = 64
-_ONE_VECTOR = 8
-
-Rooms = defaultdict[Gpu, Room]
+# By the workers and the number of rows.
+_WIDEST: weakref.WeakValueDictionary[tuple[Sequence[Worker], int], Store] = weakref.WeakValueDictionary()
 
 
-class Occasion(NamedTuple):
-    """What an array was last placed under. Until that changes, placing it again would change nothing."""
-
-    workers: Sequence[Worker]
-    offered: RowLayout | None
-    openings: int
-    limit: int
-
-    @classmethod
-    def of(cls, workers: Sequence[Worker], offered: RowLayout | None, policy: Policy) -> "Occasion":
-        memories = [worker.gpu.memory for worker in workers]
-        return cls(workers, offered, sum([m.openings for m in memories]), sum([m.limit(policy) for m in memories]))
-
-    def is_roomier_than(self, earlier: "Occasion", policy: Policy) -> bool:
-        """Other arrays come and go, and must not change a deterministic layout."""
-        return self.limit > earlier.limit or (self.openings != earlier.openings and not policy.deterministic)
-
-
-def rooms_on(workers: Sequence[Worker], policy: Policy, reserve: int, tally: Tally) -> Rooms:
-    """A card that does not answer has none."""
-    rooms: Rooms = defaultdict(Room)
-    for worker in workers:
-        try:  # under the claim, since opening a worker takes memory too
-            rooms[worker.gpu] = worker.run(lambda claimed: claimed.gpu.memory.room_for_rows(policy, reserve))
-        except DeviceFault as fault:
-            tally.note_fault(worker.gpu, fault)
-    return rooms
+def place(
+    store: Store, workers: Sequence[Worker], policy: Policy, tally: Tally, leader: Store | None = None, start: int = 0
+) -> None:
+    """Give it the layout of `leader` from row `start` on, or of an array that it follows; failing that, what fits."""
+    with store.lock:
+        if store.closed:
+            return
+        leader = _to_follow(store, leader or store.leader, workers, policy)
+        offered = leader.layout.window(start, len(store.array)) if leader else None
+        now = Occasion.of(workers, offered, policy)
+        if _is_settled(store, now, policy):
+            return
+        faults = len(tally.faults)
+        store.leave_lost_cards()
+        store.move_to(_best_layout(store, now, policy, tally), policy, tally)
+        store.settle(now if len(tally.faults) == faults else None, leader)  # a shortage may pass
+        widest = _WIDEST.get(key := (workers, len(store.array)))
+        if not store.replicated and not (widest and widest.shards and widest.row_bytes >= store.row_bytes):
+            _WIDEST[key] = store
 
 
-def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int) -> list[int]:
-    return [max(0, rooms[worker.gpu].alone) // row_bytes // worker.gpu.count_in(workers) for worker in workers]
+def _to_follow(store: Store, leader: Store, workers: Sequence[Worker], policy: Policy) -> Store | None:
+    """A new array follows the widest of its length, unless other arrays must not change its sums."""
+    if leader is store and not store.shards and not policy.deterministic:
+        widest = _WIDEST.get((workers, len(store.array)), store)
+        leader = widest if widest.row_bytes >= store.row_bytes else store
+    if leader is store or store.replicated or store.lent:
+        return None
+    return leader if leader.shards and all(shard.worker in workers for shard in leader.shards) else None
 
 
-def own_layout(
-    present: RowLayout,
-    row_bytes: int,
-    dtype: DType,
-    workers: Sequence[Worker],
-    rooms: Rooms,
-    vectors_on: Callable[[Gpu], int],
-) -> RowLayout:
-    """A matrix leaves room for its vectors, but for fewer if that keeps all its rows on the cards.
-
-    `vectors_on` gives the bytes of those that exist already.
-    """
-
-    def capacities(beside: int, existing: Mapping[Gpu, int]) -> list[int]:
-        rows = []
-        for worker, alone in zip(workers, capacities_of(workers, rooms, row_bytes), strict=True):
-            gpu = worker.gpu
-            room = rooms[gpu].with_vectors + existing.get(gpu, 0) - beside * present.rows_on(gpu)
-            rows.append(min(alone, max(0, room) // (row_bytes + beside) // gpu.count_in(workers)))
-        return rows
-
-    most, lacking = min(row_bytes, VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0, present.rows_on_host
-    if min(ample := capacities(most, {})) >= lacking:
-        return present.filled(workers, ample, dtype)
-    existing = {gpu: vectors_on(gpu) for gpu in rooms}
-    choices = [capacities(beside, existing) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
-    return present.filled(workers, next((each for each in choices if sum(each) >= lacking), choices[0]), dtype)
+def _is_settled(store: Store, now: Occasion, policy: Policy) -> bool:
+    before = store.occasion
+    if before is None or (before.workers, before.offered) != (now.workers, now.offered):
+        return False
+    content = store.layout == now.offered if now.offered else store.is_whole_on(now.workers)
+    return content or not now.is_roomier_than(before, policy)
 
 
-def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes: int, rooms: Rooms) -> bool:
-    """A matrix gives up no rows on the cards to follow."""
-    vector = row_bytes <= VECTOR_BYTES
-    growth: Counter[Gpu] = Counter()
-    for sign, layout in ((1, offered), (-1, present)):
-        for worker, start, stop in layout.parts:
-            growth[worker.gpu] += sign * (stop - start) * row_bytes
-    asked = {part.worker.gpu for part in offered.parts if part not in present.parts}
-    fits = all(growth[gpu] <= (rooms[gpu].with_vectors if vector else rooms[gpu].alone) for gpu in asked)
-    return fits and (vector or offered.rows_on_host <= own.rows_on_host)
+def _best_layout(store: Store, now: Occasion, policy: Policy, tally: Tally) -> RowLayout:
+    present, workers, offered = store.layout, now.workers, now.offered
+    if present == offered or (offered is None and store.is_whole_on(workers)):
+        return present
+    rooms = rooms_on(workers, policy, store.reserve, tally)
+    if store.replicated:
+        best = replicated_layout(present, store.row_bytes, workers, rooms)
+        short = len(best.parts) < len(workers)
+    else:
+        own = own_layout(present, store.row_bytes, store.dtype, workers, rooms, lambda gpu: _vectors_on(gpu, store))
+        best = offered if offered and can_follow(present, offered, own, store.row_bytes, rooms) else own
+        short = best != offered if offered else bool(best.gaps)
+    return _best_layout(store, now, policy, tally) if short and spares.drain() else best
+
+
+def _vectors_on(gpu: Gpu, matrix: Store) -> int:
+    others = [store for store in live_stores() if store is not matrix and store.shards]
+    alike = [store for store in others if len(store.array) == len(matrix.array) and store.row_bytes <= VECTOR_BYTES]
+    return sum([store.bytes_on(gpu.memory) for store in alike])

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 from gpu_linalg._memory.gpu import Worker
-from gpu_linalg._memory.layout import Part, RowLayout
-from gpu_linalg._memory.placement import Rooms, capacities_of
 from gpu_linalg._memory.store import Store
 
 
@@ -19,10 +17,3 @@ class ReplicatedStore(Store):
 
     def is_whole_on(self, workers: Sequence[Worker]) -> bool:
         return {shard.worker for shard in self.shards}.issuperset(workers)
-
-    def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
-        rows, parts = self.layout
-        lacking = [worker for worker in workers if not self.is_whole_on([worker])]
-        capacities = capacities_of(workers, rooms, self.row_bytes)
-        added = [Part(w, 0, rows) for w, most in zip(workers, capacities, strict=True) if w in lacking and most >= rows]
-        return RowLayout(rows, (*parts, *added))

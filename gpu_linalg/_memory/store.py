@@ -17,7 +17,7 @@ from gpu_linalg._memory.card_memory import CardMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Part, RowLayout, Span
 from gpu_linalg._memory.parallel import run_all
-from gpu_linalg._memory.placement import VECTOR_BYTES, Occasion, Rooms, can_follow, own_layout, rooms_on
+from gpu_linalg._memory.room import Occasion
 from gpu_linalg._memory.shard import Current, Export, Shard
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
@@ -52,8 +52,8 @@ class Store:
         self._shards: list[Shard] = []
         self._leader: weakref.ref[Store] | None = None
         self._placed: Occasion | None = None
-        self._reserve = 0  # what a call that evicted it needed on a card
-        self._lock = threading.RLock()
+        self._reserve = 0
+        self.lock = threading.RLock()
         self._release = weakref.finalize(self, _release, self._shards, on_close)
         self._release.atexit = False  # the driver may be gone by then
         self._description = f"{array.shape} {array.strides} {array.dtype.str} {self.dtype.str} {owned} {type(self)}"
@@ -79,6 +79,15 @@ class Store:
         if self._contents == "closed":
             raise ValueError("this resident array is closed")
         return array
+
+    @property
+    def occasion(self) -> Occasion | None:
+        return self._placed
+
+    @property
+    def reserve(self) -> int:
+        """What a call that evicted it needed on a card."""
+        return self._reserve
 
     @property
     def lent(self) -> bool:
@@ -147,39 +156,38 @@ class Store:
         """Device memory that it has lent may have come back as another array."""
         return other is self or (self._lent and any(own.overlaps(its) for own in self.shards for its in other.shards))
 
-    def place(
-        self, workers: Sequence[Worker], policy: Policy, tally: Tally, leader: "Store | None" = None, start: int = 0
-    ) -> None:
-        """Take the layout of `leader` from row `start` on, or of an array that it follows; failing that, what fits."""
-        with self._lock:
-            if self.closed:
-                return
-            leader = self._to_follow(leader, workers, policy)
-            now, placed = (
-                Occasion.of(workers, leader.layout.window(start, len(self.array)) if leader else None, policy),
-                self._placed,
-            )
-            if placed is not None and (placed.workers, placed.offered) == (workers, now.offered):
-                content = self.layout == now.offered if leader else self.is_whole_on(workers)
-                if content or not now.is_roomier_than(placed, policy):
-                    return
-            faults = len(tally.faults)
-            self._drop([shard for shard in self.shards if not shard.worker.gpu.usable and shard.current != "device"])
-            self._move_to(self._best_layout(now, policy, tally), policy, tally)
-            self._leader = weakref.ref(leader) if leader and self.layout == leader.layout else None
-            self._placed = now if len(tally.faults) == faults else None  # a shortage may pass
-            heaviest = _HEAVIEST.get(key := (workers, len(self.array)))
-            if not self.replicated and not (heaviest and heaviest._shards and heaviest.row_bytes >= self.row_bytes):
-                _HEAVIEST[key] = self
-            self._changed()
+    def leave_lost_cards(self) -> None:
+        """Except for rows whose only values were there. Needs the `lock`."""
+        self._drop([shard for shard in self.shards if not shard.worker.gpu.usable and shard.current != "device"])
 
-    def follow(self, other: "Store") -> None:
-        """It has that one's layout already, and from now on its leader too."""
-        self._leader = weakref.ref(other.leader) if self.layout == other.layout else None
+    def move_to(self, layout: RowLayout, policy: Policy, tally: Tally) -> None:
+        """Rows that change their worker go through the host, and wait for an `upload`. Needs the `lock`."""
+        for shard in [shard for shard in self.shards if shard.part not in layout.parts]:
+            if shard.current == "device":
+                self.fetch(tally, (shard.start, shard.stop))
+            self._drop([shard])
+            shard.worker.free_pending()
+        present = self.layout.parts
+        for part in layout.parts:
+            try:
+                if part not in present:
+                    part.worker.run(self._add_shard, part, policy)
+            except DeviceFault as fault:
+                tally.note_fault(part.worker.gpu, fault)
+
+    def settle(self, occasion: Occasion | None, leader: "Store | None") -> None:
+        """Its placement is over. Without an `occasion`, the next call tries again."""
+        self._placed = occasion
+        self.follow(leader)
+        self._changed()
+
+    def follow(self, leader: "Store | None") -> None:
+        """From now on, if it has that one's layout."""
+        self._leader = weakref.ref(leader) if leader and self.layout == leader.layout else None
 
     def upload(self, workers: Sequence[Worker], tally: Tally) -> None:
         """Bring the workers' rows up to date."""
-        with self._lock:
+        with self.lock:
             self._check_readable()
             if stale := [shard for shard in self.shards if shard.current == "host" and shard.worker in workers]:
                 self._upload(stale, tally)
@@ -190,7 +198,7 @@ class Store:
 
     def fetch(self, tally: Tally, rows: Span | None = None) -> None:
         """Bring the host array up to date, or at least these rows of it."""
-        with self._lock:
+        with self.lock:
             self._check_readable()
             for shard in self.shards:
                 if shard.current != "device" or (rows and not (rows[0] < shard.stop and shard.start < rows[1])):
@@ -207,13 +215,13 @@ class Store:
     def rescue_from(self, gpu: Gpu) -> None:
         """Copy its results there to the host. One that is lost raises when it is read."""
         if self.results_on(gpu):
-            with self._lock:
+            with self.lock:
                 for shard in self.results_on(gpu):
                     self._download(shard)
 
     def evict(self, memory: CardMemory, reserve: int, *, overwritten: bool) -> None:
         """Take its rows off a card. Its next placement leaves `reserve` bytes, so that this happens once."""
-        with self._lock:
+        with self.lock:
             if self.evictable or (overwritten and not self.exported):
                 self._reserve, self._placed = max(self._reserve, reserve), None
                 self._drop([s for s in self.shards if s.worker.gpu.memory is memory and s.current != "device"])
@@ -226,7 +234,7 @@ class Store:
 
     def lend(self, shard: Shard, tally: Tally) -> Export | None:
         """Bring a shard up to date, and keep it in place for another library. None if it is gone."""
-        with self._lock:
+        with self.lock:
             self._lent = True
             self.upload([shard.worker], tally)
             if shard not in self._shards:
@@ -238,7 +246,7 @@ class Store:
 
     def overwrite(self, kept: Collection[Shard] = ()) -> None:
         """A call's result is in the `kept` shards, and in the host array for all other rows."""
-        with self._lock:
+        with self.lock:
             if self.closed:
                 return
             changed = self._contents != "values" or not self._pinned
@@ -253,7 +261,7 @@ class Store:
 
     def spoil(self) -> None:
         """Its old values are gone, and the host array may hold still older ones."""
-        with self._lock:
+        with self.lock:
             self.overwrite()
             if self._shards:
                 self._contents = "spoiled"
@@ -261,7 +269,7 @@ class Store:
 
     def take_over(self, other: "Store") -> None:
         """The values and the device memory of a store of the same shape, which is left with none."""
-        with self._lock:
+        with self.lock:
             self._check_readable()
             self.overwrite()
             kept = tuple([shard.part for shard in other.shards if shard.current == "device"])
@@ -275,7 +283,7 @@ class Store:
 
     def exchange(self, other: "Store") -> None:
         """Swap everything with a result of the same shape and type, which no other thread has. Neither is lent."""
-        with self._lock:
+        with self.lock:
             self._check_open()
             # No call between these, so no signal either.
             self._shards[:], other._shards[:] = other._shards[:], self._shards[:]
@@ -288,7 +296,7 @@ class Store:
             other._changed()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._contents = "closed"
             self._changed()
             self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
@@ -315,48 +323,6 @@ class Store:
         self._check_open()
         if self._contents == "spoiled":
             raise DeviceError("this resident array has no values: the last call that had it as `out` did not finish")
-
-    def _to_follow(self, leader: "Store | None", workers: Sequence[Worker], policy: Policy) -> "Store | None":
-        """A new array follows the heaviest of its length, unless other arrays must not change its sums."""
-        leader = leader or self.leader
-        if leader is self and not self._shards and not policy.deterministic:
-            leader = _HEAVIEST.get((workers, len(self.array)), self)
-            leader = leader if leader.row_bytes >= self.row_bytes else self
-        if leader is self or self.replicated or self._lent:
-            return None
-        return leader if leader._shards and all(shard.worker in workers for shard in leader.shards) else None
-
-    def _best_layout(self, now: Occasion, policy: Policy, tally: Tally) -> RowLayout:
-        present, workers, offered = self.layout, now.workers, now.offered
-        if present == offered or (offered is None and self.is_whole_on(workers)):
-            return present
-        rooms = rooms_on(workers, policy, self._reserve, tally)
-        own = self._own_layout(workers, rooms)
-        best = offered if offered and can_follow(present, offered, own, self.row_bytes, rooms) else own
-        short = best != offered if offered else bool(best.gaps)
-        return self._best_layout(now, policy, tally) if short and spares.drain() else best
-
-    def _own_layout(self, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
-        return own_layout(self.layout, self.row_bytes, self.dtype, workers, rooms, self._vectors_on)
-
-    def _vectors_on(self, gpu: Gpu) -> int:
-        others = [store for store in live_stores() if store is not self and store._shards]
-        alike = [store for store in others if len(store.array) == len(self.array) and store.row_bytes <= VECTOR_BYTES]
-        return sum([store.bytes_on(gpu.memory) for store in alike])
-
-    def _move_to(self, layout: RowLayout, policy: Policy, tally: Tally) -> None:
-        for shard in [shard for shard in self.shards if shard.part not in layout.parts]:
-            if shard.current == "device":
-                self.fetch(tally, (shard.start, shard.stop))
-            self._drop([shard])
-            shard.worker.free_pending()
-        present = self.layout.parts
-        for part in layout.parts:
-            try:
-                if part not in present:
-                    part.worker.run(self._add_shard, part, policy)
-            except DeviceFault as fault:
-                tally.note_fault(part.worker.gpu, fault)
 
     def _add_shard(self, claimed: Worker, part: Part, policy: Policy) -> None:
         rows = part.stop - part.start
@@ -411,12 +377,10 @@ def _release(shards: list[Shard], on_close: Callable[[], None] | None) -> None:
 
 def _renew_locks() -> None:
     for store in live_stores():
-        store._lock = threading.RLock()
+        store.lock = threading.RLock()
 
 
 # A `WeakSet` cannot be read while another thread adds to it.
 _STORES: set[weakref.ref[Store]] = set()
-# By the workers and the number of rows.
-_HEAVIEST: weakref.WeakValueDictionary[tuple[Sequence[Worker], int], Store] = weakref.WeakValueDictionary()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import overwritten_by
@@ -18,15 +19,15 @@ def place_all(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tall
         store, anchor = each.store, anchors.get(each.axis)
         start = anchor.start - each.start if anchor else -1
         if anchor and 0 <= start <= len(anchor.store.array) - len(store.array):
-            store.place(workers, policy, tally, anchor.store.leader, start)
+            place(store, workers, policy, tally, anchor.store.leader, start)
         else:
-            store.place(workers, policy, tally)
+            place(store, workers, policy, tally)
         if store.shards:
             anchors.setdefault(each.axis, each)
     for operand in call.operands:
         if held := operand.device_store:
             if held.replicated:
-                held.place(workers, policy, tally)
+                place(held, workers, policy, tally)
             held.upload(workers, tally)
 
 

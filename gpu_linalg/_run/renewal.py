@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
@@ -26,7 +27,7 @@ def results_beside(call: Call, plan: Plan, tally: Tally) -> tuple[Store, list[Ar
     further = [fresh_result(*form) for form in forms_of_results(call)[1:]]
     delivered = tally.devices, tally.kernels
     try:
-        spare.place(workers, policy, tally, old.leader)
+        place(spare, workers, policy, tally, old.leader)
         if spare.shards and spare.layout.rows_on_host <= old.layout.rows_on_host:
             spare.overwrite()
             target = Dense(spare.array.T if out.transposed else spare.array, spare, out.transposed)

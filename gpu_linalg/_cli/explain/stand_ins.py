@@ -8,6 +8,7 @@ from gpu_linalg._backends.device.protocol import Link
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._memory.fleet import Fleet
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
@@ -95,5 +96,5 @@ def place_residents(call: Call, workers: Sequence[Worker], policy: Policy) -> No
     """As if the rows that fit had been uploaded, unless the call pays for that. The workers are stand-ins."""
     for operand in call.operands:
         if (store := operand.device_store) and not store.bytes_to_upload(workers):
-            store.place(workers, policy, Tally())
+            place(store, workers, policy, Tally())
             store.presume_uploaded()
