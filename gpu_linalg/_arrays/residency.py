@@ -23,6 +23,7 @@ from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cross import GRAM
 from gpu_linalg._ops.matmul import MATMUL
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._plan.router import route
 from gpu_linalg.policy import get_policy
 
@@ -233,9 +234,11 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     store, policy, began, tally = handle._store, get_policy(), perf_counter(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
-    probe = first_call or _product_with(handle._operand())
     try:
-        routing = route(probe, policy)
+        if first_call:
+            routing = plan_for(first_call, policy).routing
+        else:
+            routing = route(_product_with(handle._operand()), policy)
         if routing.workers or policy.mode == "gpu":
             if workers := routing.fleet.select(policy).workers:
                 place(store, workers, policy, tally)

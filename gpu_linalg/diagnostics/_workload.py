@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry, LoggedWork
 from gpu_linalg.policy._facts import Work
@@ -10,7 +10,7 @@ from gpu_linalg.policy._ops import OPS
 
 _MOST_EXACT_SIZES = 2000
 # Order matters only until a process has started CUDA. Beyond this many calls, those that are alike share an item.
-_MOST_IN_ORDER = 20_000
+_MOST_IN_ORDER = 10_000
 # No threshold could have put these calls on a GPU.
 _OBSTACLES = frozenset({"forked", "device_failed", "does_not_fit", "out_of_memory", "verification_failed"})
 
@@ -34,6 +34,8 @@ class Run:
     startup_seconds: float
     found_no_device: bool = False
     started: bool = False
+    # By route, reason and the machine's state, and then by size.
+    shared_items: defaultdict[object, dict[int, "Item"]] = field(default_factory=lambda: defaultdict(dict))
 
 
 @dataclass(slots=True)
@@ -62,7 +64,6 @@ class Workload:
         self.sizes: list[Size] = []
         self.runs: dict[tuple[str, int, bool], Run] = {}
         self.items: list[Item] = []
-        self._shared_items: dict[tuple[int, int, bool, str], Item] = {}
         self._latest_settings: dict[str, object] = {}  # by operation
         self._size_index: dict[object, int] = {}
 
@@ -104,25 +105,25 @@ class Workload:
         if settings != self._latest_settings.get(work.op):
             self._latest_settings[work.op] = settings
             self._note_settings(*settings)
-        index = self._index(entry, work, machine.cpu_threads, predicted)
+        index, on_gpu = self._index(entry, work, machine.cpu_threads, predicted), route == "gpu"
+        alike = run.shared_items[on_gpu, reason, machine.state]
+        if not starts and (item := alike.get(index)):
+            item.calls += 1
+            item.seconds += entry.elapsed
+            return
         if ready:
             self.sizes[index].after_start = predicted
         elif machine.state == "not_started":
             self.sizes[index].before_start = predicted
-        key = index, run.index, route == "gpu", reason
-        if not starts and (item := self._shared_items.get(key)):
-            item.calls += 1
-            item.seconds += entry.elapsed
-            return
-        self.items.append(Item(*key, starts, 1, entry.elapsed))
+        self.items.append(Item(index, run.index, on_gpu, reason, starts, 1, entry.elapsed))
         if not starts and len(self.items) > _MOST_IN_ORDER:
-            self._shared_items[key] = self.items[-1]
+            alike[index] = self.items[-1]
 
     def _note_settings(self, mode: str, deterministic: bool, thresholds: dict[str, float | str]) -> None:
         self.deterministic |= deterministic
         self.settings["mode"].add(mode)
-        for field, value in thresholds.items():
-            if len(seen := self.settings[field]) < 2:  # enough to tell that the value varied
+        for name, value in thresholds.items():
+            if len(seen := self.settings[name]) < 2:  # enough to tell that the value varied
                 seen.add(math.inf if value == "inf" else value)
 
     def _index(self, call: CallEntry, work: LoggedWork, cpu_threads: int, predicted: tuple[float, float]) -> int:
@@ -130,8 +131,8 @@ class Workload:
         index = self._size_index.get(key)
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
             moved = work.upload_bytes + work.download_bytes
-            magnitudes = int(2 * math.log2(work.flops + 1)), work.rows.bit_length() // 2, moved.bit_length()
-            key = (work.op, work.dtype, magnitudes)
+            rows = work.rows.bit_length() // 2 if OPS[work.op].min_rows else 0
+            key = (work.op, work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)

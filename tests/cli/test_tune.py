@@ -1,4 +1,5 @@
 import math
+import re
 import shlex
 
 import msgspec
@@ -95,7 +96,7 @@ def test_a_timing_says_nothing_of_another_type(tune, monkeypatch, most_sizes):
 
 def test_a_log_without_the_works_type_is_of_float64(tune):
     log = program([SMALL, LARGE] * 30, Policy(mode="cpu"))[0]
-    older = log.replace(b', "dtype": "float64"}', b"}")
+    older = re.sub(rb'("empty": false), "dtype": [^}]*', rb"\1", log)
     assert older.count(b'"dtype"') == log.count(b'"dtype"') // 2
     assert tune(older) == tune(log)
     assert tune(older)[1]["mode"] == "auto"
