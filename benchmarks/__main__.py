@@ -13,8 +13,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks import machine, results
-from benchmarks.bench import Bench, recording_errors
+from benchmarks import machine, results, sections
+from benchmarks.bench import Bench
 from benchmarks.results import Row
 from benchmarks.sections import SECTIONS
 
@@ -29,7 +29,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="what to run (everything)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the results here, rewritten after every row")
     parser.add_argument("--scale", type=float, default=1.0, metavar="F", help="multiply the sizes of the data by F")
-    parser.add_argument("--no-peers", action="store_true", help="time the library alone, and cpu-2 only if it is named")
+    parser.add_argument(
+        "--no-peers", action="store_true", help="time the library alone, and on two cores only if named"
+    )
     args = parser.parse_intermixed_args()
     if unknown := [name for name in args.sections if name not in SECTIONS]:
         parser.error(f"no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
@@ -37,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--scale must be a positive number, got {args.scale}")
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
         parser.error(f"--json must name a file in a folder that exists, got {str(args.json)!r}")
-    args.sections = args.sections or [name for name in SECTIONS if not (args.no_peers and name == "cpu-2")]
+    args.sections = args.sections or [name for name in SECTIONS if not (args.no_peers and SECTIONS[name].pinned)]
     return args
 
 
@@ -60,12 +62,7 @@ def main() -> int:
     start = time.perf_counter()
     for name in dict.fromkeys(args.sections):
         print(f"\n== {name}: {SECTIONS[name].title} (at {time.perf_counter() - start:.0f} s)")
-        bench.section = name
-        remainder = Row(name, results.REMAINDER)
-        with recording_errors(remainder, "section"):
-            SECTIONS[name].run(bench)
-        if remainder.errors:
-            report(remainder)
+        sections.run(bench, name)
 
     counts = Counter(row.status for row in rows)
     print(f"\n{len(rows)} rows in {time.perf_counter() - start:.0f} s: ", end="")

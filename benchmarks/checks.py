@@ -47,6 +47,13 @@ def poisson_optimum(x: Array, y: Array) -> Check:
     return lambda beta: require_small(x.T @ (y - np.exp(x @ beta)), bound)
 
 
+def poisson_step(x: Array, y: Array, before: Array) -> Check:
+    """Return a check that its argument is one of Newton's steps on from `before`."""
+    mu = np.exp(x @ before)
+    bound = rounding_bound(len(y), norm(x) * (norm(y) + norm(mu)))
+    return lambda beta: require_small(x.T @ (y - mu - mu * (x @ (beta - before))), bound)
+
+
 def rounding_bound(terms: int, size: float) -> float:
     """The error of sums of `terms` products grows as √terms; the factor 2 allows for the reference's own."""
     return 2 * math.sqrt(terms + 2) * float(np.finfo(np.float64).eps) * size

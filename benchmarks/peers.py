@@ -56,13 +56,13 @@ WEIGHTED_FORMS: dict[str, Form] = {
 }
 
 
-def fastest_weighted_form(x: Any, y: Any, w: Any) -> str:
-    """Which way of writing XᵀWY, for weights of any sign, is quickest on these CuPy arrays."""
+def fastest_weighted_form(x: Any, y: Any, w: Any, forms: dict[str, Form] = WEIGHTED_FORMS) -> str:
+    """Which way of writing XᵀWY is quickest on these CuPy arrays."""
 
     def seconds(name: str) -> float:
-        return measure(synchronised(WEIGHTED_FORMS[name], x, y, w), warm_up=True, budget=0)[0].seconds
+        return measure(synchronised(forms[name], x, y, w), warm_up=True, budget=0)[0].seconds
 
-    return min(WEIGHTED_FORMS, key=seconds)
+    return min(forms, key=seconds)
 
 
 def cupy_root_gram(x: Any, w: Any) -> Any:

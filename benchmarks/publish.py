@@ -89,7 +89,7 @@ def main() -> None:
     for name, section in SECTIONS.items():
         if members := [row for row in rows if row.section == name]:
             print(f"\n### {section.title}\n\n{section_table(members)}")
-    if wins := peer_wins([row for row in rows if row.section != "overhead"]):
+    if wins := peer_wins([row for row in rows if row.section not in ("overhead", "small-arrays")]):
         print(f"\n### Where a peer wins\n\n{table(['section', 'case', LIBRARY, 'fastest', 'its time'], wins)}")
 
     try:

@@ -126,6 +126,6 @@ def test_the_readme_fits_its_model(capsys):
     names = {}
     with gl.policy_context(mode="cpu"):
         exec(snippet, names)
-    x, y = names["x"], names["y"]
+    x, y = names["x"], names["counts"]
     assert np.abs(x.T @ (y - np.exp(x @ names["beta"]))).max() < 1e-7
     assert "xtwx" in capsys.readouterr().out

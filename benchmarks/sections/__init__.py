@@ -1,9 +1,12 @@
 """The sections of `python -m benchmarks`, in the order they run."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import NamedTuple
 
-from benchmarks.bench import Bench
+from benchmarks import pinning, processes
+from benchmarks.bench import Bench, recording_errors
+from benchmarks.results import REMAINDER, Row
 from benchmarks.sections import (
     contested,
     factors,
@@ -14,10 +17,12 @@ from benchmarks.sections import (
     layers_cpu,
     layers_gpu,
     least_squares,
+    maps,
     memory,
     overhead,
     precisions,
     products,
+    resident_fit,
     scaling,
     warm_calls,
 )
@@ -26,6 +31,7 @@ from benchmarks.sections import (
 class Section(NamedTuple):
     title: str
     run: Callable[[Bench], None]
+    pinned: bool = False  # to be run in a process that is held to two cores
 
 
 SECTIONS = {
@@ -38,17 +44,55 @@ SECTIONS = {
     "matmul": Section("matmul on the GPU, NumPy to NumPy", products.matmul),
     "solves-batches": Section("Solves and batches, automatic route, NumPy to NumPy", products.solves_and_batches),
     "factors": Section("cholesky and quadratic_diag on the GPU, NumPy to NumPy", factors.factors),
-    "irls": Section("Poisson IRLS from NumPy arrays, upload counted", irls.irls),
+    "irls": Section("The README's loop, automatic route, against the same lines in CuPy", irls.on_the_gpu),
+    "irls-resident": Section("Poisson IRLS with only X resident, upload counted", resident_fit.resident_fit),
+    "maps": Section("Elementwise functions and sums of Arrays on the GPU", maps.maps),
     "wls": Section("wls from NumPy arrays, upload counted", least_squares.wls),
     "glum": Section("Poisson fit in glum from NumPy arrays, upload counted", glum_fit.glum_fit),
     "memory": Section("Memory", memory.memory),
+    "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),
     "scaling": Section("Ten times the rows", scaling.scaling),
     "overhead": Section("Small calls", overhead.overhead),
+    "small-arrays": Section("Operators of small Arrays", overhead.small_arrays),
     "contested": Section("Cases that suit the peers", contested.contested),
     "precisions": Section("float32 and float16 on the GPU", precisions.precisions),
     "layers-resident": Section("Linear and conv, operands and result resident", layers_gpu.resident),
     "layers": Section("linear and conv on the GPU, NumPy to NumPy", layers_gpu.from_numpy),
     "cpu": Section("gram on the CPU, all cores", gram_cpu.all_cores),
-    "cpu-2": Section("gram on the CPU, two cores", gram_cpu.two_cores),
+    "cpu-2": Section("gram on the CPU, two cores", gram_cpu.two_cores, pinned=True),
+    "irls-cpu": Section("The README's loop on the CPU, all cores", irls.on_all_cores),
+    "irls-cpu-2": Section("The README's loop on the CPU, two cores", irls.on_two_cores, pinned=True),
     "layers-cpu": Section("conv and linear on the CPU", layers_cpu.layers),
 }
+
+
+def run_here(bench: Bench, name: str) -> None:
+    bench.section = name
+    _guarded(bench, SECTIONS[name].run)
+
+
+def run(bench: Bench, name: str) -> None:
+    bench.section = name
+    _guarded(bench, _run_pinned if SECTIONS[name].pinned else SECTIONS[name].run)
+
+
+def pinned_process(name: str, scale: float, with_peers: bool) -> None:
+    run_here(Bench(scale, with_peers, lambda row: processes.send(asdict(row))), name)
+
+
+def _run_pinned(bench: Bench) -> None:
+    if reason := pinning.why_not():
+        bench.report(Row(bench.section, "every shape", skipped=reason))
+        return
+    arguments = (bench.section, bench.data.scale, bench.with_peers)
+    with pinning.two_cores():
+        for fields in processes.stream(pinned_process, *arguments, environment=pinning.THREAD_LIMITS):
+            bench.report(Row.from_json(fields))
+
+
+def _guarded(bench: Bench, section: Callable[[Bench], None]) -> None:
+    remainder = Row(bench.section, REMAINDER)
+    with recording_errors(remainder, "section"):
+        section(bench)
+    if remainder.errors:
+        bench.report(remainder)

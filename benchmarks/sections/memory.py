@@ -11,9 +11,14 @@ import gpu_linalg as gl
 from benchmarks import checks, peers, processes
 from benchmarks.bench import Bench, Mode
 from benchmarks.data import LARGEST_SHAPE, ORDERS, Data, label
+from benchmarks.readme import Program, counts_for
 from benchmarks.results import Figure, Row
 
 MB = 1e6
+LONG_LOOP = 10_000
+_SAMPLES, _WARM_SAMPLES = 10, 2  # the pools and the history of records fill up during the first
+_LOOP_SHAPES = {"cpu": (40_000, 4), "gpu": (100_000, 20)}
+_FLAT_MB = 4  # a vector kept at each step would be gigabytes, and a record several megabytes
 
 
 def memory(bench: Bench) -> None:
@@ -21,6 +26,22 @@ def memory(bench: Bench) -> None:
     bench.row(f"host memory, gram {shape}, C and F, cpu", _host_row, "cpu", needs_gpu=False)
     bench.row(f"host memory, gram {shape}, C and F, gpu", _host_row, "gpu")
     bench.row(f"device memory, resident gram {shape}", _device_row)
+
+
+def long_loop(bench: Bench) -> None:
+    for mode, shape in _LOOP_SHAPES.items():
+        bench.row(f"{label(shape)}, {mode}", _loop_row, mode, needs_gpu=mode == "gpu")
+
+
+def _loop_row(bench: Bench, row: Row, mode: Mode) -> None:
+    peers.load("psutil")
+    environment = {"GPU_LINALG_MODE": mode, "GPU_LINALG_DEVICES": "0"}
+    [samples] = processes.stream(loop_process, bench.data.rows(LONG_LOOP // _SAMPLES), mode, environment=environment)
+    row.route = mode
+    for place, used in samples.items():
+        growth = max(used[_WARM_SAMPLES:]) - used[_WARM_SAMPLES - 1]
+        row.figures.append(Figure(f"growth on the {place} once warm", growth / MB, " MB", at_most=_FLAT_MB))
+        row.notes.append(f"{place} MB: " + " ".join(f"{value / MB:.0f}" for value in used))
 
 
 def _host_row(bench: Bench, row: Row, mode: Mode) -> None:
@@ -43,6 +64,21 @@ def _device_row(bench: Bench, row: Row) -> None:
         Figure("fixed workspace, with cuBLAS but not the context", fixed / MB, " MB"),
         Figure("still held beyond it after close", kept / MB, " MB"),
     ]
+
+
+def loop_process(steps_between_samples: int, mode: Mode) -> None:
+    [x], program = Data(0).arrays(_LOOP_SHAPES[mode]), Program(steps=steps_between_samples)
+    counts, process = counts_for(x), peers.load("psutil").Process()
+    meters = {"host": lambda: int(process.memory_info().rss)} | ({"card": _device_meter()} if mode == "gpu" else {})
+    samples: dict[str, list[int]] = {place: [] for place in meters}
+    X, y = program.place(x, counts)
+    for _ in range(_SAMPLES):
+        beta = program.loop(X, y)
+        for place, used in meters.items():
+            samples[place].append(used())
+    _require_route(mode)
+    checks.poisson_optimum(x, counts)(beta)
+    processes.send(samples)
 
 
 def host_process(scale: float, mode: Mode) -> None:

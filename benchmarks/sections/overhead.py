@@ -25,6 +25,17 @@ _CALLS = {
     "crossprod 32 × 8": ("gl.crossprod(x, y, w)", "x.T @ (w[:, None] * y)"),
     "solve_triangular 8 × 8": ("gl.solve_triangular(upper, b)", "scipy.linalg.solve_triangular(upper, b)"),
 }
+# The capitals are Arrays of the same values.
+_ARRAY_CALLS = {
+    "w + w, 32 entries": ("W + W", "w + w"),
+    "2 * w": ("2 * W", "2 * w"),
+    "w > 0.5": ("W > 0.5", "w > 0.5"),
+    "exp(w)": ("np.exp(W)", "np.exp(w)"),
+    "w.sum()": ("W.sum()", "w.sum()"),
+    "x * w[:, None], 32 × 8": ("X * W[:, None]", "x * w[:, None]"),
+    "x @ v": ("X @ v", "x @ v"),
+    "x.T @ w": ("X.T @ W", "x.T @ w"),
+}
 _BATCHES, _CALLS_PER_BATCH = 21, 200
 _MAPS = Path("/proc/self/maps")
 _CUDA_FILE = re.compile(r"/lib(cuda|cublas|cusolver|nvrtc|nvJitLink|nvidia)[^/]*$|/(cuda|nvmath)/.*\.so")
@@ -46,15 +57,33 @@ def overhead(bench: Bench) -> None:
     bench.row("a script with 50 ms of linear algebra", _loading_row, 0.05, needs_gpu=False)
 
 
+def small_arrays(bench: Bench) -> None:
+    for fields in processes.stream(array_process, bench.section, environment=_AUTOMATIC):
+        bench.report(Row.from_json(fields))
+
+
+def array_process(section: str) -> None:
+    bench, names = _sending_bench(section), _tiny_operands()
+    names |= {name.upper(): gl.asarray(names[name]) for name in ("x", "w")}
+    for name, statements in _ARRAY_CALLS.items():
+        bench.row(name, _timing_row, statements, names, None, needs_gpu=False)
+
+
 def timing_process(section: str, suffix: str, target: float) -> None:
+    bench = _sending_bench(section)
+    for name, statements in _CALLS.items():
+        bench.row(name + suffix, _timing_row, statements, _tiny_operands(), target, needs_gpu=False)
+
+
+def _sending_bench(section: str) -> Bench:
     bench = Bench(1, True, lambda row: processes.send(asdict(row)))
     bench.section = section
-    for name, statements in _CALLS.items():
-        bench.row(name + suffix, _timing_row, statements, target, needs_gpu=False)
+    return bench
 
 
-def _timing_row(bench: Bench, row: Row, statements: tuple[str, str], target: float) -> None:
-    names = _tiny_operands()
+def _timing_row(
+    bench: Bench, row: Row, statements: tuple[str, str], names: dict[str, Any], target: float | None
+) -> None:
     timers = [timeit.Timer(statement, globals=names) for statement in statements]
     # Alternating the two keeps a drift in the machine's speed out of the difference.
     batches = [[timer.timeit(_CALLS_PER_BATCH) / _CALLS_PER_BATCH for timer in timers] for _ in range(_BATCHES)]
@@ -64,9 +93,9 @@ def _timing_row(bench: Bench, row: Row, statements: tuple[str, str], target: flo
     extra = statistics.median(ours - theirs for ours, theirs in batches)
     row.figures.append(Figure(f"more than {peer}", extra * 1e6, " µs", at_most=target))
 
-    result, expected = (eval(statement, names) for statement in statements)
-    checks.require_small(result - expected, checks.rounding_bound(32, 8 * checks.norm(expected)))
     row.route = gl.diagnostics.recent()[-1].route
+    result, expected = (np.asarray(eval(statement, names), float) for statement in statements)
+    checks.require_small(result - expected, checks.rounding_bound(32, 8 * checks.norm(expected)))
     if row.route != "cpu":
         row.errors.append("a tiny call left the CPU")
 
