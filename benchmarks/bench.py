@@ -19,6 +19,7 @@ from benchmarks.results import LIBRARY, Row, Timing
 from benchmarks.timing import measure, touch_memory
 
 Mode = Literal["auto", "cpu", "gpu"]
+Readings = dict[str, float]  # by title; less is better
 
 
 class Bench:
@@ -58,6 +59,15 @@ class Bench:
         self.report(row)
         return row
 
+    def in_turn(self, trial: Callable[[], Readings], unit: str = "s") -> None:
+        """Run a measurement that needs the machine to itself. A comparison of two checkouts repeats it."""
+        trial()
+
+    def measure(self, row: Row, name: str, call: Callable[[], Any], *, warm_up: bool) -> Any:
+        """Put the time of the library's `call` in the row, and return its last result."""
+        row.timings[name], result = measure(call, warm_up=warm_up)
+        return result
+
     def library(
         self,
         row: Row,
@@ -71,7 +81,7 @@ class Bench:
     ) -> None:
         """Time the library. Every call that is not `exempt` must take `route`, which a forced mode implies."""
         with gl.policy_context(mode=mode), gl.diagnostics.capture() as records:
-            row.timings[name], result = measure(call, warm_up=mode != "cpu")
+            result = self.measure(row, name, call, warm_up=mode != "cpu")
         routes = {record.route for record in records}
         row.route = " and ".join(sorted(routes)) + (", simulated" if any(r.simulated for r in records) else "")
         row.kernel = max(reversed(records), key=lambda record: record.flops).kernel

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 from benchmarks.machine import usable_cores
 from benchmarks.results import Row
 
-THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "2")
+_THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "2")
 
 
 def why_not() -> str:
@@ -20,12 +20,12 @@ def why_not() -> str:
 
 
 @contextlib.contextmanager
-def two_cores() -> Iterator[None]:
-    """A child inherits this thread's affinity, so all its pools, OpenMP's too, are born on these two cores."""
+def two_cores() -> Iterator[dict[str, str]]:
+    """Yield the variables for a child, which inherits this thread's affinity: its pools are born on these two cores."""
     cores = usable_cores()
     os.sched_setaffinity(0, _two_physical(cores))
     try:
-        yield
+        yield _THREAD_LIMITS
     finally:
         os.sched_setaffinity(0, cores)
 

@@ -68,6 +68,9 @@ class Row:
         timings = {name: Timing(**timing) for name, timing in fields["timings"].items()}
         return cls(**fields | {"timings": timings, "figures": [Figure(**figure) for figure in fields["figures"]]})
 
+    def title(self, contender: str) -> str:
+        return self.name if contender == LIBRARY else f"{self.name}: {contender}"
+
     def speedup(self, *peers: str) -> float | None:
         """How many times faster the library was than the best of `peers`, if all of them ran."""
         if any(name not in self.timings for name in (LIBRARY, *peers)):

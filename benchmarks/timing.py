@@ -24,12 +24,16 @@ def measure(call: Callable[[], Any], *, warm_up: bool, budget: float = BUDGET_SE
     settle()
     if warm_up:
         call()
+    return repeated(call, budget, MIN_RUNS)
+
+
+def repeated(call: Callable[[], Any], budget: float, min_runs: int) -> tuple[Timing, Any]:
     times: list[float] = []
     while True:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-        enough = len(times) >= MIN_RUNS and sum(times) >= budget
+        enough = len(times) >= min_runs and sum(times) >= budget
         if enough or times[0] >= SLOW_SECONDS or len(times) == MAX_RUNS:
             return Timing(statistics.median(times), len(times)), result
         del result  # freed outside the timed region

@@ -1,8 +1,9 @@
 """The sections of `python -m benchmarks`, in the order they run."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from benchmarks import pinning, processes
 from benchmarks.bench import Bench, recording_errors
@@ -31,7 +32,7 @@ from benchmarks.sections import (
 class Section(NamedTuple):
     title: str
     run: Callable[[Bench], None]
-    pinned: bool = False  # to be run in a process that is held to two cores
+    process: Literal["shared", "fresh", "pinned"] = "shared"  # the last two are new, and "pinned" has two cores
 
 
 SECTIONS = {
@@ -52,16 +53,16 @@ SECTIONS = {
     "memory": Section("Memory", memory.memory),
     "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),
     "scaling": Section("Ten times the rows", scaling.scaling),
-    "overhead": Section("Small calls", overhead.overhead),
-    "small-arrays": Section("Operators of small Arrays", overhead.small_arrays),
+    "overhead": Section("Small calls", overhead.overhead, "fresh"),
+    "small-arrays": Section("Operators of small Arrays", overhead.small_arrays, "fresh"),
     "contested": Section("Cases that suit the peers", contested.contested),
     "precisions": Section("float32 and float16 on the GPU", precisions.precisions),
     "layers-resident": Section("Linear and conv, operands and result resident", layers_gpu.resident),
     "layers": Section("linear and conv on the GPU, NumPy to NumPy", layers_gpu.from_numpy),
     "cpu": Section("gram on the CPU, all cores", gram_cpu.all_cores),
-    "cpu-2": Section("gram on the CPU, two cores", gram_cpu.two_cores, pinned=True),
+    "cpu-2": Section("gram on the CPU, two cores", gram_cpu.two_cores, "pinned"),
     "irls-cpu": Section("The README's loop on the CPU, all cores", irls.on_all_cores),
-    "irls-cpu-2": Section("The README's loop on the CPU, two cores", irls.on_two_cores, pinned=True),
+    "irls-cpu-2": Section("The README's loop on the CPU, two cores", irls.on_two_cores, "pinned"),
     "layers-cpu": Section("conv and linear on the CPU", layers_cpu.layers),
 }
 
@@ -73,20 +74,21 @@ def run_here(bench: Bench, name: str) -> None:
 
 def run(bench: Bench, name: str) -> None:
     bench.section = name
-    _guarded(bench, _run_pinned if SECTIONS[name].pinned else SECTIONS[name].run)
+    _guarded(bench, SECTIONS[name].run if SECTIONS[name].process == "shared" else _run_apart)
 
 
-def pinned_process(name: str, scale: float, with_peers: bool) -> None:
+def section_process(name: str, scale: float, with_peers: bool) -> None:
     run_here(Bench(scale, with_peers, lambda row: processes.send(asdict(row))), name)
 
 
-def _run_pinned(bench: Bench) -> None:
-    if reason := pinning.why_not():
+def _run_apart(bench: Bench) -> None:
+    pinned = SECTIONS[bench.section].process == "pinned"
+    if pinned and (reason := pinning.why_not()):
         bench.report(Row(bench.section, "every shape", skipped=reason))
         return
     arguments = (bench.section, bench.data.scale, bench.with_peers)
-    with pinning.two_cores():
-        for fields in processes.stream(pinned_process, *arguments, environment=pinning.THREAD_LIMITS):
+    with pinning.two_cores() if pinned else contextlib.nullcontext({}) as limits:
+        for fields in processes.stream(section_process, *arguments, environment=limits):
             bench.report(Row.from_json(fields))
 
 

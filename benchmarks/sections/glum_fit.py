@@ -9,7 +9,7 @@ import numpy as np
 
 import gpu_linalg as gl
 from benchmarks import peers
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Readings
 from benchmarks.checks import WrongResultError
 from benchmarks.data import LARGEST_SHAPE, ORDERS, Array, Order, label
 from benchmarks.results import LIBRARY, Row, Timing
@@ -41,9 +41,18 @@ def _row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
     rng = np.random.default_rng(3)
     y = rng.poisson(np.exp(x @ rng.normal(scale=0.3 / np.sqrt(shape[1]), size=shape[1]))).astype(float)
 
-    fits = [_timed_fit(GeneralizedLinearRegressor, x, y) for _ in range(RUNS)]
-    median = sorted(fits, key=lambda fit: fit.seconds)[RUNS // 2]
-    row.timings[LIBRARY] = Timing(median.seconds, RUNS)
+    fits: list[Fit] = []
+
+    def trial() -> Readings:
+        fits.append(_timed_fit(GeneralizedLinearRegressor, x, y))
+        return {row.name: fits[-1].seconds}
+
+    trial()  # the first compiles kernels and fills pools
+    bench.in_turn(trial)
+    while len(fits) < RUNS:
+        trial()
+    median = sorted(fits, key=lambda fit: fit.seconds)[len(fits) // 2]
+    row.timings[LIBRARY] = Timing(median.seconds, len(fits))
     row.notes += ["runs " + ", ".join(str(Timing(fit.seconds, 1)) for fit in fits), _breakdown(median)]
     records = [record for fit in fits for record in fit.records]
     row.route = " and ".join(sorted({r.route for r in records})) + (", simulated" * any(r.simulated for r in records))

@@ -9,7 +9,7 @@ import numpy as np
 
 import gpu_linalg as gl
 from benchmarks import checks, peers, processes
-from benchmarks.bench import Bench, Mode
+from benchmarks.bench import Bench, Mode, Readings
 from benchmarks.data import LARGEST_SHAPE, ORDERS, Data, label
 from benchmarks.readme import Program, counts_for
 from benchmarks.results import Figure, Row
@@ -35,35 +35,61 @@ def long_loop(bench: Bench) -> None:
 
 def _loop_row(bench: Bench, row: Row, mode: Mode) -> None:
     peers.load("psutil")
-    environment = {"GPU_LINALG_MODE": mode, "GPU_LINALG_DEVICES": "0"}
-    [samples] = processes.stream(loop_process, bench.data.rows(LONG_LOOP // _SAMPLES), mode, environment=environment)
     row.route = mode
-    for place, used in samples.items():
-        growth = max(used[_WARM_SAMPLES:]) - used[_WARM_SAMPLES - 1]
-        row.figures.append(Figure(f"growth on the {place} once warm", growth / MB, " MB", at_most=_FLAT_MB))
-        row.notes.append(f"{place} MB: " + " ".join(f"{value / MB:.0f}" for value in used))
+
+    def figures() -> list[Figure]:
+        environment, steps = (
+            {"GPU_LINALG_MODE": mode, "GPU_LINALG_DEVICES": "0"},
+            bench.data.rows(LONG_LOOP // _SAMPLES),
+        )
+        [samples] = processes.stream(loop_process, steps, mode, environment=environment)
+        row.notes = [f"{place} MB: " + " ".join(f"{n / MB:.0f}" for n in used) for place, used in samples.items()]
+        growth = {place: max(used[_WARM_SAMPLES:]) - used[_WARM_SAMPLES - 1] for place, used in samples.items()}
+        return [
+            Figure(f"growth on the {place} once warm", n / MB, " MB", at_most=_FLAT_MB) for place, n in growth.items()
+        ]
+
+    _fill_in_turn(bench, row, figures)
 
 
 def _host_row(bench: Bench, row: Row, mode: Mode) -> None:
     peers.load("psutil")
-    [[start, extra]] = processes.stream(host_process, bench.data.scale, mode, environment={"GPU_LINALG_MODE": mode})
     row.route = mode
-    row.figures += [
-        Figure("the calls' own peak", extra / MB, " MB", at_most=300),
-        Figure("starting CUDA and its libraries" if mode == "gpu" else "a first small call", start / MB, " MB"),
-        Figure("together", (start + extra) / MB, " MB"),
-    ]
+
+    def figures() -> list[Figure]:
+        environment = {"GPU_LINALG_MODE": mode}
+        [[start, extra]] = processes.stream(host_process, bench.data.scale, mode, environment=environment)
+        return [
+            Figure("the calls' own peak", extra / MB, " MB", at_most=300),
+            Figure("starting CUDA and its libraries" if mode == "gpu" else "a first small call", start / MB, " MB"),
+            Figure("together", (start + extra) / MB, " MB"),
+        ]
+
+    _fill_in_turn(bench, row, figures)
 
 
 def _device_row(bench: Bench, row: Row) -> None:
-    environment = {"GPU_LINALG_MODE": "gpu", "GPU_LINALG_DEVICES": "0"}
-    [[size, fixed, extra, kept]] = processes.stream(device_process, bench.data.scale, environment=environment)
     row.route = "gpu"
-    row.figures += [
-        Figure("peak beyond the fixed workspace, over the size of X", extra / size, at_most=1.1),
-        Figure("fixed workspace, with cuBLAS but not the context", fixed / MB, " MB"),
-        Figure("still held beyond it after close", kept / MB, " MB"),
-    ]
+
+    def figures() -> list[Figure]:
+        environment = {"GPU_LINALG_MODE": "gpu", "GPU_LINALG_DEVICES": "0"}
+        [[size, fixed, extra, kept]] = processes.stream(device_process, bench.data.scale, environment=environment)
+        return [
+            Figure("peak beyond the fixed workspace, over the size of X", extra / size, at_most=1.1),
+            Figure("peak beyond the fixed workspace and X", (extra - size) / MB, " MB"),
+            Figure("fixed workspace, with cuBLAS but not the context", fixed / MB, " MB"),
+            Figure("still held beyond it after close", kept / MB, " MB"),
+        ]
+
+    _fill_in_turn(bench, row, figures)
+
+
+def _fill_in_turn(bench: Bench, row: Row, figures: Callable[[], list[Figure]]) -> None:
+    def trial() -> Readings:
+        row.figures = figures()
+        return {row.title(figure.label): figure.value or 0 for figure in row.figures if figure.unit == " MB"}
+
+    bench.in_turn(trial, "MB")
 
 
 def loop_process(steps_between_samples: int, mode: Mode) -> None:

@@ -5,7 +5,6 @@ import statistics
 import tempfile
 import time
 import timeit
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import scipy.linalg
 
 import gpu_linalg as gl
 from benchmarks import checks, processes
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Readings
 from benchmarks.results import LIBRARY, Figure, Row, Timing
 
 _CALLS = {
@@ -44,58 +43,53 @@ _AUTOMATIC = {"GPU_LINALG_MODE": "auto", "GPU_LINALG_LOG": "off"}
 
 def overhead(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "calls.jsonl")
-        for setting, suffix, target in (("off", "", 3), (str(log), ", with a log file", 25)):
-            environment = _AUTOMATIC | {"GPU_LINALG_LOG": setting}
-            rows = list(processes.stream(timing_process, bench.section, suffix, target, environment=environment))
-            logged = len(log.read_bytes().splitlines()) if log.exists() else 0
-            for row in map(Row.from_json, rows):
-                if suffix and logged < len(_CALLS) * _BATCHES * _CALLS_PER_BATCH:
-                    row.errors.append(f"only {logged:,} calls reached the log file")
-                bench.report(row)
+        for log, suffix, target in ((None, "", 3), (Path(folder, "calls.jsonl"), ", with a log file", 25)):
+            gl.set_policy(gl.Policy(log=str(log or "off")))
+            for name, statements in _CALLS.items():
+                bench.row(name + suffix, _call_row, statements, target, log, needs_gpu=False)
+        gl.set_policy(gl.Policy())
     bench.row("import and small calls", _loading_row, 0.0, needs_gpu=False)
     bench.row("a script with 50 ms of linear algebra", _loading_row, 0.05, needs_gpu=False)
 
 
 def small_arrays(bench: Bench) -> None:
-    for fields in processes.stream(array_process, bench.section, environment=_AUTOMATIC):
-        bench.report(Row.from_json(fields))
-
-
-def array_process(section: str) -> None:
-    bench, names = _sending_bench(section), _tiny_operands()
-    names |= {name.upper(): gl.asarray(names[name]) for name in ("x", "w")}
+    gl.set_policy(gl.Policy())
     for name, statements in _ARRAY_CALLS.items():
-        bench.row(name, _timing_row, statements, names, None, needs_gpu=False)
+        bench.row(name, _array_row, statements, needs_gpu=False)
 
 
-def timing_process(section: str, suffix: str, target: float) -> None:
-    bench = _sending_bench(section)
-    for name, statements in _CALLS.items():
-        bench.row(name + suffix, _timing_row, statements, _tiny_operands(), target, needs_gpu=False)
+def _call_row(bench: Bench, row: Row, statements: tuple[str, str], target: float, log: Path | None) -> None:
+    _time(bench, row, statements, _tiny_operands(), target)
+    if log:
+        if (logged := len(log.read_bytes().splitlines())) < _BATCHES * _CALLS_PER_BATCH:
+            row.errors.append(f"only {logged:,} calls reached the log file")
+        log.write_bytes(b"")
 
 
-def _sending_bench(section: str) -> Bench:
-    bench = Bench(1, True, lambda row: processes.send(asdict(row)))
-    bench.section = section
-    return bench
+def _array_row(bench: Bench, row: Row, statements: tuple[str, str]) -> None:
+    names = _tiny_operands()
+    _time(bench, row, statements, names | {name.upper(): gl.asarray(names[name].copy()) for name in ("x", "w")}, None)
 
 
-def _timing_row(
-    bench: Bench, row: Row, statements: tuple[str, str], names: dict[str, Any], target: float | None
-) -> None:
+def _time(bench: Bench, row: Row, statements: tuple[str, str], names: dict[str, Any], target: float | None) -> None:
     timers = [timeit.Timer(statement, globals=names) for statement in statements]
-    # Alternating the two keeps a drift in the machine's speed out of the difference.
-    batches = [[timer.timeit(_CALLS_PER_BATCH) / _CALLS_PER_BATCH for timer in timers] for _ in range(_BATCHES)]
     peer = "SciPy" if statements[1].startswith("scipy") else "NumPy"
-    for name, times in zip((LIBRARY, peer), zip(*batches, strict=True), strict=True):
-        row.timings[name] = Timing(statistics.median(times), _BATCHES * _CALLS_PER_BATCH)
-    extra = statistics.median(ours - theirs for ours, theirs in batches)
-    row.figures.append(Figure(f"more than {peer}", extra * 1e6, " µs", at_most=target))
 
-    row.route = gl.diagnostics.recent()[-1].route
-    result, expected = (np.asarray(eval(statement, names), float) for statement in statements)
-    checks.require_small(result - expected, checks.rounding_bound(32, 8 * checks.norm(expected)))
+    def trial() -> Readings:
+        # Alternating the two keeps a drift in the machine's speed out of the difference.
+        batches = [[timer.timeit(_CALLS_PER_BATCH) / _CALLS_PER_BATCH for timer in timers] for _ in range(_BATCHES)]
+        for name, times in zip((LIBRARY, peer), zip(*batches, strict=True), strict=True):
+            row.timings[name] = Timing(statistics.median(times), _BATCHES * _CALLS_PER_BATCH)
+        extra = statistics.median(ours - theirs for ours, theirs in batches)
+        row.figures = [Figure(f"more than {peer}", extra * 1e6, " µs", at_most=target)]
+        return {row.name: row.timings[LIBRARY].seconds}
+
+    bench.in_turn(trial)
+    with gl.diagnostics.capture() as records:
+        result, expected = (eval(statement, names) for statement in statements)
+    expected = np.asarray(expected, float)
+    checks.require_small(np.asarray(result) - expected, checks.rounding_bound(32, 8 * checks.norm(expected)))
+    row.route = " and ".join(sorted({record.route for record in records}))
     if row.route != "cpu":
         row.errors.append("a tiny call left the CPU")
 
@@ -104,9 +98,13 @@ def _loading_row(bench: Bench, row: Row, seconds: float) -> None:
     if not _MAPS.exists():
         row.skipped = f"needs {_MAPS}"
         return
-    [loaded] = processes.stream(loading_process, seconds, environment=_AUTOMATIC)
-    row.figures.append(Figure("CUDA libraries loaded", len(loaded), "", at_most=0))
-    row.notes += loaded[:5]
+
+    def trial() -> Readings:
+        [loaded] = processes.stream(loading_process, seconds, environment=_AUTOMATIC)
+        row.figures, row.notes = [Figure("CUDA libraries loaded", len(loaded), "", at_most=0)], loaded[:5]
+        return {row.title("CUDA libraries loaded"): len(loaded)}
+
+    bench.in_turn(trial, "files")
 
 
 def loading_process(seconds: float) -> None:
