@@ -5,8 +5,6 @@ a module, and an exception from one can leave a package broken for good. So the 
 where no handler runs, and `fork` waits for it.
 """
 
-import _thread
-
 # These two hold a lock during a fork. Imported first, they take it after the wait, so loading can still have it.
 # Python also refuses to import the first, which SciPy needs, once the main thread has ended.
 import concurrent.futures.thread  # noqa: F401
@@ -14,11 +12,13 @@ import functools
 import importlib
 import logging  # noqa: F401
 import os
-import queue
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
+
+from gpu_linalg._signals import reraise_if_from_handler, undisturbed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -50,35 +50,32 @@ def load(module: str) -> Any:
 
 
 def sheltered(work: Callable[[], Any]) -> Any:
-    """The result of `work`, which runs to its end even if this thread is interrupted."""
+    """The result of `work`, which neither a signal handler nor a fork can cut short."""
     if _current.has_lock or _is_importing():
         return work()
-    outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-    process = os.getpid()
-    try:
-        _thread.start_new_thread(_load, (work, outcomes))  # `Thread.start` takes locks that a handler could meet
-    except RuntimeError:  # no more threads to be had
-        return work()
-    while os.getpid() == process:
+    return undisturbed(functools.partial(_with_lock, work))
+
+
+def _with_lock(work: Callable[[], Any]) -> Any:
+    with _loading:
         try:
-            result, error = outcomes.get(timeout=0.1)
-        except queue.Empty:
-            continue
-        if error is not None:
-            raise error
-        return result
-    return sheltered(work)  # a handler has forked, and this is the child
+            _current.has_lock = True
+            return work()
+        finally:
+            _current.has_lock = False
 
 
-def _load(work: Callable[[], Any], outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]]) -> None:
-    _current.has_lock = True
+def start_daemon(name: str, function: Callable[..., object], *arguments: object) -> threading.Thread | None:
+    """A thread that is to last. None if none is to be had."""
+    if sys.is_finalizing():
+        return None
+    thread = threading.Thread(target=function, args=arguments, name=name, daemon=True)
     try:
-        with _loading:
-            result = work()
-    except BaseException as error:
-        outcomes.put((None, error))
-    else:
-        outcomes.put((result, None))
+        sheltered(thread.start)
+    except RuntimeError as error:
+        reraise_if_from_handler(error)
+        return None
+    return thread
 
 
 def _is_importing() -> bool:

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._signals import reraise_if_from_handler
 
 # Re-entrant, since the collector or a signal handler may begin or end a loan at any point.
 _lock = threading.RLock()
@@ -50,7 +51,8 @@ def _make_writeable(array: Array) -> bool:
         return False
     try:
         array.flags.writeable = True
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         if not isinstance(base, np.ndarray):
             return False
         # A view is unlocked only while its base is, and that may be borrowed too.

@@ -25,6 +25,7 @@ from gpu_linalg._ops.matmul import MATMUL
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._plan.router import route
+from gpu_linalg._signals import in_own_context, reraise_if_from_handler
 from gpu_linalg.policy import get_policy
 
 Held = TypeVar("Held", bound=Resident)
@@ -189,6 +190,7 @@ def synchronize() -> None:
         raise DeviceError(f"a device failed after its call had returned: {'; '.join(causes)}")
 
 
+@in_own_context
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     """Digits may be given up on request, but no fraction, imaginary part or magnitude."""
     if dtype.kind not in "fc" or not np.can_cast(array.dtype, dtype, "same_kind"):
@@ -210,6 +212,7 @@ def _from_device(kind: type[Held], x: Any, place: dlpack.Place, copy: bool) -> H
     try:
         array = np.from_dlpack(x, device="cpu")
     except (BufferError, TypeError, ValueError, RuntimeError) as error:
+        reraise_if_from_handler(error)
         raise TypeError(f"x cannot be used in place ({adopted}), nor copied to the host ({error})") from error
     store = Store(
         as_operand(np.require(array, requirements="W"), "x").values,

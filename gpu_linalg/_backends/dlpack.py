@@ -12,6 +12,7 @@ import numpy as np
 
 from gpu_linalg._backends import capsules
 from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._signals import reraise_if_from_handler
 
 # DLPack's device types.
 CPU, CUDA, EXTENSION = 1, 2, 12
@@ -44,7 +45,8 @@ def place_of(value: Any) -> Place | None:
         return None
     try:
         kind, ordinal = value.__dlpack_device__()
-    except (BufferError, TypeError, ValueError):  # as for Arrow's booleans, which NumPy can still convert
+    except (BufferError, TypeError, ValueError) as error:  # as for Arrow's booleans, which NumPy can still convert
+        reraise_if_from_handler(error)
         return None
     return None if kind in HOST_READABLE else (int(kind), int(ordinal))
 
@@ -53,7 +55,8 @@ def take(producer: Any, stream: int) -> Tensor:
     """The producer makes `stream` wait for the work that fills the array."""
     try:
         capsule = producer.__dlpack__(stream=stream, max_version=_NEWEST_VERSION)
-    except TypeError:  # it predates versions
+    except TypeError as error:  # it predates versions
+        reraise_if_from_handler(error)
         capsule = producer.__dlpack__(stream=stream)
     device, read_only = _device_of(capsule), _is_read_only(capsule)
     place, device[:] = device[:], (CPU, 0)

@@ -12,6 +12,7 @@ from gpu_linalg._backends.device.protocol import Device, Event, Routines, Stream
 from gpu_linalg._backends.device.staging import Lane, Stager
 from gpu_linalg._backends.errors import DeviceFault, DeviceLost, OutOfDeviceMemory
 from gpu_linalg._memory.card_memory import Buffer, CardMemory, Eviction, Tenant
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy, get_policy
 from gpu_linalg.policy._cards import speed_of
@@ -81,11 +82,11 @@ class Gpu:
 class Worker:
     """Streams, a BLAS handle and an arena for stripes on one card. `run` claims them for one thread."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, *, understudy: bool = False) -> None:
         self.gpu = gpu
         self.ordinal = gpu.device.ordinal
         self.number = next(_worker_numbers)  # a thread that claims several does so in this order
-        self.lane = Lane(gpu.device)
+        self.lane = Lane(gpu.device, alone=understudy)  # the threads may be waiting for the interrupted call
         self._busy = False  # the compute stream may still be running what an earlier claim queued
         self._holder: int | None = None
         self._queues: Queues | None = None
@@ -93,6 +94,7 @@ class Worker:
         self._understudy: Worker | None = None
         # Never taken twice, but this kind refuses to be released by a thread that Ctrl-C kept from taking it.
         self._lock = threading.RLock()
+        self._tidiers: dict[int, None] = {}  # threads that may have the lock before they are its holder
         self._discarded: deque[Buffer] = deque()
 
     @property
@@ -107,6 +109,10 @@ class Worker:
     @property
     def is_claimed_here(self) -> bool:
         return self._holder == get_ident()
+
+    @property
+    def is_locked_here(self) -> bool:
+        return self.is_claimed_here or get_ident() in self._tidiers
 
     def run(self, task: Callable[..., Outcome], *arguments: Any) -> Outcome:
         """Give `task` this worker, claimed and with its device current; inside a claim of it, an understudy."""
@@ -159,9 +165,8 @@ class Worker:
 
     def free_pending(self) -> None:
         """Wait for another thread's claim to end, and free what was discarded meanwhile."""
-        if not self.is_claimed_here:
-            with self._lock:
-                self._as_holder(self._free_discarded)
+        if not self.is_locked_here:
+            self._with_lock(self._free_discarded, wait=True)
             self._tidy()
 
     def trim(self) -> None:
@@ -194,7 +199,7 @@ class Worker:
                 worker._drop_arena()
                 worker.finish()
 
-        self._understudy = self._understudy or Worker(self.gpu)
+        self._understudy = self._understudy or Worker(self.gpu, understudy=True)
         return self._understudy.run(in_turn)
 
     def _making_way(self, allocate: Callable[[], Buffer]) -> Buffer:
@@ -218,24 +223,25 @@ class Worker:
                 pass
 
     def _if_idle(self, action: Callable[[], None]) -> bool:
-        if self.gpu.inherited or self.is_claimed_here:
-            return False
-        try:
-            if idle := self._lock.acquire(blocking=False):
-                self._as_holder(action)
-        finally:
-            try:  # noqa: SIM105  (Ctrl-C could land inside `suppress`)
-                self._lock.release()
-            except RuntimeError:
-                pass
-        return idle
+        return not (self.gpu.inherited or self.is_locked_here) and self._with_lock(action, wait=False)
 
-    def _as_holder(self, action: Callable[[], None]) -> None:
+    def _with_lock(self, action: Callable[[], None], *, wait: bool) -> bool:
+        thread = get_ident()
         try:
-            self._holder = get_ident()
-            action()
+            self._tidiers[thread] = None
+            if taken := self._lock.acquire(wait):
+                try:
+                    self._holder = thread
+                    action()
+                finally:
+                    self._holder = None
         finally:
-            self._holder = None
+            del self._tidiers[thread]
+            try:
+                self._lock.release()
+            except RuntimeError as error:  # it was not taken
+                reraise_if_from_handler(error)
+        return taken
 
     def _drop_arena(self) -> None:
         if self.arena is not None:

@@ -3,10 +3,10 @@
 import contextvars
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._signals import start_thread
 
 
 class _OnWorker(Protocol):
@@ -26,37 +26,31 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
     Plain threads, because an executor takes no work once the main thread has ended.
     """
     # A signal handler cannot wait for threads that wait for the claim that it has interrupted.
-    if len(items) == 1 or any(item.worker.is_claimed_here for item in items):
+    if len(items) == 1 or any(item.worker.is_locked_here for item in items):
         return [task(item, _NEVER) for item in items]
     cancelled = threading.Event()
     running = [threading.Lock() for _ in items]
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
+    caller = threading.get_ident()
 
     def run_once(index: int) -> None:
         with running[index]:
-            if index not in results and not cancelled.is_set():
-                results[index] = task(items[index], cancelled)
+            try:
+                if index not in results and not cancelled.is_set():
+                    results[index] = task(items[index], cancelled)
+            except BaseException as error:
+                if threading.get_ident() == caller:
+                    raise
+                errors.append(error)
+                cancelled.set()
 
-    def assist(index: int) -> None:
-        try:
-            run_once(index)
-        except BaseException as error:
-            errors.append(error)
-            cancelled.set()
-
-    threads = []
     try:
         for index in range(1, len(items)):
-            context = contextvars.copy_context()
-            thread = threading.Thread(target=context.run, args=(assist, index), name="gpu_linalg worker", daemon=True)
-            with suppress(RuntimeError):  # no thread to be had: the caller does its task too
-                thread.start()
-                threads.append(thread)
+            start_thread(contextvars.copy_context().run, run_once, index)
+        # This waits for each thread in turn, or does its task if it has not begun.
         for index in range(len(items)):
             run_once(index)
-        for thread in threads:
-            thread.join()
     except BaseException:
         _cancel(cancelled, running)
         raise
@@ -67,9 +61,11 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
 
 def _cancel(cancelled: threading.Event, running: Sequence[threading.Lock]) -> None:
     while True:
-        with suppress(KeyboardInterrupt):  # a second Ctrl-C has to wait too: they may be writing the caller's array
+        try:
             cancelled.set()
             for lock in running:
                 with lock:
                     pass
             return
+        except BaseException:  # a second signal has to wait too: they may be writing the caller's array
+            continue

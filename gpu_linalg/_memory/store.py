@@ -54,6 +54,7 @@ class Store:
         self._placed: Occasion | None = None
         self._reserve = 0
         self.lock = threading.RLock()
+        self._on_close = on_close
         self._release = weakref.finalize(self, _release, self._shards, on_close)
         self._release.atexit = False  # the driver may be gone by then
         self._description = f"{array.shape} {array.strides} {array.dtype.str} {self.dtype.str} {owned} {type(self)}"
@@ -297,11 +298,16 @@ class Store:
 
     def close(self) -> None:
         with self.lock:
-            self._contents = "closed"
-            self._changed()
-            self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
-            self._release()
-            self._changed()
+            try:
+                self._contents = "closed"
+                self._changed()
+                self.array = np.broadcast_to(np.zeros((), self.array.dtype), self.array.shape)
+                self._release()
+            except BaseException:  # a signal handler's: a finaliser that has begun never runs again
+                _release(self._shards, self._on_close)
+                raise
+            finally:
+                self._changed()
 
     def _changed(self) -> None:
         """The signature is all that a plan depends on. It is text, whose hash Python keeps."""

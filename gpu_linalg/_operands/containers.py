@@ -14,6 +14,7 @@ from gpu_linalg._operands.handle import Handle
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.tables import arrow_as_numbers, pandas_as_numbers, polars_as_numbers
+from gpu_linalg._signals import reraise_if_from_handler
 
 # Sequences that hold no containers, and that NumPy reads at once.
 _FLAT = (str, bytes, bytearray, memoryview, range, array.array)
@@ -29,6 +30,7 @@ def in_memory(value: Any, name: str) -> Any:
         try:
             return value.compute()
         except ValueError as error:
+            reraise_if_from_handler(error)
             raise _unreadable(value, name, error) from error
     if library == "polars" and hasattr(kind, "collect"):
         try:
@@ -60,6 +62,7 @@ def as_numbers(value: Any, name: str) -> Array:
     try:
         converted = np.asanyarray(value)  # keeps the mask, if `__array__` gives one
     except ValueError as error:
+        reraise_if_from_handler(error)
         raise _unreadable(value, name, error) from error
     return numeric_array(converted, name)
 
@@ -70,7 +73,8 @@ def _sequence_as_numbers(rows: Sequence[Any], name: str) -> Array:
         rows = [row if _is_number(row) else as_numbers(in_memory(row, name), name) for row in rows]
     try:
         converted = np.asarray(rows)
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         raise ValueError(f"{name} has rows of different lengths") from None
     return numeric_array(converted, name)
 

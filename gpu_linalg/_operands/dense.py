@@ -11,6 +11,7 @@ from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.labels import Origin
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.view import View
+from gpu_linalg._signals import reraise_if_from_handler
 
 
 class Dense(NamedTuple):
@@ -79,5 +80,6 @@ def bare_operand(shape: Shape, dtype: DTypeLike = np.float64) -> Dense:
     """An operand that takes no memory."""
     try:
         return Dense(np.broadcast_to(np.zeros((), dtype), shape), bare=True)
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         raise ValueError(f"no array can have the shape {shape}") from None

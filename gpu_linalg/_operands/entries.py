@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._signals import reraise_if_from_handler
 
 NUMERIC_KINDS = "biufc"
 
@@ -35,7 +36,8 @@ def numeric_array(array: Array, name: str) -> Array:
     dtype = numeric_type(array, name)
     try:
         return np.asarray(array, dtype)
-    except (OverflowError, TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError) as error:
+        reraise_if_from_handler(error)
         raise ValueError(f"{name} holds a number that {dtype} cannot hold") from None
 
 

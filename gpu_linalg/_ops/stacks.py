@@ -4,12 +4,14 @@ import numpy as np
 
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Operand, Shape
+from gpu_linalg._signals import reraise_if_from_handler
 
 
 def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
     try:
         return np.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         raise ValueError(f"{function}: the stacks of shapes {a} and {b} do not broadcast") from None
 
 

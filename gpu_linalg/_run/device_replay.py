@@ -150,7 +150,7 @@ class DeviceReplay:
             if recording.downloads:
                 _download(recording, claimed, targets)
         except BaseException:
-            with suppress(DeviceFault):
+            with suppress(DeviceFault), claimed.gpu.device.activate():  # a later share's may have stayed current
                 queues.compute.synchronize()
             raise
         done.append((share.span, targets))

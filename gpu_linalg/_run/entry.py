@@ -1,6 +1,7 @@
 """The entry of every public operation: find the call's plan by its arguments, and replay it if that can be done."""
 
 from collections.abc import Hashable, Mapping
+from contextvars import copy_context
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpu_linalg._run.host_route import QUIET
 from gpu_linalg._run.path import Repeatable, run
 from gpu_linalg._run.recording import emit_failure
 from gpu_linalg._run.row_results import RowResult
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.policy import get_policy
 
 _LITERALS = frozenset({type(None), bool, int, float, str})
@@ -54,13 +56,13 @@ def dispatch(
             again, emitter = replay
             try:
                 if plan.shares:
-                    result = again(arrays, out)
+                    result = copy_context().run(again, arrays, out)
                 else:
                     result = QUIET.copy().run(again, *arrays) if out is None else QUIET.copy().run(again, out, *arrays)
             except GaveUp as cause:
                 faults = cause.args
-            except ValueError:  # bad values: the full path words the error, and records it
-                pass
+            except ValueError as error:  # bad values: the full path words the error, and records it
+                reraise_if_from_handler(error)
             except BaseException as error:
                 emit_failure(emitter.record, policy, error, perf_counter() - began)
                 raise

@@ -18,6 +18,7 @@ from gpu_linalg._run.host_route import returned
 from gpu_linalg._run.recording import record_of, refusal_of
 from gpu_linalg._run.replay import replay_of
 from gpu_linalg._run.row_results import row_result_of, with_row_result
+from gpu_linalg._signals import in_own_context
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record
 from gpu_linalg.diagnostics._record_fields import Route
@@ -38,6 +39,7 @@ class Repeatable(NamedTuple):
         )
 
 
+@in_own_context
 def run(
     op: Op,
     args: Sequence[Any],

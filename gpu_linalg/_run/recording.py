@@ -10,6 +10,7 @@ from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.router import Routing
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record
 from gpu_linalg.diagnostics._record_fields import Route
@@ -74,6 +75,7 @@ def refusal_recorded(op: str, *operands: object) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
+        reraise_if_from_handler(error)
         Emitter(refusal_of(op, operands, policy, error), policy.log).emit(perf_counter() - began)
         raise
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpu_linalg._caller import caller
 from gpu_linalg._loading import load
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.policy import _profile_file
 from gpu_linalg.policy._cards import arithmetic_of, link_rate, nominal_flops
 from gpu_linalg.policy._cost import GpuCosts, Rates
@@ -54,7 +55,8 @@ def _calibrated(path: Path) -> Rates | None:
     try:
         if path in _damaged or not path.exists():
             return None
-    except OSError:  # a cache folder that this user may not enter holds nothing for them
+    except OSError as error:  # a cache folder that this user may not enter holds nothing for them
+        reraise_if_from_handler(error)
         return None
     try:
         if rates := read_profile(path).rates:

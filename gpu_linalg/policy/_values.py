@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.policy._errors import PolicyError
 from gpu_linalg.policy._ops import OPS, Threshold
 
@@ -151,6 +152,7 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
     try:
         return Path(os.fsdecode(path)).expanduser().absolute()
     except (RuntimeError, OSError) as error:  # no such home, or the working directory is gone
+        reraise_if_from_handler(error)
         raise ValueError(f"the path cannot be resolved ({error})") from None
 
 
@@ -194,5 +196,6 @@ def parse(field: str, value: object, label: str | None = None) -> object:
     try:
         return grammar.parse(value)
     except ValueError as error:
+        reraise_if_from_handler(error)
         cause = f": {error}" if str(error) else ""
         raise PolicyError(f"{label or field}={value!r} is not allowed{cause}. Use {grammar.allowed}.") from None

@@ -54,7 +54,7 @@ def test_the_caller_works_alone_when_no_thread_can_start(monkeypatch):
     done = []
     monkeypatch.setattr(team, "_team", team._Team())
     with monkeypatch.context() as patch:
-        patch.setattr(team._thread, "start_new_thread", refuse)
+        patch.setattr(threading.Thread, "start", refuse)
         team.run(done.append, 5, 4)
     assert done == list(range(5))
 

@@ -1,5 +1,6 @@
 """Many threads at once, with the collector, failures, closing and forks among them."""
 
+import _thread
 import gc
 import itertools
 import os
@@ -189,10 +190,10 @@ def test_calls_work_after_the_main_thread_has_ended():
 
 
 def test_several_devices_work_when_no_thread_can_be_started(monkeypatch):
-    def refuse(thread):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(_thread, "start_new_thread", refuse)
     with gl.testing.simulated_devices(3), gl.policy_context(mode="gpu"):
         assert checked_gram(90, 4).devices == (0, 1, 2)
 

@@ -31,7 +31,13 @@ class _Activation:
         self._context = context
 
     def __enter__(self) -> None:
-        checked(cu.cuCtxPushCurrent(self._context))
+        try:
+            checked(cu.cuCtxPushCurrent(self._context))
+        except DeviceFault:
+            raise
+        except BaseException:  # a signal handler's, which ran as the push returned
+            cu.cuCtxPopCurrent()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         cu.cuCtxPopCurrent()
@@ -50,7 +56,7 @@ class CudaDevice:
         self.unsupported = card_mismatch(CublasRoutines.name, cublas_version(), card.capability)
         self.link = link_for(1)
         self._activation: _Activation | None = None
-        self._retaining = threading.Lock()
+        self._retaining = threading.RLock()
         self._programs = Programs(self.card, pose)
         self._solvers = Solvers(card)
         self._lacking: dict[str, str] = {}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpu_linalg._backends.cuda.driver import attribute, checked, cu
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.policy._cards import pcie_rate
 
 # That of a Grace Hopper. A card that shares the host's memory system may still list a token PCIe link.
@@ -15,7 +16,8 @@ def link_rate_of(device: Any) -> float:
         if attribute(device, "INTEGRATED") or attribute(device, "PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES"):
             return _COHERENT_LINK_BYTES
         return _pcie_rate_at(checked(cu.cuDeviceGetPCIBusId(32, device)).partition(b"\0")[0].decode())
-    except Exception:  # a container may lack NVML, older bindings lack its module, and a virtual card may refuse
+    except Exception as error:  # a container may lack NVML, older bindings its module, and a virtual card may refuse
+        reraise_if_from_handler(error)
         return 0.0
 
 

@@ -24,7 +24,7 @@ class CudaProgram:
         self._modules: dict[tuple[object, ...], Any] = {}  # or the reason why there is none
         self._functions: dict[tuple[object, ...], Any] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
-        self._loading = threading.Lock()
+        self._loading = threading.RLock()  # a signal handler may need the same module
 
     def function(self, name: str, macros: Macros) -> Any:
         key = (name, *macros.items())

@@ -18,6 +18,7 @@ from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray, DType
 from gpu_linalg._backends.device.protocol import Device, Event, Pinned, Stream
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._backends.nvtx_ranges import stage
+from gpu_linalg._loading import sheltered, start_daemon
 
 # The address of a piece on the device, its type there, and its place on the host.
 Piece = tuple[int, DType, NDArray[Any]]
@@ -30,7 +31,9 @@ _FINER_ALONE = 4
 class Lane:
     """One thread's two pinned buffers: it fills one while the other is on the link."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, *, alone: bool = False) -> None:
+        """One that works `alone` never hands pieces to the card's threads."""
+        self.alone = alone
         self._device = device
         self._slots: list[tuple[Pinned, Event]] = []
         self._inbox: Pinned | None = None
@@ -85,11 +88,10 @@ class Transfer:
     """Pieces handed to the threads. An upload is done once queued on its stream, a download once in the array."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        # Not a `Condition`: that is Python code, which Ctrl-C can leave with the lock held.
+        # No lock: the threads would wait for it while a signal handler's call waits for them.
         self._changes: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._expected = 0
-        self._running = 0
+        self._expected: list[None] = []  # an entry for each piece that is not done
+        self._running: set[Lane] = set()
         self._stopped = False
         self._error: BaseException | None = None
 
@@ -101,31 +103,28 @@ class Transfer:
 
     def abandon(self) -> None:
         """Skip the pieces not begun, and wait until no thread touches the array."""
-        with self._lock:
-            self._stopped = True
+        self._stopped = True
         while self._running:
-            with suppress(KeyboardInterrupt):  # a second Ctrl-C has to wait too
+            try:
                 self._changes.get()
+            except BaseException:  # a second signal has to wait too
+                continue
 
     def expect(self, pieces: int) -> None:
-        with self._lock:
-            self._expected += pieces
+        self._expected += [None] * pieces
 
     def run(self, move: Move, lane: Lane, stream: Stream, piece: Piece) -> None:
-        with self._lock:
-            if self._stopped:
-                return
-            self._running += 1
+        self._running.add(lane)  # before it looks at the flag, which `abandon` sets before it looks here
         try:
-            with stage(move.__name__):
-                move(lane, stream, *piece)
+            if not self._stopped:
+                with stage(move.__name__):
+                    move(lane, stream, *piece)
         except BaseException as error:  # raised again in the thread that waits
             self._error, self._stopped = error, True
-        with self._lock:
-            self._running -= 1
-            self._expected -= 1
-            if self._expected == 0 or self._stopped:
-                self._changes.put(None)
+        self._running.remove(lane)
+        self._expected.pop()
+        if not self._expected or self._stopped:
+            self._changes.put(None)
 
 
 class Stager:
@@ -136,7 +135,6 @@ class Stager:
         self._wanted = min(2, device.link.threads)
         self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, Piece] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._starting = threading.Lock()
 
     def allow(self, threads: int) -> None:
         """Its part of the cores under some choice of cards. Threads that have started stay, so the largest holds."""
@@ -164,7 +162,10 @@ class Stager:
         if nbytes <= least:
             move(own, stream, array.address, array.dtype, host)
             return
-        self._start_threads()
+        if own.alone or not self._has_threads():
+            for piece in _pieces(array.address, array.dtype, host, most // array.dtype.itemsize):
+                move(own, stream, *piece)
+            return
         # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
         size = min(max(max(nbytes, together) // self._wanted, least // finer), most)
         pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
@@ -199,11 +200,14 @@ class Stager:
         for thread in threads:
             thread.join()
 
+    def _has_threads(self) -> bool:
+        if len(self._threads) < self._wanted:
+            sheltered(self._start_threads)
+        return bool(self._threads)
+
     def _start_threads(self) -> None:
-        with self._starting:
-            while len(self._threads) < self._wanted:
-                thread = threading.Thread(target=self._serve, name="gpu_linalg staging", daemon=True)
-                thread.start()
+        for _ in range(len(self._threads), self._wanted):
+            if thread := start_daemon("gpu_linalg staging", self._serve):
                 self._threads.append(thread)
 
     def _serve(self) -> None:

@@ -17,7 +17,7 @@ BLAS_PREFIXES: dict[DType, str] = {
     np.dtype(np.complex64): "c",
     np.dtype(np.complex128): "z",
 }
-# SciPy's BLAS takes 32-bit sizes.
+# Most builds of BLAS take 32-bit sizes.
 LARGEST_SIZE = 2**31 - 1
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from gpu_linalg._backends.host import libraries
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType
 from gpu_linalg._backends.host.routines import Integer
+from gpu_linalg._signals import reraise_if_from_handler
 
 _TRIANGLES = (b"U", b"L")
 _TRANSPOSES = (b"N", b"T", b"C")
@@ -32,7 +33,8 @@ def _start(matrix: Any) -> object:
     """Of an F-ordered matrix. The buffer protocol takes a third of the time of `ndarray.ctypes`."""
     try:
         return ctypes.byref(ctypes.c_char.from_buffer(matrix.T))
-    except TypeError:  # it is read-only
+    except TypeError as error:  # it is read-only
+        reraise_if_from_handler(error)
         return matrix.ctypes
 
 

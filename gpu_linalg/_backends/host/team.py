@@ -3,7 +3,6 @@
 It has no locks: a signal handler may interrupt the caller anywhere, to raise an exception or to make a call of its own.
 """
 
-import _thread
 import collections
 import contextlib
 import math
@@ -15,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpu_linalg._backends.host import libraries, pools
+from gpu_linalg._loading import start_daemon
 
 # Work is counted in flops. An entry that has to come from memory costs about this many.
 ENTRY_COST = 40
@@ -106,14 +106,9 @@ class _Team:
         return True
 
     def start(self, inbox: queue.SimpleQueue[_Job]) -> bool:
-        try:
-            _thread.start_new_thread(self.serve, (inbox,))  # `Thread.start` takes locks
-        except RuntimeError:  # no more threads to be had: the caller does the rest
-            return False
-        return True
+        return start_daemon("gpu_linalg-host", self.serve, inbox) is not None
 
     def serve(self, inbox: queue.SimpleQueue[_Job]) -> None:
-        threading.current_thread().name = "gpu_linalg-host"
         np.seterr(all="ignore")
         while True:
             inbox.get().assist()

@@ -16,8 +16,7 @@ from gpu_linalg.policy._facts import Card
 
 
 class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.contexts: list[Context] = []
+    contexts: tuple["Context", ...] = ()
 
 
 _thread = _ThreadState()
@@ -30,14 +29,14 @@ class Context:
         self._ordinal, self._scheduler = ordinal, scheduler
 
     def __enter__(self) -> None:
-        _thread.contexts.append(self)
+        _thread.contexts += (self,)
 
     def __exit__(self, *exception: object) -> None:
-        _thread.contexts.pop()
+        _thread.contexts = _thread.contexts[:-1]
 
     def check_current(self) -> None:
         """A mistake of the library's is an error, not a device fault: a failover would hide it."""
-        if _thread.contexts[-1:] != [self]:
+        if _thread.contexts[-1:] != (self,):
             self._scheduler.check()  # a lost device may have refused to become current
             raise RuntimeError(f"GPU {self._ordinal} got a command from a thread that has not made it current")
 

@@ -25,8 +25,8 @@ class Memory:
         if self.used + nbytes > self.capacity:
             raise OutOfDeviceMemory(f"{nbytes} bytes were asked for and {self.capacity - self.used} are free")
         address = self._next_address
-        self._blocks[address] = unset(nbytes)
         self._next_address += (nbytes // _GAP_BYTES + 2) * _GAP_BYTES
+        self._blocks[address] = unset(nbytes)
         self.used += self._blocks[address].nbytes
         self.peak = max(self.peak, self.used)
         return address

@@ -1,5 +1,6 @@
 """Streams whose commands run only when someone waits, in a seeded order, so that a missing wait shows."""
 
+import functools
 import random
 import threading
 from collections import deque
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpu_linalg._backends.errors import DeviceLost, OutOfDeviceMemory
+from gpu_linalg._signals import undisturbed
 
 Failure = Literal["lost", "out_of_memory"]
 
@@ -25,6 +27,7 @@ class Scheduler:
 
     def __init__(self, seed: int) -> None:
         self.lock = threading.RLock()
+        self._running = threading.Lock()
         self.commands = 0
         self._random = random.Random(seed)
         self._queues: list[deque[Command]] = []
@@ -65,28 +68,39 @@ class Scheduler:
         """A place in a queue, which is passed only once `after` has been."""
         with self.lock:
             self.check()
-            queue.append(Command(queue, lambda: None, after))
-            return queue[-1]
+            queue.append(mark := Command(queue, lambda: None, after))
+            return mark
 
     def finish(self, target: Command) -> None:
-        with self.lock:
+        """As on a real card, no signal handler runs in the middle of a command."""
+        self.check()
+        if target.done:
+            return
+        if threading.get_ident() == threading.main_thread().ident:
+            undisturbed(functools.partial(self._run_until, target))
+        else:
+            self._run_until(target)
+
+    def _run_until(self, target: Command) -> None:
+        with self._running:
             self.check()
             # Running as little as possible and as much as possible show different races.
             others_first = self._random.choice((0.0, 0.0, 0.5, 1.0))
             while not target.done:
+                self.check()
                 needed = target.queue[0]
                 while needed.after is not None and not needed.after.done:
                     needed = needed.after.queue[0]
                 others = [q[0] for q in self._queues if q and q[0] is not needed and _is_ready(q[0])]
                 command = self._random.choice(others) if others and self._random.random() < others_first else needed
                 command.queue.popleft()
-                command.done = True
-                command.action()
+                try:
+                    command.action()
+                finally:
+                    command.done = True
 
     def _lose(self) -> None:
         self._lost = True
-        for queue in self._queues:
-            queue.clear()
         self.check()
 
 

@@ -25,6 +25,7 @@ from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.recording import refusal_recorded
+from gpu_linalg._signals import in_own_context
 from gpu_linalg.policy import get_policy
 
 Dependent = Literal["raise", "zero"]
@@ -157,6 +158,7 @@ def finite_values(operand: Operand, name: str) -> Array:
     return array
 
 
+@in_own_context
 def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
     with refusal_recorded(WLS.logged_as, x, y, weights):
         problem = bind_problem(x, y, weights, penalty, dependent)

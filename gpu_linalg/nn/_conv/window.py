@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpu_linalg._operands.protocol import Shape
+from gpu_linalg._signals import reraise_if_from_handler
 
 # What is computed: the convolution, or one of its gradients.
 Quantity = Literal["y", "dx", "dw"]
@@ -123,7 +124,8 @@ def as_shape(value: Any, name: str) -> Shape:
 def whole_number(value: Any, name: str, least: int) -> int:
     try:
         number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-    except TypeError:
+    except TypeError as error:
+        reraise_if_from_handler(error)
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpu_linalg._backends.host import scratch
 from gpu_linalg._backends.host.layout import Array, DType, describe
+from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.nn._conv.host import pairs
 from gpu_linalg.nn._conv.host.tiling import SLAB_SHARE
 from gpu_linalg.nn._conv.tiles import Tile
@@ -29,7 +30,8 @@ def as_matrices(view: Array, shape: tuple[int, int, int], dtype: DType) -> Array
     """The same memory as a stack of matrices, if BLAS can use it as it lies."""
     try:
         stack = view.reshape(shape, copy=False)
-    except ValueError:
+    except ValueError as error:
+        reraise_if_from_handler(error)
         return None
     return stack if stack.flags.aligned and describe(stack[0], dtype) else None
 
