@@ -103,7 +103,7 @@ def test_a_small_penalty_needs_no_factor_in_decimals(monkeypatch):
     x, y, _ = sample()
     x = np.column_stack([x, x.sum(axis=1)])
     with gl.diagnostics.capture() as records:
-        assert_allclose(gl.wls(x, y, penalty=1e-20), exact_wls(x, y, penalty=1e-20 * np.eye(4)), rtol=1e-15)
+        assert_allclose(gl.wls(x, y, penalty=1e-18), exact_wls(x, y, penalty=1e-18 * np.eye(4)), rtol=1e-15)
     assert steps(records) == ["qr", "exact_fit"]
 
 

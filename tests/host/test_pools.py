@@ -100,6 +100,8 @@ def test_a_system_that_cannot_load_from_memory_still_computes():
 @pytest.mark.slow
 @pytest.mark.parametrize("names", [["OMP_NUM_THREADS"], ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]], ids="+".join)
 def test_the_environment_is_obeyed_without_importing_scipy(names):
+    if "OMP_NUM_THREADS" not in names and any(pool.openblas and pool.limit_this_thread for pool in pools.numpy_pools()):
+        pytest.skip("OpenBLAS on OpenMP reads only OpenMP's variable")
     code = "import sys; from gpu_linalg._backends import host; print(host.cpu_threads(), 'scipy' in sys.modules)"
     assert output_of(code, **dict.fromkeys(names, "1")) == b"1 False"
 
