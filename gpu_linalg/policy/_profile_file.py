@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpu_linalg._signals import reraise_if_from_handler
+from gpu_linalg._signals import reraise_if_from_handler, undisturbed
 from gpu_linalg.policy._cost import LOWER_PRECISIONS, CpuCosts, GpuCosts, OpCosts, Rates, TypeCosts
 from gpu_linalg.policy._errors import PolicyError, nearest
 from gpu_linalg.policy._ops import OPS
@@ -59,7 +59,8 @@ def default_rates() -> Rates:
 def _read(path: str | os.PathLike[str], fallback: Rates | None) -> Profile:
     try:
         absolute = absolute_path(path)
-        return _profile(absolute, _load(absolute), fallback)
+        document = undisturbed(lambda: _load(absolute))  # a signal handler's exception would leave the file open
+        return _profile(absolute, document, fallback)
     except OSError as error:
         reraise_if_from_handler(error)
         raise PolicyError(f"The profile {os.fspath(path)!r} cannot be read: {error.strerror}.") from None

@@ -18,6 +18,7 @@ from gpu_linalg._backends.device.convert import CONVERT
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Macros
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._loading import load
+from gpu_linalg._signals import undisturbed
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -33,11 +34,11 @@ def compiled(package: str, file: str, macros: Macros, capability: Capability, *,
     key = hashlib.sha256(repr((source, headers, options, nvrtc_version())).encode()).hexdigest()[:32]
     folder = platformdirs.user_cache_path("gpu-linalg", appauthor=False) / "kernels"
     path = folder / f"{key}.{'ptx' if as_ptx else 'cubin'}"
-    code = _read(path)
+    code = undisturbed(lambda: _read(path))
     if code is None:
         _check_known(capability)
         code = _compile(source, file, headers, options, as_ptx)
-        _write(path, code)
+        undisturbed(lambda: _write(path, code))
     return code
 
 
