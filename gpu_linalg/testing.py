@@ -5,12 +5,15 @@ import numbers
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from gpu_linalg._backends.simulated.device import Simulator
+from gpu_linalg._loading import load
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.fleet import Fleet, replaced_by
 from gpu_linalg._memory.gpu import Gpu
+
+if TYPE_CHECKING:
+    from gpu_linalg._backends.simulated.device import Simulator
 
 __all__ = ["SimulatedDevice", "simulated_devices"]
 
@@ -35,7 +38,7 @@ class SimulatedDevice:
     SimulatedDevice(ordinal=0, allocated=0)
     """
 
-    def __init__(self, simulator: Simulator, gpu: Gpu) -> None:
+    def __init__(self, simulator: "Simulator", gpu: Gpu) -> None:
         self._simulator = simulator
         self._gpu = gpu
 
@@ -131,8 +134,9 @@ def simulated_devices(
     )
     if count is not None and len(sizes) != count:
         raise ValueError(f"memory has {len(sizes)} sizes for {count} devices")
+    simulated = load("gpu_linalg._backends.simulated.device")
     simulators = [
-        Simulator(ordinal, _at_least(1, size, "memory"), operator.index(seed) * 1009 + ordinal)
+        simulated.Simulator(ordinal, _at_least(1, size, "memory"), operator.index(seed) * 1009 + ordinal)
         for ordinal, size in enumerate(sizes)
     ]
     fleet = Fleet(simulators)

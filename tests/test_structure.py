@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import gpu_linalg as gl
@@ -39,3 +41,11 @@ def test_outside_its_folder_an_operation_is_only_exported_and_given_a_threshold(
         if "quadratic_diag" in line.lower()
     ]
     assert lines == ["__init__.py", "__init__.py", "policy/_ops.py"]
+
+
+def test_importing_the_package_leaves_out_what_few_programs_need():
+    program = "import sys, numpy; before = set(sys.modules); import gpu_linalg; print(*set(sys.modules) - before)"
+    added = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "gpu_linalg._run.entry" in added
+    own = {f"gpu_linalg.{name}" for name in ("_backends.simulated", "_fit.wls.solver", "_run.device_route")}
+    assert not added & {"numpy.random", "scipy", "hashlib", "difflib", "shutil", "uuid", *own}

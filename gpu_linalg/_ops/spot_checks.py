@@ -10,6 +10,7 @@ import numpy as np
 from gpu_linalg._backends.device.array import sum_type
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 
 _EPSILON = float(np.finfo(np.float64).eps)
 TINY = float(np.finfo(np.float64).tiny)
@@ -18,7 +19,7 @@ BLOCK_ELEMENTS = 1 << 20
 _MODERATE = 1e100
 
 
-def is_product(a: Array, weights: Array | None, b: Array, result: Array, random: np.random.Generator) -> bool:
+def is_product(a: Array, weights: Array | None, b: Array, result: Array, random: Random) -> bool:
     """Whether `result` is A·diag(weights)·B."""
     probe = random_vector(b.shape[-1], random)
     inner, inner_size = times(b, probe, np.abs(probe))
@@ -44,9 +45,7 @@ def is_product(a: Array, weights: Array | None, b: Array, result: Array, random:
     return within_rounding(actual, expected, size, terms, float(working.eps), last_rounding)
 
 
-def is_solution(
-    triangles: Sequence[tuple[Array, bool]], b: Array, result: Array, terms: int, random: np.random.Generator
-) -> bool:
+def is_solution(triangles: Sequence[tuple[Array, bool]], b: Array, result: Array, terms: int, random: Random) -> bool:
     """Whether these triangles' product, each with whether it is lower, times `result` is B to a small backward error.
 
     That holds however ill-conditioned they are.
@@ -61,9 +60,7 @@ def is_solution(
     return within_rounding(actual, expected, size + b_size + terms**2 * TINY, terms)
 
 
-def _is_needlessly_infinite(
-    triangles: Sequence[tuple[Array, bool]], b: Array, result: Array, random: np.random.Generator
-) -> bool:
+def _is_needlessly_infinite(triangles: Sequence[tuple[Array, bool]], b: Array, result: Array, random: Random) -> bool:
     """NaN or inf in a solution spoils its own bound, so one such column is solved again."""
     load("scipy.linalg")
     from scipy.linalg import solve_triangular
@@ -79,7 +76,7 @@ def _is_needlessly_infinite(
     return all(largest(values) < _MODERATE for values in (factor, 1 / factor.diagonal(), solution))
 
 
-def random_vector(length: int, random: np.random.Generator) -> Array:
+def random_vector(length: int, random: Random) -> Array:
     """No entry is near zero, so no column of the result goes unseen."""
     return np.copysign(random.uniform(0.5, 1.0, (length, 1)), random.standard_normal((length, 1)))
 

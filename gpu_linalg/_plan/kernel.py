@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from gpu_linalg._operands.protocol import Array
 
 # What a `Check` may use of a device's memory.
 CHECK_SCRATCH_BYTES = 64
+# In quotes, since naming `np.random` imports it, which only a spot check needs.
+Random: TypeAlias = "np.random.Generator"
 
 
 class Check(Protocol):
@@ -58,7 +60,7 @@ class Kernel(ABC):
         """A result for which `blas.adds` is set holds the earlier stripes' value, to be combined with this one's."""
 
     @abstractmethod
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         """A cheap check of a box's results, for `verify` and `doctor`."""
 
     def locate_failure(self, operands: Sequence[Any]) -> None:  # noqa: B027
@@ -88,5 +90,5 @@ class HostOnly(Kernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         raise NotImplementedError("it has no device types")
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         raise NotImplementedError("it has no device types")

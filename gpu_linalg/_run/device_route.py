@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, DeviceLost, OutOfDeviceMemory
+from gpu_linalg._loading import load
 from gpu_linalg._memory.card_memory import NoRoom
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.layout import Span
@@ -214,7 +215,7 @@ class DeviceRun:
         self._done.append((span, own))
 
     def _spot_check(self, axis: int, span: Span, targets: Sequence[Array]) -> bool:
-        generator = np.random.default_rng(_SAMPLER.getrandbits(64))
+        generator = load("numpy.random").default_rng(_SAMPLER.getrandbits(64))
         with np.errstate(all="ignore"):
             return self._call.kernel.spot_check(*self._parts(axis, span, targets), generator)
 

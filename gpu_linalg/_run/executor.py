@@ -5,20 +5,23 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends import host
+from gpu_linalg._loading import load
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.plan import PLAIN_KERNEL, Plan
 from gpu_linalg._run import host_route
-from gpu_linalg._run.device_route import DeviceRun
 from gpu_linalg._run.host_route import QUIET, forms_of_results, fresh_result
-from gpu_linalg._run.renewal import results_beside
 
 
 def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
     """Returns the host arrays that were filled."""
     out, on_devices = call.out, bool(plan.shares)
     store = None if out is None else out.store
+    if on_devices:  # a process that stays on the CPU need not import these
+        load("gpu_linalg._run.renewal")
+        from gpu_linalg._run.device_route import DeviceRun
+        from gpu_linalg._run.renewal import results_beside
     overwriting = False
     try:
         if on_devices and store and call.can_renew_out and (renewed := results_beside(call, plan, tally)):

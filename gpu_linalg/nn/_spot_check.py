@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import sum_type
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 from gpu_linalg.nn._epilogue import Epilogue
 
 # About how many terms a check multiplies, and the fewest entries that it looks at.
@@ -24,7 +25,7 @@ def sample_is_right(
     epilogue: Epilogue,
     arrays: Sequence[Array],
     result: Array,
-    random: np.random.Generator,
+    random: Random,
 ) -> bool:
     """An entry whose bound is not finite, or that may have overflowed, proves nothing and passes."""
     count = min(result.size, max(_TERMS // depth, _LEAST_ENTRIES))

@@ -1,7 +1,8 @@
 """How a bad setting is reported."""
 
-import difflib
 from collections.abc import Iterable
+
+from gpu_linalg._loading import load
 
 
 class PolicyError(ValueError):
@@ -23,4 +24,4 @@ class PolicyError(ValueError):
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known name that a mistyped one most resembles."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
-    return by_lower_case[difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]]
+    return by_lower_case[load("difflib").get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]]

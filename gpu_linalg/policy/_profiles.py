@@ -1,9 +1,7 @@
 """Which rates predict a call: a profile's, this machine's calibration, a shipped card's, or an estimate."""
 
-import hashlib
 import json
 import os
-import uuid
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -113,7 +111,7 @@ def describe_machine(card: Card, cpu_threads: int) -> dict[str, str | int]:
 
 def calibration_path(card: Card, cpu_threads: int) -> Path:
     """Where this machine's calibration is cached, whether or not there is one yet."""
-    key = hashlib.sha256(json.dumps(describe_machine(card, cpu_threads)).encode()).hexdigest()[:16]
+    key = load("hashlib").sha256(json.dumps(describe_machine(card, cpu_threads)).encode()).hexdigest()[:16]
     folder: Path = load("platformdirs").user_cache_path("gpu-linalg", appauthor=False)
     return folder / f"calibration-{key}.toml"
 
@@ -125,7 +123,7 @@ def write_profile(rates: Rates, machine: Mapping[str, str | float], path: str | 
     if target.exists() and not target.is_file():
         raise OSError(f"{str(target)!r} is not a regular file, so no profile can take its place")
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = target.with_name(f".{os.urandom(16).hex()}.tmp")
     try:
         with temporary.open("x", encoding="utf-8", newline="\n") as file:
             file.write(text)

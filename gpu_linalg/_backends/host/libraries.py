@@ -8,7 +8,6 @@ a single limit for the whole process, so a second instance of it is loaded, whic
 import ctypes
 import functools
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -63,7 +62,7 @@ def _load_again(path: str) -> ctypes.CDLL:
     if sys.platform != "linux" or not hasattr(os, "memfd_create"):
         raise OSError("this system cannot load a library from memory")
     with Path(path).open("rb") as original, os.fdopen(os.memfd_create("gpu_linalg-blas"), "wb") as copy:
-        shutil.copyfileobj(original, copy, 2**20)
+        load("shutil").copyfileobj(original, copy, 2**20)
         copy.flush()
         # The loader also goes by name, and the dot keeps this one apart from whatever else is loaded by descriptor.
         # A deep bind makes the copy use its own variables, even where the original's are global.

@@ -8,9 +8,8 @@ import numpy as np
 
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
-from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._loading import load
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.alignment import warn_if_misaligned
@@ -160,6 +159,10 @@ def finite_values(operand: Operand, name: str) -> Array:
 
 @in_own_context
 def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
+    load("gpu_linalg._fit.wls.solver")  # a program that makes no fit need not import it
+    from gpu_linalg._fit.wls.penalty import Penalty
+    from gpu_linalg._fit.wls.solver import solve
+
     with refusal_recorded(WLS.logged_as, x, y, weights):
         problem = bind_problem(x, y, weights, penalty, dependent)
         response = finite_values(problem.y, "y")

@@ -51,7 +51,7 @@ def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal
         halves = np.array([entry.adjusted() // 2 for entry in matrix.diagonal()], int)
         shrink = powers(10, -halves)[:, None]
         scaled = matrix * shrink * shrink.T
-        probe = as_decimals(np.random.default_rng(0).standard_normal((len(matrix), 1)))
+        probe = as_decimals(load("numpy.random").default_rng(0).standard_normal((len(matrix), 1)))
         image, floors = scaled @ probe, negligible * powers(10, halves)[:, None]
         for step in _steps(scaled, guess and functools.partial(_equilibrated, guess, shrink.astype(float))):
             if np.abs(step(image) - probe).max() < _WORST_CONTRACTION:

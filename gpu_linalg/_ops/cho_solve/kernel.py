@@ -22,7 +22,7 @@ from gpu_linalg._ops.systems import (
     dense,
     scipy_linalg,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class FactoredSolve(Kernel):
@@ -43,7 +43,7 @@ class FactoredSolve(Kernel):
         device.solve(blas, factor, b, out, lower=True, unit_diagonal=False)
         return device.solve(blas, factor.mT, out, out, lower=False, unit_diagonal=False)
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         c, (b, result) = operands[0], as_columns(operands[1], results[0])
         factor = np.tril(c if self._lower else c.mT).astype(np.float64, copy=False)
         return is_solution([(factor, True), (factor.mT, False)], b, result, 3 * c.shape[-1] + b.shape[-1], random)

@@ -23,7 +23,7 @@ from gpu_linalg._ops.spot_checks import (
 from gpu_linalg._ops.systems import (
     dense,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 Matrices = TypeVar("Matrices", Array, DeviceArray)
 
@@ -45,7 +45,7 @@ class Factorisation(Kernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return device.factorise(blas, self._as_lower(operands[0]), self._as_lower(results[0]))
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         """Whether LLᵀ is the symmetric matrix whose lower triangle is A's. A factor that was accepted is finite."""
         a, factor = self._as_lower(operands[0]), self._as_lower(results[0])
         n = a.shape[-1]

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gpu_linalg._backends.device.array import FLOAT16, FLOATS, DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
@@ -13,7 +11,7 @@ from gpu_linalg._ops.cross import device, host
 from gpu_linalg._ops.spot_checks import (
     is_product,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class Cross(Kernel):
@@ -28,7 +26,7 @@ class Cross(Kernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return device.cross(blas, operands[0], operands[1], _weights_of(operands[2:]), results[0])
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         (x, y, *rest), (result,) = operands, results
         if y.ndim == 1:
             y, result = y[:, None], result[:, None]
@@ -42,7 +40,7 @@ class Gram(Cross):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return device.gram(blas, operands[0], _weights_of(operands[1:]), results[0])
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         return super().spot_check([operands[0], *operands], results, random)
 
 

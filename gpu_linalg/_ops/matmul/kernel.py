@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gpu_linalg._backends.device.array import FLOAT16, FLOATS, DeviceArray, DType
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
@@ -13,7 +11,7 @@ from gpu_linalg._ops.matmul import device, host
 from gpu_linalg._ops.spot_checks import (
     is_product,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class Product(Kernel):
@@ -28,7 +26,7 @@ class Product(Kernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return device.product(blas, operands[0], operands[1], results[0])
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         (a, b), (result,) = operands, results
         if b.ndim == 1:
             b, result = b[:, None], result[..., None]

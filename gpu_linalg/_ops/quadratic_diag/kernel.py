@@ -15,7 +15,7 @@ from gpu_linalg._ops.spot_checks import (
     TINY,
     within_rounding,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class QuadraticDiag(Kernel):
@@ -32,7 +32,7 @@ class QuadraticDiag(Kernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return device.quadratic_diag(blas, operands[0], operands[1], results[0])
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         """No vector can probe a diagonal, so a random sample of rows is computed again."""
         (x, a), (result,) = operands, results
         n, p = x.shape

@@ -22,7 +22,7 @@ from gpu_linalg._ops.systems import (
     dense,
     scipy_linalg,
 )
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class TriangularSolve(Kernel):
@@ -46,7 +46,7 @@ class TriangularSolve(Kernel):
         a = a.mT if self._trans else a
         return device.solve(blas, a, *as_device_columns(b, out), lower=self._forward, unit_diagonal=self._unit)
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         a, (b, result) = operands[0].mT if self._trans else operands[0], as_columns(operands[1], results[0])
         triangle = (np.tril(a, -self._unit) if self._forward else np.triu(a, self._unit)).astype(np.float64, copy=False)
         if self._unit:

@@ -9,6 +9,7 @@ from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.host import all_finite
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 from gpu_linalg.diagnostics._text import size
 from gpu_linalg.nn._binding import LayerKernel
 from gpu_linalg.nn._conv.device.algorithms import Convolution
@@ -53,7 +54,7 @@ class ConvolutionKernel(LayerKernel):
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         return self._convolution.run(blas, operands, results[0])
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         return is_convolution(self._convolution, operands, results[0], random)
 
     def foreseen_on_host(self) -> str:

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 from gpu_linalg.nn._conv.device.algorithms import Convolution
 from gpu_linalg.nn._conv.window import Window
 from gpu_linalg.nn._spot_check import Index, sample_is_right
 
 
-def is_convolution(
-    convolution: Convolution, arrays: Sequence[Array], result: Array, random: np.random.Generator
-) -> bool:
+def is_convolution(convolution: Convolution, arrays: Sequence[Array], result: Array, random: Random) -> bool:
     first, second = arrays[:2]
     window = convolution.window.of_batch(len(first))
     if convolution.flip:

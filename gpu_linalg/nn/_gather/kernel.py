@@ -8,6 +8,7 @@ import numpy as np
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 from gpu_linalg.nn._binding import LayerKernel
 from gpu_linalg.nn._ending import Ending
 from gpu_linalg.nn._epilogue import Epilogue
@@ -30,7 +31,7 @@ class GatheredProduct(LayerKernel):
         (out,) = results
         return gathered_product(blas, operands, out, Ending.of(self._epilogue, operands, out.shape))
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         a, data, rows, columns = operands[:4]
 
         def factors(index: Index) -> tuple[Array, Array]:

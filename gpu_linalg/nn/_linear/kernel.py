@@ -9,6 +9,7 @@ import numpy as np
 from gpu_linalg._backends.device.array import DeviceArray, DType, sum_type
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._plan.kernel import Random
 from gpu_linalg.nn._binding import LayerKernel
 from gpu_linalg.nn._ending import Ending
 from gpu_linalg.nn._epilogue import Epilogue
@@ -36,7 +37,7 @@ class FinishedProduct(LayerKernel):
         (x, weight, *_), (out,) = operands, results
         return device.linear(blas, x, weight, out, Ending.of(self._epilogue, operands, out.shape))
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         x, weight = operands[:2]
 
         def factors(index: Index) -> tuple[Array, Array]:
