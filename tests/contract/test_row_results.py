@@ -60,6 +60,12 @@ def test_a_warm_loop_is_replayed_and_allocates_nothing(route, monkeypatch):
         assert_array_equal(last.numpy(), 19 * X @ B)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int32])
+def test_masks_and_counts_are_placed_in_their_own_type(route, dtype):
+    with gl.asarray(X.astype(dtype)) as x:
+        assert_array_equal(gl.matmul(x, B).numpy(), X.astype(dtype) @ B)
+
+
 def test_a_view_keeps_its_result_out_of_the_pool(route):
     with gl.asarray(X) as x:
         view = (x @ A)._viewed(np.s_[10:, 2]).T

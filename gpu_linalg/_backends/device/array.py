@@ -74,8 +74,8 @@ class DeviceArray(NamedTuple):
 
 
 def type_name(dtype: DType) -> str:
-    """The key of a device type's rates and speeds."""
-    return f"float{8 * dtype.itemsize}"
+    """The key of a device type's rates and speeds. Integers and booleans have none of their own."""
+    return f"float{8 * dtype.itemsize}" if dtype.kind == "f" else "float64"
 
 
 def device_type(dtype: DType) -> DType:
