@@ -41,6 +41,8 @@ class Kernel(ABC):
     plain: Callable[..., Any] | None = None
     # Below this, NumPy is done before a foreign call to BLAS has been set up.
     plain_flops: float = 200_000
+    plain_name: str = "NumPy"  # for the record
+    plain_takes_out: bool = False  # as a keyword, of the result's type. It may overlap the operands.
     checks: Sequence[Check] = ()
     device_types: tuple[DType, ...] = (FLOAT64,)  # of the first result
     library: str = ""  # one that it needs on a device, besides BLAS

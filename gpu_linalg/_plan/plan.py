@@ -27,8 +27,6 @@ _LASTING_REASONS = frozenset(
     {"mode_cpu", "with_its_rows", "below_threshold", "unsupported_type", "empty", "no_device", "forked"}
 )
 
-PLAIN_KERNEL = "NumPy"
-
 
 @dataclass(slots=True, eq=False)
 class Plan:
@@ -49,7 +47,7 @@ class Plan:
         """What running it would tally, if no device fails."""
         work, shares, kernel, geometry = self.work, self.shares, call.kernel, call.geometry
         if not shares:
-            name = kernel.foreseen_on_host() if call.plain is None else PLAIN_KERNEL
+            name = kernel.foreseen_on_host() if call.plain is None else kernel.plain_name
             return Tally(bytes_out=work.fetch_bytes, kernels=(name,))
         tilings = [share.tiling for share in shares if share.tiling]
         axis, extent = shares[0].axis, geometry.extents[shares[0].axis]

@@ -116,7 +116,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
     return Work(
         op=call.op,
         flops=call.flops,
-        rows=call.shapes[0][0],
+        rows=next((shape[0] for shape in call.shapes if shape), 1),
         batch=geometry.batch,
         narrowest=geometry.narrowest,
         operand_bytes=sum([operand.nbytes for operand in call.operands]),

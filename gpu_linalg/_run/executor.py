@@ -9,7 +9,7 @@ from gpu_linalg._loading import load
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.call import Call
-from gpu_linalg._plan.plan import PLAIN_KERNEL, Plan
+from gpu_linalg._plan.plan import Plan
 from gpu_linalg._run import host_route
 from gpu_linalg._run.host_route import QUIET, forms_of_results, fresh_result
 
@@ -32,7 +32,7 @@ def execute(call: Call, plan: Plan, tally: Tally) -> list[Array]:
         if not on_devices and (plain := call.plain) is not None:
             whole = QUIET.copy().run(plain, *values)
             targets = [np.asarray(each) for each in (whole if len(call.results) > 1 else [whole])]
-            tally.note_kernel(PLAIN_KERNEL)
+            tally.note_kernel(call.kernel.plain_name)
         else:
             first, *further = forms_of_results(call)
             fills = out is not None and call.can_fill_out

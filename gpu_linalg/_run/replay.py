@@ -33,6 +33,8 @@ def replay_of(call: Call, plan: Plan) -> Replay | None:
 
 def _host_replay(call: Call) -> Replay:
     function = call.plain or _whole_call(call._replace(operands=(), out=None))
+    if call.plain and call.kernel.plain_takes_out and call.out is not None and call.out.dtype == call.dtype:
+        return _straight_into_out(call.plain, [at for at, each in enumerate(call.operands) if each.store])
     if any(operand.store for operand in call.operands):
         function = _on_host_views(function, [position for position, each in enumerate(call.operands) if each.store])
     return function if call.out is None else _into_out(function, several=len(call.results) > 1)
@@ -44,6 +46,20 @@ def _on_host_views(function: Replay, resident: list[int]) -> Replay:
         for position in resident:
             arrays[position] = arrays[position]._host_view()
         return function(*arrays)
+
+    return replay
+
+
+def _straight_into_out(function: Replay, resident: list[int]) -> Replay:
+    def replay(out: Any, *given: Any) -> Any:
+        arrays, target = [*given], out
+        for position in resident:
+            arrays[position] = arrays[position]._host_view()
+        if type(out) is not np.ndarray:
+            target = out._host_view()
+            out._store.overwrite()
+        function(*arrays, out=target)
+        return out
 
     return replay
 

@@ -41,6 +41,8 @@ class Thresholds:
     conv_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
     conv_backward_data_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
     conv_backward_filter_min_flops: Threshold = _op(follows=_GEMM, extends_gemm=True)
+    map_min_flops: Threshold = _op(costs_like="gemv")
+    reduce_min_flops: Threshold = _op(costs_like="gemv")
 
 
 OPS: dict[str, OpSettings] = {each.name.removesuffix("_min_flops"): each.metadata["op"] for each in fields(Thresholds)}

@@ -42,6 +42,13 @@ def grid_for(entries: int, shared: int = 1) -> tuple[int, int]:
 
 def walks_over(arrays: Sequence[DeviceArray]) -> Iterator[Walk]:
     """Launches that cover arrays of one shape, in the order of the first one's memory."""
+    for parts in merged_parts(arrays):
+        blocks, shape = -(-parts[0].size // (THREADS * ENTRIES_PER_THREAD)), parts[0].shape
+        yield Walk(len(shape), blocks, packed_extents(shape), [packed_array(part) for part in parts])
+
+
+def merged_parts(arrays: Sequence[DeviceArray]) -> Iterator[list[DeviceArray]]:
+    """What each of those launches takes of the arrays, in as few dimensions as their strides allow."""
     first = arrays[0]
     axes: list[tuple[int, list[int]]] = []
     for axis in sorted(range(first.ndim), key=lambda axis: -abs(first.strides[axis])):
@@ -55,9 +62,8 @@ def walks_over(arrays: Sequence[DeviceArray]) -> Iterator[Walk]:
     merged = [array._replace(shape=shape, strides=tuple([s[i] for _, s in axes])) for i, array in enumerate(arrays)]
     for box in boxes_of(shape, MOST_ENTRIES, MOST_DIMENSIONS):
         parts = [array.cut(box) for array in merged]
-        blocks = -(-parts[0].size // (THREADS * ENTRIES_PER_THREAD))
-        inner = parts[0].shape[-MOST_DIMENSIONS:]
-        yield Walk(len(inner), blocks, packed_extents(inner), [packed_array(part) for part in parts])
+        inner = slice(-MOST_DIMENSIONS, None)
+        yield [part._replace(shape=part.shape[inner], strides=part.strides[inner]) for part in parts]
 
 
 def boxes_of(shape: tuple[int, ...], most: int, dimensions: int) -> Iterator[tuple[tuple[int, int], ...]]:
