@@ -1,94 +1,162 @@
-"""Resident arrays whose results stay with their rows."""
+"""Resident arrays that take NumPy's operators and functions, and whose results stay with their rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from gpu_linalg._arrays import indexing
+from gpu_linalg._arrays.functions import apply_function
+from gpu_linalg._arrays.methods import add_members_of_ndarray
+from gpu_linalg._arrays.on_host import read_only_values
+from gpu_linalg._arrays.operators import Operators
+from gpu_linalg._arrays.printing import printed_values
 from gpu_linalg._arrays.residency import hold
-from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._backends.device.array import DType
-from gpu_linalg._memory import spares
-from gpu_linalg._memory.store import Store
-from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike
-from gpu_linalg._operands.view import View
-from gpu_linalg._run.host_route import fresh_result
 
 
-class Array(Resident):
-    __slots__ = ("_base", "_ticket")
-    _keeps_rows = True
-    _base: "Array"  # of a view, which must keep the store out of the pool
-    _ticket: spares.Ticket  # of a result
+class Array(Operators):
+    """A `Resident` that takes NumPy's operators, functions, methods and indexes, and runs them where its rows are.
 
-    @property
-    def T(self) -> "Array":
-        """A view of the same data: closing either closes both."""
-        return self._sharing(not self._transposed, self._view)
+    It is made by `asarray`. A result whose first axis is the rows of an `Array` is an `Array`, and lies where those
+    rows lie. Every other result is NumPy's. What has no version for the devices runs on the host, and leaves an
+    `asarray` record.
 
-    @staticmethod
-    def _type_on_devices(dtype: DType) -> DType | None:
-        """Masks and counts keep their type, so that comparing and adding them is exact."""
-        return dtype.newbyteorder("=") if dtype.kind in "biu" else None
+    Parameters
+    ----------
+    store, transposed, view
+        For the library's own use.
 
-    def _beside(self, shape: Shape, dtype: DType, column_major: bool) -> "Array":
-        """A result for its rows, with unspecified values."""
-        own, view = self._store, self._view
-        layout = own.layout if view is None else own.layout.window(view.starts[0], shape[0])
-        store = spares.take((shape, dtype, column_major), layout)
-        if store is None:
-            array = fresh_result(shape, dtype, "F" if column_major else "C")
-            store = Store(array, owned=True, dtype=self._type_on_devices(dtype))
-        elif layout.parts:
-            store.follow(own.leader)
-        result = Array(store)
-        result._ticket = spares.ticket_for(result, store)
-        return result
+    Attributes
+    ----------
+    shape, dtype, ndim, nbytes
+        As for an ndarray, whose other attributes and methods it has too.
 
-    def _sharing(self, transposed: bool, view: View | None) -> "Array":
-        whole = view == View.whole(self._store.host.shape)
-        other = Array(self._store, transposed, None if whole else view)
-        other._base = getattr(self, "_base", self)
-        return other
+    Raises
+    ------
+    ValueError
+        If it is written to while it borrows its values, or used after `close`.
+    DeviceError
+        If its values were lost with a device.
 
-    def _viewed(self, index: Any) -> "Array | None":
-        """The view that a basic index picks. None unless the rows stay its first or its last axis."""
-        self._host_view()[index]  # for NumPy's errors
-        view = self._view or View.whole(self._store.array.shape)
-        view = (view.T if self._transposed else view).indexed(index if type(index) is tuple else (index,))
-        if view.begins_with_rows:
-            return self._sharing(False, view)
-        return self._sharing(True, view.T) if view.T.begins_with_rows else None
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> X = gl.asarray([[1.0, 0.0], [1.0, 2.0], [1.0, 4.0]])
+    >>> residuals = X @ np.array([1.0, 0.5]) - 2
+    >>> isinstance(residuals, gl.Array), float(np.sum(residuals**2))
+    (True, 2.0)
+    >>> residuals[residuals < 0] = 0
+    >>> print(residuals)
+    [0. 0. 1.]
+    """
 
-    def _assign(self, values: "Array") -> None:
-        """Take the values of a result of its shape and type, which nobody may use afterwards."""
-        store = self._writable_store()
-        if self._view is None and not (store.lent or (self._transposed and self.ndim > 1)):
-            store.exchange(values._store)
-            return
-        with self._written_on_host() as target:
-            target[...] = values._current_values()
+    __slots__ = ()
 
-    @contextmanager
-    def _written_on_host(self) -> Iterator[NDArray[Any]]:
-        """Its current values, to be changed in place."""
-        store = self._writable_store()
-        values = self._fetched_on_record()
-        try:
-            yield values
-        finally:
-            store.overwrite()
+    def __array_function__(self, function: Any, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:
+        return apply_function(function, types, args, kwargs)
 
-    def _writable_store(self) -> Store:
-        if not self._store.owned:
-            raise ValueError("this array borrows its values, and is read-only; make it with asarray(x, copy=True)")
-        return self._store
+    def __getitem__(self, index: Any) -> Any:
+        return indexing.read(self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        indexing.write(self, index, values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(read_only_values(self))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return iter(read_only_values(self)[::-1])
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
+
+    def __copy__(self) -> Self:
+        return self.copy() if self._rows_first else self._holding(self._current_values())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __bool__(self) -> bool:
+        return bool(self._as_number())
+
+    def __float__(self) -> float:
+        return float(self._as_number())
+
+    def __int__(self) -> int:
+        return int(self._as_number())
+
+    def __complex__(self) -> complex:
+        return complex(self._as_number())
+
+    def __index__(self) -> int:
+        return int((self._host_view() if self.ndim else self._current_values()).__index__())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._as_number(), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return repr(self) if self._store.closed else str(printed_values(self))
+
+    def __repr__(self) -> str:
+        if self._store.closed:
+            return f"Array(shape={self.shape}, dtype={self.dtype}, closed)"
+        return repr(printed_values(self))
+
+    def _as_number(self) -> Any:
+        """NumPy refuses any other size than 1 without looking at the values."""
+        return self._few_values() if self._host_view().size == 1 else self._host_view()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+add_members_of_ndarray(Array)
 
 
 def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Array:
+    """Make an `Array`, so that NumPy code on `x`, and on what is computed from its rows, runs where those rows are.
+
+    `x` is borrowed as by `resident`: it is read-only until the `Array` and its views have gone or one of them is
+    closed, and so is the `Array`. Input that is no NumPy or GPU array gives a snapshot, which can be written to.
+
+    Parameters
+    ----------
+    x : array_like
+        Dense numbers of any shape. An `Array` is returned as it is, unless `copy` or `dtype` asks for another.
+    copy : bool, default False
+        Take a snapshot, and leave `x` free to change.
+    dtype : dtype, optional
+        A floating type to convert to, in a snapshot, unless `x` has it already.
+
+    Returns
+    -------
+    Array
+
+    Raises
+    ------
+    ValueError
+        If `x` holds anything but numbers, or an entry too large for `dtype`.
+    TypeError
+        If `x` is sparse, or `dtype` would lose more than digits.
+    DeviceError
+        If the mode is "gpu" and no device can hold it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> X, y = gl.asarray(np.ones((4, 1))), gl.asarray([1.0, 2.0, 2.0, 3.0])
+    >>> beta = np.zeros(1)
+    >>> for _ in range(8):
+    ...     mu = np.exp(X @ beta)
+    ...     beta += np.linalg.solve(gl.gram(X, mu), X.T @ (y - mu))
+    >>> np.exp(beta)
+    array([2.])
+    """
     if isinstance(x, Array) and not copy and (dtype is None or x.dtype == np.dtype(dtype)):
         return x
     return hold(Array, x, copy, dtype)
