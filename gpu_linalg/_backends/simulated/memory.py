@@ -37,6 +37,8 @@ class Memory:
     def view(
         self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType = FLOAT64
     ) -> NDArray[Any]:
+        if 0 in shape:  # such as the scratch memory of a call that got none
+            return np.empty(shape, dtype)
         if address % dtype.itemsize:
             raise RuntimeError(f"a command reads {dtype} at {address:#x}, which is not aligned")
         steps = [stride * dtype.itemsize for stride in strides]
