@@ -18,7 +18,7 @@ from gpu_linalg._backends.host.layout import spans
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_out
-from gpu_linalg._ops.entries import INT64, RESULT_TYPES, as_dense, rounds_integers, type_code
+from gpu_linalg._ops.entries import INT64, RESULT_TYPES, as_dense, rounds_integers
 from gpu_linalg._ops.map.device import APPLY
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry
@@ -71,7 +71,7 @@ def _launches(program: Program, axis: int, x: DeviceArray, numbers: DeviceArray,
     spread = numbers._replace(shape=out.shape, strides=(*[0] * axis, *numbers.strides, *[0] * (out.ndim - axis - 1)))
     launches = []
     for walk in walks_over((out, firsts, spread)):
-        settings = struct.pack("q2i", x.strides[axis], walk.dimensions, type_code(out))
+        settings = struct.pack("q2i", x.strides[axis], walk.dimensions, out.dtype.itemsize)
         launches.append(Launch((walk.blocks, 1), b"".join((walk.extents, *walk.arrays, settings)), function="take"))
     return launches
 

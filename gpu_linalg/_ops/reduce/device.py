@@ -15,7 +15,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.entries import INT64, rounds_integers, type_code, widens_exactly
 from gpu_linalg._ops.reduce.reduction import JOINS, Reduction
 
-# Enough to fill any card.
+# More than any card holds at once.
 _AMPLE_BLOCKS = 1024
 # A thread with fewer terms than this is not worth a second launch.
 _LEAST_TERMS = 16
@@ -52,7 +52,7 @@ class _Pass(NamedTuple):
         if results > 1 and (terms == 1 or abs(self.firsts.strides[-1]) < abs(self.terms.strides[-1])):
             abreast = ceil_div(results, ceil_div(results, THREADS))
             return abreast, THREADS // abreast, True
-        each = min(1 << (ceil_div(terms, _LOADS_IN_FLIGHT) - 1).bit_length(), THREADS)
+        each = min(1 << (terms // (2 * _LOADS_IN_FLIGHT)).bit_length(), THREADS)
         return THREADS // each, each, False
 
     @property
@@ -87,10 +87,10 @@ def _launches(
 ) -> list[Launch]:
     exact = reduction.dtype.kind != "f" and (x.dtype.kind != "f" or reduction.dtype == INT64)
     entry, wide = ("integer", INT64) if exact else ("real", FLOAT64)
-    launches = []
+    launches, at_once = [], program.blocks_at_once(entry, {}, THREADS, 0)
     for whole in _passes(reduction, x, out, add):
         results, per_thread = whole.out.size, whole.terms.size // whole.lanes[1]
-        chunks = min(_AMPLE_BLOCKS // whole.blocks, per_thread // _LEAST_TERMS, scratch.size // results)
+        chunks = min(at_once // whole.blocks, per_thread // _LEAST_TERMS, scratch.size // results)
         if chunks < 2:
             launches.append(whole.launch(entry))
             continue

@@ -23,7 +23,7 @@ Axis = int | tuple[int, ...] | None
 def reduced(
     name: str, x: Any, axis: Axis = None, keepdims: bool = False, dtype: DTypeLike | None = None, *, out: Any = None
 ) -> Any:
-    """The "sum", "min", "max", "any" or "all" along axes, as in NumPy, or the sum of the "squares" of the magnitudes."""
+    """The "sum", "min", "max", "any" or "all" along axes, as in NumPy, or the sum of the "squares" of |x|."""
     # With the axis's type, since True and 1.0 equal 1 but are no axes.
     return dispatch(REDUCE, (x,), (name, axis, keepdims, dtype, type(axis)), out)
 
