@@ -21,3 +21,11 @@ def one_limit(request):
             yield
     else:
         yield
+
+
+@pytest.fixture
+def emulation(request, monkeypatch, tmp_path_factory):
+    if "route" in request.fixturenames and request.getfixturevalue("route").name == "emulated":
+        from tests.cards.entries import emulate
+
+        emulate(tmp_path_factory.getbasetemp(), monkeypatch)

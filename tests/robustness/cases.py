@@ -1,11 +1,14 @@
 """One exactly computable call of each operation, and the ways of handing over its operands and taking its result."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import gpu_linalg as gl
+from gpu_linalg._ops.map import elementwise
+from gpu_linalg._ops.reduce import reduced
 from tests.robustness.helpers import whole, whole_weights
 from tests.support.samples import cho_solve
 
@@ -54,6 +57,9 @@ def cases(rows):
         _cholesky("batched-potrf", rows // 8, 4, 4),
         Case("potrs", cho_solve, (factor, factor.T @ factor @ whole(8, rows)), whole(8, rows)),
         Case("quadratic_diag", gl.quadratic_diag, (x, whole(8, 8)), (x @ whole(8, 8) * x).sum(axis=1)),
+        Case("map", partial(elementwise, np.multiply), (x, weights[:, None]), x * weights[:, None]),
+        Case("reduce", partial(reduced, "sum", axis=0), (x,), x.sum(axis=0)),
+        Case("reduce-each-row", partial(reduced, "max", axis=1), (x,), x.max(axis=1)),
     ]
 
 

@@ -37,7 +37,7 @@ def whole_weights(rows):
 
 def gpu_if_possible(**fields):
     """Every call goes to a device, with the host as the last resort."""
-    thresholds = {f"{op}_min_flops": 0 for op in ("gemm", "gemv", "trsm", "potrf", "potrs")}
+    thresholds = {f"{op}_min_flops": 0 for op in ("gemm", "gemv", "trsm", "potrf", "potrs", "map", "reduce")}
     return gl.policy_context(mode="auto", **thresholds, **fields)
 
 

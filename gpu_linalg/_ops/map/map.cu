@@ -153,7 +153,7 @@ __device__ __noinline__ double long_function(int function, double a, double b) {
     case LOG_EXPIT: return log_expit(a);
     case XLOGY: return a == 0 && b == b ? 0 : a * log_of(b);
     case XLOG1PY: return a == 0 && b == b ? 0 : a * log_1p(b);
-    case GAMMALN: return fabs(a) < infinity() ? lgamma(a) : a;
+    case GAMMALN: return log_gamma(a);
     case PSI: return digamma(a);
     case ERF: return erf(a);
     case ERFC: return upper_tail(a);

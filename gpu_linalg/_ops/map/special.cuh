@@ -32,6 +32,11 @@ __device__ inline double log_ndtr(double x) {
   return x < -1 ? log_of(scaled_erfc(-t) / 2) - t * t : log_1p(-upper_tail(t) / 2);
 }
 
+// SciPy's is infinite wherever 1/x is.
+__device__ inline double log_gamma(double x) {
+  return fabs(x) == infinity() ? x : fabs(x) <= 0x1p-1024 ? infinity() : lgamma(x);
+}
+
 // From here on ψ(z) = log z - P(1/z) to the last digit, where P(t) = t/2 + Σ B₂ₖ t²ᵏ / 2k.
 constexpr int ASYMPTOTIC = 11;
 

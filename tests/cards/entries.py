@@ -1,0 +1,64 @@
+"""Has simulated devices run the sources of `map` and `reduce`, compiled for the CPU, instead of their NumPy forms."""
+
+import ctypes
+import dataclasses
+import functools
+import subprocess
+import threading
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._ops.map import kernel as mapping
+from gpu_linalg._ops.map import take
+from gpu_linalg._ops.reduce import kernel as reducing
+from tests.cards.emulator import ENTRY, Program
+from tests.cards.samples import HOPPER_CARD
+
+_FUNCTIONS = {"map.cu": ("light", "integer", "heavy", "take"), "reduce.cu": ("real", "integer")}
+_OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+_FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}
+_PROGRAM = Program(HOPPER_CARD)
+
+
+@functools.cache
+def _library(folder, package, file):
+    source = f'#include "{file}"\n' + "".join(map(ENTRY.format, _FUNCTIONS[file]))
+    path, here = folder / f"{file}.so", Path(__file__).parent
+    options = [f"-I{resources.files(owner)}" for owner in (package, "gpu_linalg._ops", "gpu_linalg._backends.device")]
+    options += ["-include", here / "emulator.h", "-include", here / "entries.h", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
+    command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", *options, "-o", path, "-xc++", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    library = ctypes.CDLL(str(path))
+    for name, function in _FROM_SCIPY.items():
+        ctypes.c_void_p.in_dll(library, name).value = ctypes.cast(function, ctypes.c_void_p).value
+    return library
+
+
+def _on_device(argument):
+    if isinstance(argument, np.ndarray):
+        strides = tuple(step // argument.itemsize for step in argument.strides)
+        return DeviceArray(argument.ctypes.data, argument.shape, strides, argument.dtype)
+    return tuple(map(_on_device, argument)) if type(argument) is tuple else argument
+
+
+def _run(library, kernel, lock, *arguments):
+    for launch in kernel.launches(_PROGRAM, *map(_on_device, arguments)):
+        run = getattr(library, f"run_{launch.function}")
+        run.restype = ctypes.c_char_p
+        sizes = np.array([*launch.grid, *launch.block, 0], np.intc)
+        with lock:  # the emulator has one block's threads
+            library.set_grid(*launch.grid)
+            mistake = run(sizes.ctypes, launch.argument, None)
+        assert mistake is None, mistake
+
+
+def emulate(folder, monkeypatch):
+    lock = threading.Lock()
+    for module, name in ((mapping, "APPLY"), (take, "PICK"), (reducing, "FOLD")):
+        kernel = getattr(module, name)
+        source = functools.partial(_run, _library(folder, kernel.package, kernel.file), kernel, lock)
+        monkeypatch.setattr(module, name, dataclasses.replace(kernel, in_numpy=source))
