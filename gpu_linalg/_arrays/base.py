@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from gpu_linalg._arrays.residency import hold
-from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends.device.array import DType
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.store import Store
+from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.view import Dimension, View
 from gpu_linalg._ops.map import Cast, elementwise
@@ -91,9 +93,16 @@ class ArrayBase(Resident):
         return isinstance(other, ArrayBase) and (other._store, other._transposed, other._view) == place
 
     def _few_values(self) -> NDArray[Any]:
-        """A copy of a small view, for which no other rows come to the host."""
-        part = elementwise(Cast(self.dtype), self) if self._store.bytes_to_fetch() else self
-        return part._current_values().copy()
+        """A copy of a view of a few rows, for which the others do not come to the host."""
+        view, store = self._view, self._store
+        if view is None or not store.bytes_to_fetch():
+            return self._current_values().copy()
+        (first, *others), (_, step, length) = view.starts, view.dimensions[0]
+        low, high = sorted([first, first + step * (length - 1)])
+        low = max(low - 1, 0)  # work on a single row is not sent to where it lies
+        rows = self._sharing(False, View.whole(store.array.shape).indexed((slice(low, high + 2),)))
+        values = View((first - low, *others), view.dimensions).of(elementwise(Cast(self.dtype), rows).numpy())
+        return values.T if self._transposed else values
 
     def _assign(self, values: "ArrayBase") -> None:
         """Take the values of a result of its shape and type, which nobody may use afterwards."""
@@ -113,6 +122,10 @@ class ArrayBase(Resident):
             yield values
         finally:
             store.overwrite()
+            if store.exported:  # the other library reads the device's memory
+                began, tally = perf_counter(), Tally()
+                store.upload([shard.worker for shard in store.shards], tally)
+                report_transfer("upload", self, tally.bytes_in, began)
 
     def _writable_store(self) -> Store:
         if not self._store.owned:

@@ -75,7 +75,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 _ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "real": np.real,
     "mT": lambda a: a.T if a.ndim == 2 else read_only_values(a).mT,
-    **{name: lambda a, name=name: getattr(a._host_view(), name) for name in ("size", "itemsize", "strides", "device")},  # type: ignore[misc]
+    **{name: lambda a, name=name: getattr(a._host_view(), name) for name in ("size", "itemsize", "strides", "device")},
 }
 
 

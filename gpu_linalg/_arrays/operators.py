@@ -79,8 +79,8 @@ class Operators(ArrayBase):
     __abs__ = _unary(np.absolute)
     __invert__ = _unary(np.invert)
 
-    __eq__ = _binary(np.equal, operator.eq)  # type: ignore[assignment]
-    __ne__ = _binary(np.not_equal, operator.ne)  # type: ignore[assignment]
+    __eq__ = _binary(np.equal, operator.eq)
+    __ne__ = _binary(np.not_equal, operator.ne)
     __lt__ = _binary(np.less, operator.lt)
     __le__ = _binary(np.less_equal, operator.le)
     __gt__ = _binary(np.greater, operator.gt)

@@ -52,7 +52,8 @@ def deviation(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = Fal
 def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
-    if not isinstance(weights, ArrayBase | np.ndarray) or _floating_type(a) is None or _floating_type(weights) is None:
+    is_array = isinstance(weights, ArrayBase | np.ndarray)
+    if not is_array or _floating_type(a) is None or _floating_type(weights) is None:
         return NotImplemented
     if weights.shape == a.shape[:1] and type(axis) is int and axis == 0:
         weights = weights[(slice(None), *[None] * (a.ndim - 1))]

@@ -77,7 +77,8 @@ def copyto(dst: Any, src: Any) -> Any:
         return NotImplemented
     if not np.can_cast(src.dtype, dst.dtype, "same_kind") or not fits(src.shape, dst.shape):
         return NotImplemented
-    return put_where(dst, True, converted(src, dst.dtype))  # type: ignore[func-returns-value]
+    put_where(dst, True, converted(src, dst.dtype))
+    return None
 
 
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:

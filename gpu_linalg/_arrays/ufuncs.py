@@ -94,7 +94,7 @@ def _loop_types(
     given = [type(x) if type(x) in _PYTHON_NUMBERS else np.dtype(getattr(x, "dtype", bool)) for x in operands]
     signature = (*[None] * len(operands), None if dtype is None else np.dtype(dtype))
     out = None if target is None else target.dtype
-    return ufunc.resolve_dtypes((*given, out), signature=signature, casting=casting)  # type: ignore[attr-defined, no-any-return]
+    return ufunc.resolve_dtypes((*given, out), signature=signature, casting=casting)
 
 
 def _keeps_rows(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> bool:

@@ -157,6 +157,21 @@ def finite_values(operand: Operand, name: str) -> Array:
     return array
 
 
+def _stays(operand: Operand) -> bool:
+    """Whether it is an `Array` whose rows are on the devices."""
+    store = operand.device_store
+    return operand.keeper is not None and not operand.transposed and store is not None and bool(store.shards)
+
+
+def _finite_in_place(operand: Operand, name: str) -> Any:
+    """As `finite_values`, which is left to word the error, but an `Array` stays one."""
+    if _stays(operand):
+        array = operand.keeper.astype(np.float64, copy=False)
+        if np.isfinite(array).all():
+            return array
+    return finite_values(operand, name)
+
+
 @in_own_context
 def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
     load("gpu_linalg._fit.wls.solver")  # a program that makes no fit need not import it
@@ -165,8 +180,9 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
 
     with refusal_recorded(WLS.logged_as, x, y, weights):
         problem = bind_problem(x, y, weights, penalty, dependent)
-        response = finite_values(problem.y, "y")
-        vector = None if problem.weights is None else finite_values(problem.weights, "weights").reshape(-1)
+        checked = _finite_in_place if _stays(problem.x) else finite_values
+        response = checked(problem.y, "y")
+        vector = None if problem.weights is None else checked(problem.weights, "weights").reshape(-1)
         values = problem.penalty_values()
     with ExitStack() as stack:
         rows = LocalRows(_held(problem, stack, only_gpu=only_gpu), response, vector)
@@ -181,6 +197,8 @@ def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
     design = problem.x
     if isinstance(design, Sparse):
         return as_rows(design.values)
+    if _stays(design):
+        return design.keeper
     if design.store is not None:
         handle = Resident(design.store, design.transposed, design.view)
         if design.device_store is not None:

@@ -64,7 +64,10 @@ def gram_weights(x: Any, weights: Any) -> Any:
 
 
 class LocalRows:
-    """`x` is a `Resident`, an array or the result of `as_rows`; `y` and `weights` are finite float64 arrays."""
+    """`x` is a `Resident`, an array or the result of `as_rows`; `y` and `weights` are finite and float64.
+
+    Beside an `x` that is an `Array` they may be `Array`s too, and then no pass of a well-conditioned fit moves them.
+    """
 
     def __init__(self, x: Any, y: Array, weights: Array | None) -> None:
         if x.dtype.kind == "f" and x.dtype.itemsize > 8:  # long doubles would widen every product
@@ -84,7 +87,7 @@ class LocalRows:
         if self._gram is None:
             self._gram = gram(x, gram_weights(x, weights))
         moments = _as_columns(crossprod(x, self._y, weights))
-        unsigned = self._gram if weights is None or weights.min(initial=0) >= 0 else gram(x, np.abs(weights))
+        unsigned = self._gram if weights is None or not (weights < 0).any() else gram(x, np.abs(weights))
         return NormalEquations(self._gram, moments, unsigned.diagonal().copy())
 
     def gradient(self, beta: Array) -> Array:
@@ -95,8 +98,8 @@ class LocalRows:
 
     @np.errstate(divide="ignore")
     def response_exponents(self) -> ResponseExponents:
-        halves = 0.0 if self._weights is None else np.log2(np.abs(self._weights))[:, None] / 2
-        logs = np.log2(np.abs(_as_columns(self._y))) + halves
+        halves = 0.0 if self._weights is None else np.log2(np.abs(_on_host(self._weights)))[:, None] / 2
+        logs = np.log2(np.abs(_as_columns(_on_host(self._y)))) + halves
         present = logs > -np.inf
         underflow = np.asarray((present & (logs + halves < -1000)).any(axis=0))
         return ResponseExponents(
@@ -104,10 +107,11 @@ class LocalRows:
         )
 
     def on_host(self, function: HostPass[Result]) -> list[Result]:
-        return [function(self._on_host(), _as_columns(self._y), self._weights)]
+        return [function(_on_host(self._x), _as_columns(_on_host(self._y)), _on_host(self._weights))]
 
-    def _on_host(self) -> Any:
-        return self._x._current_values() if hasattr(self._x, "_current_values") else self._x
+
+def _on_host(array: Any) -> Any:
+    return array._current_values() if hasattr(array, "_current_values") else array
 
 
 def counted_rows(n: int, weights: Array | None) -> Array:
