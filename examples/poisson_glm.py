@@ -14,26 +14,26 @@ from numpy.typing import NDArray
 
 import gpu_linalg as gl
 
-Array = NDArray[np.float64]
+Floats = NDArray[np.float64]
 MAX_STEPS = 50
 
 
-def fit(x: Array, y: Array) -> tuple[Array, Array]:
+def fit(x: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """Return the coefficients and their standard errors. The first column of `x` is the intercept."""
-    beta = np.zeros(x.shape[1])
-    beta[0] = np.log(y.mean())
-    with gl.resident(x) as X:  # uploaded at most once; after that only vectors move
-        for _ in range(MAX_STEPS):
-            mu = np.exp(X @ beta)
-            information = gl.gram(X, mu)
-            step = np.linalg.solve(information, X.T @ (y - mu))
-            beta += step
-            if np.abs(step).max() < 1e-10:
-                return beta, np.sqrt(np.diag(np.linalg.inv(information)))
+    X, y = gl.asarray(x), gl.asarray(counts)  # uploaded at most once
+    beta = np.zeros(X.shape[1])
+    beta[0] = np.log(counts.mean())
+    for _ in range(MAX_STEPS):
+        mu = np.exp(X @ beta)  # a value for each row: stays with the rows
+        information = gl.gram(X, mu)  # summed over the rows: NumPy
+        step = np.linalg.solve(information, X.T @ (y - mu))
+        beta += step
+        if np.abs(step).max() < 1e-10:
+            return beta, np.sqrt(np.diag(np.linalg.inv(information)))
     raise ArithmeticError(f"no convergence in {MAX_STEPS} steps")
 
 
-def rand_data() -> tuple[list[str], Array, Array]:
+def rand_data() -> tuple[list[str], Floats, Floats]:
     try:
         from statsmodels.datasets import randhie
     except ImportError:
@@ -43,7 +43,7 @@ def rand_data() -> tuple[list[str], Array, Array]:
     return ["intercept", *data.exog.columns], x, data.endog.to_numpy(dtype=float)
 
 
-def synthetic_data(rows: int, columns: int) -> tuple[list[str], Array, Array]:
+def synthetic_data(rows: int, columns: int) -> tuple[list[str], Floats, Floats]:
     rng = np.random.default_rng(0)
     x = rng.standard_normal((rows, columns))
     x[:, 0] = 1

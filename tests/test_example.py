@@ -68,11 +68,11 @@ def test_script_prints_the_fit_of_statsmodels(mode, rand_fit, tmp_path):
 
     lines = map(json.loads, log.read_text(encoding="utf-8").splitlines())
     calls = {(line["op"], line["route"], line["simulated"]) for line in lines if line["kind"] == "call"}
-    assert calls == {("gemv", mode, False), ("xtwx", mode, False)}
+    assert calls == {(op, mode, False) for op in ("gemv", "map", "xtwx")}
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_fit_on_simulated_devices_uploads_the_matrix_once(example, rand_fit, count):
+def test_fit_on_simulated_devices_moves_no_rows_once_they_are_there(example, rand_fit, count):
     _, x, y = example["rand_data"]()
     with (
         gl.testing.simulated_devices(count=count, memory=64 * 2**20) as devices,
@@ -81,7 +81,7 @@ def test_fit_on_simulated_devices_uploads_the_matrix_once(example, rand_fit, cou
     ):
         assert_same_fit(example["fit"](x, y), rand_fit)
     assert {(record.route, record.simulated) for record in records} == {("gpu", True)}
-    assert max(record.bytes_in for record in records[1:]) < x.nbytes / 2
+    assert max(record.bytes_in + record.bytes_out for record in records[1:]) < len(x)
     assert all(device.allocated == 0 for device in devices)
 
 
@@ -128,4 +128,5 @@ def test_the_readme_fits_its_model(capsys):
         exec(snippet, names)
     x, y = names["x"], names["counts"]
     assert np.abs(x.T @ (y - np.exp(x @ names["beta"]))).max() < 1e-7
+    assert isinstance(names["mu"], gl.Array)
     assert "xtwx" in capsys.readouterr().out

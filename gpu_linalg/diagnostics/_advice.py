@@ -3,23 +3,22 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from gpu_linalg.diagnostics._crossings import Crossings
+from gpu_linalg.diagnostics._findings import Finding, Sum, sum_for, upload_share
 from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry
 from gpu_linalg.diagnostics._replay import Replay
 from gpu_linalg.diagnostics._text import Namer, counted, shapes, site_namer, size
 from gpu_linalg.diagnostics._tuning import Proposal, best_proposal
 from gpu_linalg.diagnostics._workload import Workload
-from gpu_linalg.policy._cost import predict
-from gpu_linalg.policy._profile_file import default_rates
 
 _LEAST_SHARE = 0.01  # of the logged time; a smaller saving is not worth the reader's attention
 _LEAST_UPLOAD = 2**16
-_MOST_TRACKED = 20_000
 _MOST_SEEN_ONCE = 200_000
 _ITEM_BYTES = {"float32": 4, "float16": 2}
 _DECLINED = ("below_threshold", "startup_cost")
+_KEEP_IT = "wrap it in `resident`, or in `gl.asarray` to keep the vectors computed from it there too"
 
 # For each reason that no threshold overcomes: why the calls missed the GPU, and what to do.
 _REMEDIES = {
@@ -52,46 +51,17 @@ class Verdict(NamedTuple):
     lacks_gpu: bool
 
 
-@dataclass(slots=True)
-class _Sum:
-    count: int = 0
-    seconds: float = 0.0
-    untimed: int = 0  # those of `count` whose time is left out, as it includes starting CUDA or a fault
-    sample: CallEntry | None = None
-
-
-class _Finding(NamedTuple):
-    kind: str
-    file: str
-    line: int
-    words: str  # with {count} or {calls} where the number of times belongs
-
-
-Key = TypeVar("Key")
-
-
-def _sum_for(sums: dict[Key, _Sum], key: Key) -> _Sum:
-    found = sums.get(key)
-    if found is None:
-        if len(sums) >= _MOST_TRACKED:
-            # Forget the half that matters least, so that memory stays bounded.
-            ranked = sorted(sums.items(), key=lambda item: (item[1].count - 1) * item[1].seconds)
-            for unwanted, _ in ranked[: _MOST_TRACKED // 2]:
-                del sums[unwanted]
-        found = sums[key] = _Sum()
-    return found
-
-
 class Adviser:
     """Watches calls and uploads go by. Sums are kept by process, as each pays its own start-up and first upload."""
 
     def __init__(self) -> None:
         self.workload = Workload()
         self.files: set[str] = set()
+        self._crossings = Crossings()
         self._seen_once: dict[int, float | None] = {}
-        self._repeats: dict[int, _Sum] = {}
-        self._uploads: dict[tuple[str, int, str, int, int, tuple[int, ...]], _Sum] = {}
-        self._missed: dict[tuple[str, int, str, float], _Sum] = {}
+        self._repeats: dict[int, Sum] = {}
+        self._uploads: dict[tuple[str, int, str, int, int, tuple[int, ...]], Sum] = {}
+        self._missed: dict[tuple[str, int, str, float], Sum] = {}
 
     def add(self, entry: CallEntry | EventEntry) -> None:
         self.workload.add(entry)
@@ -102,11 +72,16 @@ class Adviser:
         elif entry.kind == "upload":
             self.files.add(entry.file)
             self._add_upload(entry)
+        elif entry.kind == "download":
+            self.files.add(entry.file)
+            self._crossings.add_download(entry)
 
     def _add_call(self, call: CallEntry) -> None:
         work, route = call.work, call.route
         if call.reason in _REMEDIES and route in ("cpu", "mixed"):
             self._count_miss(call)
+        if self._crossings.add_call(call):
+            return
         if work is not None and work.upload_bytes >= _LEAST_UPLOAD and (route == "gpu" or call.reason in _DECLINED):
             self._count_repeat(call)
 
@@ -114,7 +89,7 @@ class Adviser:
         cpu, gpu = call.predicted.get("cpu", math.inf), call.predicted.get("gpu", math.inf)
         if 0 <= gpu < min(cpu, call.elapsed):
             startup = 0.0 if call.cuda_started and call.reason not in ("no_device", "forked") else call.startup_seconds
-            missed = _sum_for(self._missed, (call.run, call.pid, call.reason, startup))
+            missed = sum_for(self._missed, (call.run, call.pid, call.reason, startup), Sum)
             missed.count += 1
             missed.seconds += call.elapsed - gpu
 
@@ -132,7 +107,7 @@ class Adviser:
                 self._seen_once.clear()
             self._seen_once[key] = seconds
             return
-        repeat = _sum_for(self._repeats, key)
+        repeat = sum_for(self._repeats, key, Sum)
         repeat.sample = call
         for each in times:
             repeat.count += 1
@@ -140,7 +115,7 @@ class Adviser:
             repeat.seconds += each or 0.0
 
     def _add_upload(self, event: EventEntry) -> None:
-        upload = _sum_for(self._uploads, (event.run, event.pid, event.file, event.line, event.bytes, event.shape))
+        upload = sum_for(self._uploads, (event.run, event.pid, event.file, event.line, event.bytes, event.shape), Sum)
         upload.count += 1
         if upload.count > 1:
             upload.seconds += event.elapsed
@@ -153,32 +128,33 @@ class Adviser:
         return Verdict(sorted(advice, key=lambda each: -each.saving), proposal, replay.lacks_gpu)
 
     def _beyond_settings(self, name: Namer, lacks_gpu: bool) -> list[Advice]:
-        merged: defaultdict[_Finding, _Sum] = defaultdict(_Sum)
+        merged: defaultdict[Finding, Sum] = defaultdict(Sum)
         for finding, count, saving in self._findings(lacks_gpu):
-            if saving > 0:
+            if saving > 0 or finding.always:
                 merged[finding].count += count
                 merged[finding].seconds += saving
         advice = []
-        for (kind, file, line, words), total in merged.items():
-            if total.seconds >= _LEAST_SHARE * self.workload.elapsed:
+        for (kind, file, line, words, always), total in merged.items():
+            if always or total.seconds >= _LEAST_SHARE * self.workload.elapsed:
                 site = name(file, line) if file else None
                 words = words.replace("{count}", f"{total.count:,}").replace("{calls}", counted(total.count, "call"))
                 advice.append(Advice(kind, site, total.seconds, f"{site} {words}" if site else words, {}))
         return advice
 
-    def _findings(self, lacks_gpu: bool) -> Iterator[tuple[_Finding, int, float]]:
+    def _findings(self, lacks_gpu: bool) -> Iterator[tuple[Finding, int, float]]:
+        yield from self._crossings.findings()
         for repeat in self._repeats.values():
             if repeat.sample is not None and not lacks_gpu and (found := _if_resident(repeat.sample, repeat)):
                 yield found[0], repeat.count, found[1]
         for (_, _, file, line, moved, shape), upload in self._uploads.items():
             words = (
                 f"made a {size(moved)} array ({shapes([shape])}) resident {{count}} times: "
-                "if it is the same array, call `resident` once, outside the loop"
+                "if it is the same array, call `gl.asarray` or `resident` once, outside the loop"
             )
-            yield _Finding("hoist_resident", file, line, words), upload.count, upload.seconds
+            yield Finding("hoist_resident", file, line, words), upload.count, upload.seconds
         for (_, _, reason, startup), missed in self._missed.items():
             words = f"{{calls}} took longer than a GPU should, because {_REMEDIES[reason]}"
-            yield _Finding(reason, "", 0, words), missed.count, missed.seconds - startup
+            yield Finding(reason, "", 0, words), missed.count, missed.seconds - startup
 
 
 def _change_of_settings(proposal: Proposal, replay: Replay, name: Namer) -> Advice:
@@ -210,7 +186,7 @@ def _left_to_prediction(call: CallEntry) -> bool:
     return usable and all(limit == "auto" for limit in call.thresholds.values())
 
 
-def _if_resident(call: CallEntry, repeat: _Sum) -> tuple[_Finding, float] | None:
+def _if_resident(call: CallEntry, repeat: Sum) -> tuple[Finding, float] | None:
     """What keeping the largest host matrix of a repeated call on the GPU would save."""
     resident = call.resident or (False,) * len(call.shape)
     on_host = [shape for shape, placed in zip(call.shape, resident, strict=False) if len(shape) > 1 and not placed]
@@ -220,21 +196,19 @@ def _if_resident(call: CallEntry, repeat: _Sum) -> tuple[_Finding, float] | None
     matrix = math.prod(shape) * _ITEM_BYTES.get(work.dtype, 8)
     if not _LEAST_UPLOAD <= matrix <= work.upload_bytes or (machine.state == "ready" and matrix > machine.room):
         return None
-    # The log does not hold its machine's rates, so the default ones say only what share of the time is the upload.
-    lighter = work._replace(upload_bytes=work.upload_bytes - matrix)
-    upload_share = 1 - predict(lighter, default_rates(), machine)[1] / predict(work, default_rates(), machine)[1]
+    share = upload_share(call, matrix)
     each = repeat.seconds / (repeat.count - repeat.untimed)
     described = f"a {size(matrix)} matrix ({shapes([shape])})"
-    remedy = "if it is the same matrix, wrap it in `resident`"
+    remedy = f"if it is the same matrix, {_KEEP_IT}"
     if call.route == "gpu":
-        finding = _Finding("resident", call.file, call.line, f"uploaded {described} {{count}} times: {remedy}")
-        return finding, each * upload_share * (repeat.count - 1)
+        finding = Finding("resident", call.file, call.line, f"uploaded {described} {{count}} times: {remedy}")
+        return finding, each * share * (repeat.count - 1)
     gpu = call.predicted.get("gpu", math.inf)
-    if not _left_to_prediction(call) or not gpu * (1 - upload_share) < call.predicted.get("cpu", 0.0):
+    if not _left_to_prediction(call) or not gpu * (1 - share) < call.predicted.get("cpu", 0.0):
         return None
-    saving = repeat.count * (each - gpu * (1 - upload_share)) - gpu * upload_share
+    saving = repeat.count * (each - gpu * (1 - share)) - gpu * share
     if machine.state != "ready":
         saving -= 2 * call.startup_seconds  # once waiting until starting CUDA pays, and once starting it
-        remedy = "if it is the same matrix and this machine has a GPU, wrap it in `resident`"
+        remedy = f"if it is the same matrix and this machine has a GPU, {_KEEP_IT}"
     words = f"used {described} {{count}} times on the CPU: {remedy}"
-    return _Finding("resident", call.file, call.line, words), saving
+    return Finding("resident", call.file, call.line, words), saving

@@ -8,7 +8,7 @@ import scipy.sparse
 
 import gpu_linalg as gl
 from gpu_linalg._cli import main
-from gpu_linalg.diagnostics import _advice, _report, summary
+from gpu_linalg.diagnostics import _findings, _report, summary
 from gpu_linalg.diagnostics._log_format import event_line
 from tests.diagnostics.samples import NOT_STARTED, READY, line, record
 
@@ -157,7 +157,7 @@ def test_cpu_calls_that_only_the_upload_holds_back_are_advised_to_be_resident(re
 
 def test_totals_and_advice_survive_more_variety_than_is_kept(report, monkeypatch):
     monkeypatch.setattr(_report, "_MOST_GROUPS", 10)
-    monkeypatch.setattr(_advice, "_MOST_TRACKED", 10)
+    monkeypatch.setattr(_findings, "_MOST_TRACKED", 10)
     noise = [line(record(1000 + n // 2, route="gpu"), 0.001, at=("other.py", n // 2 + 1)) for n in range(100)]
     result = report(*[line(big(route="gpu"), 0.2)] * 5, *noise)
     assert (result["calls"], len(result["by_site"])) == (105, 11)
