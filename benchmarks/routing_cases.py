@@ -1,7 +1,11 @@
 """The routing benchmark's calls. None has a shape that the calibration times."""
 
+import numpy as np
+
 import gpu_linalg as gl
 from gpu_linalg import nn
+from gpu_linalg._ops.map.op import mapping_probe
+from gpu_linalg._ops.reduce.op import summing_probe
 from gpu_linalg._plan.op import Probe, rows, side
 from gpu_linalg.nn._conv.op import convolution_probe
 from gpu_linalg.nn._gather.op import lags_probe
@@ -71,4 +75,6 @@ CASES = (
     convolution_probe("depthwise 3 x 3", nn.conv, (40, 1, 3, 3), groups=40),
     convolution_probe("3 x 3, 24 to 24", nn.conv_backward_data, (24, 24, 3, 3)),
     convolution_probe("9 taps, 16 to 32", nn.conv_backward_filter, (32, 16, 9)),
+    mapping_probe(np.log),
+    summing_probe(50, axis=0),
 )

@@ -56,6 +56,8 @@ def _is_mask_of(a: ArrayBase, part: Any) -> bool:
 
 def _basic(a: ArrayBase, index: _Index) -> Any:
     """A view, or else an entry or part of a row. That is a copy, and read-only so that no write to it is lost."""
+    if len(index) == 1 and type(index[0]) is int and a.ndim == 1 and not a._store.bytes_to_fetch():
+        return a._current_values()[index]
     if (view := a._viewed(index)) is not None:
         return view
     if (row := a._one_row(index)) is None:

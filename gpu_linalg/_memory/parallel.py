@@ -1,6 +1,7 @@
 """Running one task for each worker at the same time."""
 
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -30,6 +31,8 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
         return [task(item, _NEVER) for item in items]
     cancelled = threading.Event()
     running = [threading.Lock() for _ in items]
+    # These are emptied at the end: a thread may start after the call has returned, and must keep no array alive.
+    waiting = {index: functools.partial(task, item, cancelled) for index, item in enumerate(items)}
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
     caller = threading.get_ident()
@@ -37,8 +40,8 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
     def run_once(index: int) -> None:
         with running[index]:
             try:
-                if index not in results and not cancelled.is_set():
-                    results[index] = task(items[index], cancelled)
+                if index in waiting and not cancelled.is_set():
+                    results[index] = waiting.pop(index)()
             except BaseException as error:
                 if threading.get_ident() == caller:
                     raise
@@ -54,9 +57,13 @@ def run_all(task: Callable[[Item, threading.Event], Result], items: Sequence[Ite
     except BaseException:
         _cancel(cancelled, running)
         raise
-    if errors:
-        raise errors.pop()
-    return [results[index] for index in range(len(items))]
+    else:
+        if errors:
+            raise errors.pop()
+        return [results[index] for index in range(len(items))]
+    finally:
+        for held in (waiting, results, errors):
+            held.clear()
 
 
 def _cancel(cancelled: threading.Event, running: Sequence[threading.Lock]) -> None:

@@ -52,6 +52,7 @@ class Store:
         self._shards: list[Shard] = []
         self._leader: weakref.ref[Store] | None = None
         self._placed: Occasion | None = None
+        self._refused: RowLayout | None = None  # a leader's layout, for which it had no room
         self._reserve = 0
         self.lock = threading.RLock()
         self._on_close = on_close
@@ -126,8 +127,15 @@ class Store:
         return (
             placed is not None
             and Occasion.of(workers, None, policy).limit > placed.limit
-            and not self.is_whole_on(workers)
+            and (self._refused is not None or not self.is_whole_on(workers))
         )
+
+    def bytes_apart_from(self, leader: "Store") -> int:
+        """What each call beside it has to send, if an earlier one found no room to follow it."""
+        if self._placed is None or self._refused != leader.layout:
+            return 0
+        there = sum([part.stop - part.start for part in leader.layout.parts if self.shard_with(*part)])
+        return (len(self.array) - there) * self.row_bytes
 
     def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
         """What a call on these workers has to send. A first placement is free: the array is declared reused."""
@@ -179,6 +187,8 @@ class Store:
     def settle(self, occasion: Occasion | None, leader: "Store | None") -> None:
         """Its placement is over. Without an `occasion`, the next call tries again."""
         self._placed = occasion
+        if occasion and occasion.offered:
+            self._refused = None if self.layout == occasion.offered else occasion.offered
         self.follow(leader)
         self._changed()
 
@@ -292,6 +302,7 @@ class Store:
             self._description, other._description = other._description, self._description
             self._contents, other._contents = other._contents, self._contents
             self._pinned, other._pinned = other._pinned, self._pinned
+            self._refused, other._refused = other._refused, self._refused
             self._leader, self._placed, other._leader, other._placed = other._leader, other._placed, None, self._placed
             self.signature, self.layout, other.signature, other.layout = other.signature, other.layout, "", self.layout
             other._changed()
@@ -315,6 +326,8 @@ class Store:
         rows = [(shard.worker.number, shard.start, shard.stop, shard.current) for shard in self.shards]
         placed = self._placed and (self._placed.limit, [worker.number for worker in self._placed.workers])
         self.signature = f"{self._description} {self._contents} {self._pinned} {self._lent} {placed} {rows}"
+        if self._refused is not None:
+            self.signature += f" {[(worker.number, start, stop) for worker, start, stop in self._refused.parts]}"
 
     def _mark(self, shards: Iterable[Shard], current: Current) -> None:
         for shard in shards:

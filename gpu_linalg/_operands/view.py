@@ -1,5 +1,6 @@
 """Part of a resident array, as NumPy's basic indexing picks it, in terms that fit its host copy and its shards."""
 
+import functools
 import operator
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ class View(NamedTuple):
     starts: tuple[int, ...]  # its first entry's index in the array
     dimensions: tuple[Dimension, ...]
 
-    @classmethod
-    def whole(cls, shape: tuple[int, ...]) -> "View":
-        return cls((0,) * len(shape), tuple([Dimension(axis, 1, length) for axis, length in enumerate(shape)]))
+    @staticmethod
+    @functools.lru_cache(maxsize=64)
+    def whole(shape: tuple[int, ...]) -> "View":
+        return View((0,) * len(shape), tuple([Dimension(axis, 1, length) for axis, length in enumerate(shape)]))
 
     @property
     def shape(self) -> tuple[int, ...]:

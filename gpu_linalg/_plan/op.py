@@ -50,6 +50,7 @@ class Op:
     bind: Callable[..., Call]  # takes the public function's arguments, and checks them
     operands: int  # how many of the first arguments are arrays
     settings: tuple[str, ...] = ()  # keywords whose tuples are no shapes of arrays
+    public: bool = True  # if not, no list of functions shows it, and `explain` does not take it
     reads_values: bool = False  # whether `bind` looks at values, so that no repeated call may skip it
     # For `try_gpu`, where the public function is more than one bound call's result.
     if_gpu: Function | None = None

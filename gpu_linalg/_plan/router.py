@@ -10,7 +10,7 @@ from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest_workers
 from gpu_linalg._plan.eviction import room_by_evicting
-from gpu_linalg._plan.shares import axis_of, budget_of, keeps_result, least_bytes_of, row_axis
+from gpu_linalg._plan.shares import anchors_of, axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._decision import decide
@@ -93,6 +93,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
     geometry = call.geometry
     itemsize = geometry.types[0].itemsize
     axis = axis_of(call, workers)
+    anchors = anchors_of(call, call.can_fill_out) if workers else {}
     upload = shared = fetch = 0
     for index, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
         store = operand.device_store
@@ -101,7 +102,9 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         if store is None:
             nbytes = geometry.nbytes(index)
         else:
-            nbytes = store.bytes_to_upload(workers) // store.dtype.itemsize * geometry.types[index].itemsize
+            anchor = anchors.get(row_axis(operand, axes))
+            apart = store.bytes_apart_from(anchor.store) if anchor else 0
+            nbytes = max(store.bytes_to_upload(workers), apart) // store.dtype.itemsize * geometry.types[index].itemsize
         if nbytes and store and policy and store.limit_has_risen(workers, policy):
             nbytes = 0  # as free as a first placement, or its rows would never get a call to go up with
         upload += nbytes

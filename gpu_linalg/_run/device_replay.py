@@ -129,7 +129,7 @@ class DeviceReplay:
         if len(self._shares) > 1:
             targets = targets_for(self._call, share.axis, share.span, targets)
         address = arena.address if arena else 0
-        key = (claimed, address, *[shard.array.address for shard in shards if shard])
+        key = (claimed, address, *[(shard.array.address, shard.start, shard.stop) for shard in shards if shard])
         recording = self._recordings.get(key)
         if recording is None:
             (stripe,) = stripes_of(self._bound(arrays, out), share, tiling, address, shards, targets)

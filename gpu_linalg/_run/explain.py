@@ -105,7 +105,7 @@ def _operation_of(function: Callable[..., Any]) -> Op:
     for known, operation in OPS.items():
         if function is known:
             return operation
-    names = ", ".join(known.__name__ for known in OPS)
+    names = ", ".join(known.__name__ for known, operation in OPS.items() if operation.public)
     raise TypeError(f"expected one of gpu_linalg's functions ({names}), not {function!r}")
 
 

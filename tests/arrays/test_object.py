@@ -3,15 +3,17 @@
 import copy
 import pickle
 import pickletools
+import weakref
 
 import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg._memory import parallel
 from tests.arrays.twins import assert_same, conversions, run_both
 from tests.contract.test_dlpack import Foreign, on_one_device
 from tests.robustness.helpers import whole
-from tests.support.routes import over_routes
+from tests.support.routes import THREE_SIMULATED, over_routes
 
 ample = over_routes(lambda route: route.ordinals and not route.tight)
 
@@ -53,6 +55,15 @@ def test_a_copy_is_an_array_of_its_own(route, duplicate, part):
         other += 1
         assert type(other) is gl.Array
         assert_same([other, x], [part(whole(9, 3)) + 1, whole(9, 3)])
+
+
+def test_a_thread_that_starts_late_keeps_no_temporary_alive(monkeypatch):
+    late = []
+    monkeypatch.setattr(parallel, "start_thread", lambda *arguments: late.append(arguments))
+    with THREE_SIMULATED.active(), gl.asarray(whole(600)) as v:
+        temporary = weakref.ref(v * 2)
+        assert late
+        assert temporary() is None
 
 
 def test_a_pickle_holds_no_private_name():

@@ -46,7 +46,8 @@ def floor_of(name, operands):
     if name == "gammaln":
         return np.where(x < 0, 1 + np.abs(x), np.where(x < 3, 1, 0))
     if name == "psi":  # SciPy rounds the argument of its cotangent, whose slope is its square
-        return np.where(x < 0, 2 + np.log1p(np.abs(x)) + (np.pi / np.tan(np.pi * x)) ** 2 * (x % 1 < 0.5), 0)
+        slope = np.where(x % 1 < 0.5, (np.pi / np.tan(np.pi * x)) ** 2, 0)
+        return np.where(x < 0, 2 + np.log1p(np.abs(x)) + slope, 0)
     return np.finfo(operands[0].dtype).tiny / np.finfo(operands[0].dtype).eps if name == "expit" else 0
 
 

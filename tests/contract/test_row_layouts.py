@@ -105,3 +105,21 @@ def test_a_matrix_gives_up_no_rows_to_follow_a_streamed_one():
         first, second = (stack.enter_context(gl.resident(matrix)) for matrix in (narrow, X))
         assert_array_equal(gl.crossprod(first, second), narrow.T @ X)
         assert recorded(gl.gram, first)[1].bytes_in == 0
+
+
+def test_rows_that_find_no_room_beside_their_matrix_are_priced():
+    first, second = whole(900, 40), whole(900, 40) + 1
+    with (
+        gl.testing.simulated_devices(memory=[700_000, 300_000]),
+        gl.policy_context(mode="gpu"),
+        gl.resident(first) as x,
+        gl.resident(second) as y,
+    ):
+        gl.crossprod(x, y)
+        for _ in range(3):
+            gl.gram(y)
+            foreseen = gl.explain(gl.crossprod, x, y)
+            result, record = recorded(gl.crossprod, x, y)
+            assert_array_equal(result, first.T @ second)
+            assert foreseen.bytes_in == record.bytes_in == second.nbytes // 2
+        assert gl.explain(gl.gram, y).bytes_in == 0

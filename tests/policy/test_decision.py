@@ -55,7 +55,7 @@ def test_numbers_are_final():
     [
         *((op, True) for op in ("batched_gemm", "xtwx", "xtwy", "quadratic_diag")),
         *((op, True) for op in ("linear", "gather_gemm", "conv", "conv_backward_data", "conv_backward_filter")),
-        *((op, False) for op in ("gemv", "trsm", "potrf", "potrs")),
+        *((op, False) for op in ("gemv", "trsm", "potrf", "potrs", "map", "reduce")),
     ],
 )
 def test_which_thresholds_follow_that_of_gemm(op, follows):

@@ -15,7 +15,11 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._backends.simulated.device import Simulator
+from gpu_linalg._backends.simulated.memory import Memory
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
+from gpu_linalg._memory import parallel
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg._run import device_replay as replay
 from tests.robustness.cases import STYLES, cases
 from tests.robustness.helpers import (
     checked_gram,
@@ -213,3 +217,48 @@ def test_a_device_that_is_lost_as_the_staging_threads_start(monkeypatch):
         x = whole(1500, 8)  # a single stripe, and the only operand: nothing but those threads meets the loss
         assert np.array_equal(finishes(gl.gram, x, seconds=5), x.T @ x)
         assert checked_gram(10, 2).reason == "device_failed"
+
+
+def test_a_thread_that_starts_after_its_call_has_returned_keeps_no_array(monkeypatch):
+    late, x = [], np.ones((100, 4))
+    monkeypatch.setattr(parallel, "start_thread", lambda *call: late.append(call))
+    with gl.testing.simulated_devices(2) as devices, gl.policy_context(mode="gpu"):
+        np.testing.assert_array_equal(gl.gram(gl.resident(x)), np.full((4, 4), 100))
+        assert late
+        assert x.flags.writeable
+        assert [device.allocated for device in devices] == [0, 0]
+        for function, *arguments in late:
+            function(*arguments)
+
+
+def test_a_replay_tells_other_rows_at_the_same_address_apart(monkeypatch):
+    """CUDA hands out a freed address again, and another thread may move an operand that a replay has looked up."""
+    x, allocate, fresh_result = (
+        np.asfortranarray(np.arange(480.0).reshape(120, 4)),
+        Memory.allocate,
+        replay.fresh_result,
+    )
+
+    def lowest_free(memory, nbytes):
+        memory._next_address = next(each for each in itertools.count(2**24, 2**24) if each not in memory._blocks)
+        return allocate(memory, nbytes)
+
+    def move_first(*form):
+        monkeypatch.setattr(replay, "fresh_result", fresh_result)
+        store = moved._store
+        left, right = store.layout.parts
+        with store.lock:
+            layout = store.layout._replace(parts=(left._replace(stop=80), right._replace(start=80)))
+            store.move_to(layout, gl.get_policy(), Tally())
+            store.upload([left.worker, right.worker], Tally())
+        return fresh_result(*form)
+
+    monkeypatch.setattr(Memory, "allocate", lowest_free)
+    with gl.testing.simulated_devices(2), gl.policy_context(mode="gpu"):
+        with gl.resident(x) as moved:
+            gl.gram(moved)
+            monkeypatch.setattr(replay, "fresh_result", move_first)
+            np.testing.assert_array_equal(gl.gram(moved), x.T @ x)
+            assert moved._store.layout.parts[0].stop == 80
+        with gl.resident(x) as again:
+            np.testing.assert_array_equal(gl.gram(again), x.T @ x)

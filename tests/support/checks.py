@@ -75,6 +75,8 @@ def check_refused(error, function, *operands, match=None, **options):
     assert [(record.route, record.reason, record.devices) for record in records] == [("none", "invalid_input", ())]
     assert records[0].error
     ops = {
+        "elementwise": ["map"],
+        "reduced": ["reduce"],
         "gram": ["xtwx"],
         "crossprod": ["xtwy"],
         "solve_triangular": ["trsm"],

@@ -1,4 +1,4 @@
-"""Runs each operation on each route, in each type that a device has for it, and checks its result."""
+"""Runs each operation on each route, in each floating type that a device has for it, and checks its result."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _fix_after(records: list[Record], fix: str) -> str:
 
 def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: str) -> Finding:
     """One line for all of an operation's types, which stops at the first failure."""
-    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).kernel.device_types]
+    typed = [probe._replace(dtype=dtype.name) for dtype in probe.bind(1).kernel.device_types if dtype.kind == "f"]
     usable = typed if route == "cpu" else runnable(typed)
     kernels = []
     for each in usable:

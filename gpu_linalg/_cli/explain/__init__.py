@@ -23,9 +23,11 @@ from gpu_linalg.policy._current import settings_with_sources
 from gpu_linalg.policy._profile_file import Profile
 from gpu_linalg.policy._sources import FIELD_OF_VARIABLE
 
+_PUBLIC = {function.__name__: function for function in FUNCTIONS if OPS[function].public}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FUNCTION", help=", ".join(known.__name__ for known in FUNCTIONS))
+    parser.add_argument("function", metavar="FUNCTION", help=", ".join(_PUBLIC))
     parser.add_argument(
         "shapes", metavar="SHAPE", nargs="+", help="one for each operand, such as 2000000x256 or 2Mx256"
     )
@@ -35,11 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _function_named(name: str) -> Function:
-    functions = {function.__name__: function for function in FUNCTIONS}
-    by_op = {op: probe.function for op, probe in probe_of_each_op().items()}
-    if function := (by_op | functions).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
+    by_op = {op: probe.function for op, probe in probe_of_each_op().items() if OPS[probe.function].public}
+    if function := (by_op | _PUBLIC).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
         return function
-    raise ValueError(f"there is no function {name!r}; use one of {', '.join(functions)}")
+    raise ValueError(f"there is no function {name!r}; use one of {', '.join(_PUBLIC)}")
 
 
 def _bind(arguments: argparse.Namespace) -> Call:

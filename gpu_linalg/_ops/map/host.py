@@ -44,7 +44,7 @@ def applying(function: Function, weak: tuple[int, ...]) -> Function:
 
 
 def _where(condition: Any, x: Any, y: Any, out: Array | None = None) -> Array:
-    chosen = np.where(condition, x, y)
+    chosen: Array = np.where(condition, x, y)
     if out is None:
         return chosen
     out[...] = chosen

@@ -40,7 +40,7 @@ def elementwise(function: Function, *operands: Any, out: Any = None) -> Any:
     return dispatch(MAP, operands, (function, weak), out, (operands, {"function": function, "weak": weak}))
 
 
-def _bind(*given: Any, function: Function = np.exp, weak: tuple[int, ...] = (), out: Any = None) -> Call:
+def _bind(*given: Any, function: Function, weak: tuple[int, ...] = (), out: Any = None) -> Call:
     _require_elementwise(function, len(given))
     name = name_of(function)
     operands = tuple([Dense(x) if at in weak else as_dense(x, f"operand {at + 1}", name) for at, x in enumerate(given)])
@@ -105,13 +105,15 @@ def _order(operands: Sequence[Dense], shape: Shape) -> Literal["C", "F"]:
     return "F" if len(shape) == 2 and matrices and all(map(is_column_major, matrices)) else "C"
 
 
-def _mapped(*operands: Any, function: Function = np.exp, out: Any = None) -> Any:
-    """With the operands first, as the command line calls an operation."""
+def _mapped(*operands: Any, function: Function, out: Any = None) -> Any:
+    """With the operands first, as a probe calls it."""
     return elementwise(function, *operands, out=out)
 
 
-_PROBES = (
-    Probe("exp", _mapped, lambda entries: ((entries,),), secondary=True),
-    Probe("negative", _mapped, lambda entries: ((entries,),), options=(("function", np.negative),), secondary=True),
-)
-MAP = register(_mapped, Op("map", _bind, operands=3, probes=_PROBES))
+def mapping_probe(function: np.ufunc) -> Probe:
+    options = (("function", function),)
+    return Probe(function.__name__, _mapped, lambda n: ((n,),) * function.nin, options=options, secondary=True)
+
+
+_PROBES = (mapping_probe(np.exp), mapping_probe(np.add))
+MAP = register(_mapped, Op("map", _bind, operands=3, public=False, probes=_PROBES))

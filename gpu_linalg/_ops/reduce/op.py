@@ -74,9 +74,14 @@ def _bind(
 
 
 def _summed(x: Any, *, axis: Axis = None, out: Any = None) -> Any:
-    """With the operand first, as the command line calls an operation."""
+    """With the operand first, as a probe calls it."""
     return reduced("sum", x, axis, out=out)
 
 
-_PROBES = (Probe("sum of 16 columns", _summed, lambda entries: ((rows(entries, 16), 16),), secondary=True),)
-REDUCE = register(_summed, Op("reduce", _bind, operands=1, probes=_PROBES))
+def summing_probe(columns: int, axis: Axis) -> Probe:
+    name, options = f"sum of {columns} columns", (("axis", axis),)
+    return Probe(name, _summed, lambda entries: ((rows(entries, columns), columns),), options=options, secondary=True)
+
+
+_PROBES = (summing_probe(16, axis=None),)
+REDUCE = register(_summed, Op("reduce", _bind, operands=1, public=False, probes=_PROBES))

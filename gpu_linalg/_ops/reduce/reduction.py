@@ -32,7 +32,7 @@ class Reduction:
         """In the working type."""
         if self.name == "squares":
             x = np.square(np.abs(x) if x.dtype.kind == "c" else x, dtype=self.working)
-        return JOINS[self.name].reduce(x, self.axes, self.working, None, keepdims)
+        return JOINS[self.name].reduce(x, self.axes, self.working, keepdims=keepdims)
 
     def whole(self, x: Array) -> Any:
         result = self.partial(x, self.keepdims)
@@ -50,8 +50,8 @@ def reduction_of(name: str, given: DType, axes: tuple[int, ...], keepdims: bool,
     """Short floats are summed in double precision."""
     if name not in JOINS:
         raise ValueError(f"there is no reduction {name!r}; choose from {', '.join(JOINS)}")
-    if name == "squares" and asked is None:
-        asked = np.finfo(given).dtype if given.kind in "fc" else FLOAT64
+    if name == "squares":
+        given = np.finfo(given).dtype if given.kind in "fc" else FLOAT64
     dtype = JOINS[name].reduce(np.zeros(1, given), dtype=asked, keepdims=True).dtype
     widens = JOINS[name] is np.add and dtype.char in "efF"
     return Reduction(name, axes, keepdims, dtype, np.promote_types(dtype, FLOAT64) if widens else dtype)
