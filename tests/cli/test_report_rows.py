@@ -1,6 +1,7 @@
 """`report` names the line of a loop that moves rows, in logs of real programs on simulated devices."""
 
 import json
+import re
 import runpy
 
 import pytest
@@ -58,7 +59,9 @@ def test_the_line_that_brings_rows_back_is_named(logged, line, remedy, devices):
 
 
 def test_it_is_named_however_little_of_the_time_it_takes(logged):
-    log = logged("mu.numpy()", rows=20, before="gl.gram(np.ones((20_000, 300)))")
+    log = logged("mu.numpy()", rows=20)
+    slow_products = re.sub(r'[^:]+(,"op":"xtwx","shape")', r"100.0\1", log.read_text(encoding="utf-8"))
+    log.write_text(slow_products, encoding="utf-8")
     (advice,) = about_rows(log)
     assert advice["site"] == SITE
     assert advice["saving"] < 0.01 * json.loads(output("report", log, "--json"))["elapsed"]
@@ -103,5 +106,5 @@ def test_the_terminal_the_page_and_tune_say_the_same(logged, tmp_path):
     for each in advice:
         assert each["text"] in printed
         assert each["text"] in tuned
-        assert each["text"] in (tmp_path / "page.html").read_text(encoding="utf-8")
+        assert each["text"] in re.sub("</?code>", "`", (tmp_path / "page.html").read_text(encoding="utf-8"))
     assert "no change that would save" not in printed

@@ -117,7 +117,7 @@ def test_a_nan_in_x_is_refused_whatever_its_weight(route, value, weight):
 
 
 def test_a_plain_fit_is_a_few_routed_steps_and_no_pass_of_its_own(route, monkeypatch):
-    monkeypatch.delattr(LocalRows, "_on_host")
+    monkeypatch.delattr(LocalRows, "on_host")
     with gl.diagnostics.capture() as records:
         gl.wls(*problem())
     for record, op in zip(records, ["xtwx", "xtwy", "potrf", "potrs", "gemv", "xtwy", "potrs"], strict=True):

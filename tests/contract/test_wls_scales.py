@@ -178,7 +178,7 @@ def test_the_columns_of_an_arrow_table_are_named_and_not_shown():
 
 
 def test_ordinary_zeros_and_light_rows_cost_no_further_pass(route, monkeypatch):
-    monkeypatch.delattr(LocalRows, "_on_host")
+    monkeypatch.delattr(LocalRows, "on_host")
     x, y, w = sample()
     with gl.diagnostics.capture() as records:
         assert_array_equal(gl.wls(x, 0 * y, w), 0)

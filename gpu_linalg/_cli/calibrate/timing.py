@@ -118,6 +118,7 @@ def _once(call: Callable[[], Any]) -> float:
     return seconds
 
 
-def _excerpt(result: Array) -> Array:
+def _excerpt(value: Any) -> Array:
+    result = np.atleast_1d(value)
     places = np.linspace(0, result.size - 1, min(result.size, _SAMPLED_ENTRIES)).astype(np.intp)
     return result[np.unravel_index(places, result.shape)].astype(np.float64)

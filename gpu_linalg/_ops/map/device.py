@@ -4,7 +4,6 @@ import functools
 import re
 import struct
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from gpu_linalg._backends.device.array import FLOAT64, DeviceArray, DType
 from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
 from gpu_linalg._backends.device.walks import NO_ARRAY, walks_over
+from gpu_linalg._loading import load
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.entries import BOOL, INT64, RESULT_TYPES, rounds_integers, type_code, type_read, widens_exactly
@@ -68,7 +68,7 @@ def _loop_types(function: Function, samples: Sequence[Any], dtype: DType) -> Seq
 
 @functools.cache
 def _codes() -> dict[str, int]:
-    source = resources.files(APPLY.package).joinpath(APPLY.file).read_text(encoding="utf-8")
+    source = load("importlib.resources").files(APPLY.package).joinpath(APPLY.file).read_text(encoding="utf-8")
     (listed,) = re.findall(r"enum Function \{(.*?)\}", source, re.DOTALL)
     return {name.lower(): code for code, name in enumerate(re.findall(r"\w+", listed))}
 

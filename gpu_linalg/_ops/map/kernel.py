@@ -8,14 +8,15 @@ import numpy as np
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._backends.host.layout import pieces
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.entries import RESULT_TYPES
 from gpu_linalg._ops.map import host
 from gpu_linalg._ops.map.device import APPLY, Routine
 from gpu_linalg._ops.map.functions import Function, flops_of, name_of
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
-_SAMPLES = 256
+_CHECKED_AT_ONCE = 1 << 18
 # Of the value or, near a function's zero, of 1. SciPy's own tails are no closer than this.
 _TOLERATED_ROUNDINGS = 4096
 
@@ -41,17 +42,23 @@ class Mapped(Kernel):
         blas.launch(APPLY, self._routine, results[0], tuple(operands))
         return self.plain_name
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
+        """Each entry stands alone, so no sample could vouch for the rest."""
         (result,) = results
-        chosen = tuple([random.integers(size, size=_SAMPLES) for size in result.shape])
-        expected = self._apply(*[np.broadcast_to(x, result.shape)[chosen] if x.ndim else x for x in operands])
+        sources = [np.broadcast_to(x, result.shape) if x.ndim else x for x in operands]
+        return all(
+            self._agrees(result[part], self._apply(*[x[part] if x.ndim else x for x in sources]))
+            for part in pieces(result.shape, _CHECKED_AT_ONCE)
+        )
+
+    def _agrees(self, result: Array, expected: Array) -> bool:
         if result.dtype.kind != "f":
-            return bool(np.all(result[chosen] == expected))
+            return bool(np.all(result == expected))
         roundings = _TOLERATED_ROUNDINGS if self._flops > 1 else 4
         limits = np.finfo(result.dtype)
         bound = roundings * float(limits.eps)
         floor = bound if self._flops > 1 else float(limits.tiny)
-        return bool(np.allclose(result[chosen], expected, rtol=bound, atol=floor, equal_nan=True))
+        return bool(np.allclose(result, expected, rtol=bound, atol=floor, equal_nan=True))
 
     def foreseen_on_host(self) -> str:
         return self.plain_name

@@ -22,7 +22,7 @@ from gpu_linalg._ops.entries import INT64, RESULT_TYPES, as_dense, rounds_intege
 from gpu_linalg._ops.map.device import APPLY
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 from gpu_linalg._plan.op import Op
 from gpu_linalg._run.entry import dispatch
 
@@ -112,7 +112,7 @@ class Take(Kernel):
         blas.launch(PICK, self._axis, operands[0], operands[1], results[0])
         return self.plain_name
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         (x, numbers), (result,) = operands, results
         chosen = random.integers(len(result), size=16)
         return np.array_equal(result[chosen], self._some_rows(x, numbers, chosen), equal_nan=True)

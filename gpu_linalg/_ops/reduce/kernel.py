@@ -15,7 +15,7 @@ from gpu_linalg._ops.reduce import host
 from gpu_linalg._ops.reduce.device import FOLD, scratch_bytes
 from gpu_linalg._ops.reduce.reduction import JOINS, Reduction
 from gpu_linalg._ops.spot_checks import within_rounding
-from gpu_linalg._plan.kernel import Kernel
+from gpu_linalg._plan.kernel import Kernel, Random
 
 
 class Reducing(Kernel):
@@ -36,7 +36,7 @@ class Reducing(Kernel):
         blas.launch(FOLD, self._reduction, operands[0], results[0], blas.scratch, blas.add)
         return self.plain_name
 
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: np.random.Generator) -> bool:
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         """It takes no longer than a check would to do it all again."""
         (x,), (result,), reduction = operands, results, self._reduction
         expected = np.empty_like(result, reduction.working)
