@@ -1,0 +1,1 @@
+"""A matrix of blocks of columns, which is never expanded."""
