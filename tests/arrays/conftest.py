@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.contract.conftest import one_limit  # noqa: F401
+from tests.contract.conftest import emulation, one_limit  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from scipy import special
 
 import gpu_linalg as gl
 from tests.arrays.twins import assert_same, held
+from tests.support.entrywise import every_route
 
 SPECIAL_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e30, 1e-30]
 TYPES = ["float64"] * 4 + ["float32"] * 2 + ["bool", "int64", "int32", "uint8", "float16", "complex128"]
@@ -99,6 +100,8 @@ class Program:
         )
 
 
+@every_route
+@pytest.mark.usefixtures("emulation")
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(route, seed):
     program = Program(seed)

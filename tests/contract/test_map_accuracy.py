@@ -45,9 +45,8 @@ def floor_of(name, operands):
         return np.minimum(np.abs(np.maximum(*operands)), 1) if operands[0].dtype == np.float64 else 1
     if name == "gammaln":
         return np.where(x < 0, 1 + np.abs(x), np.where(x < 3, 1, 0))
-    if name == "psi":  # SciPy rounds the argument of its cotangent, whose slope is its square
-        slope = np.where(x % 1 < 0.5, (np.pi / np.tan(np.pi * x)) ** 2, 0)
-        return np.where(x < 0, 2 + np.log1p(np.abs(x)) + slope, 0)
+    if name == "psi":
+        return np.where(x < -0.8, 1 + np.log1p(np.abs(x)), 0)
     return np.finfo(operands[0].dtype).tiny / np.finfo(operands[0].dtype).eps if name == "expit" else 0
 
 
@@ -107,4 +106,9 @@ def test_gammaln_and_digamma_keep_their_digits_beside_zeros_and_poles(route):
     assert_same(on_device(route, scipy.special.gammaln, 1 + step), step * (np.pi**2 / 12 * step - np.euler_gamma), 12)
     for zero in (1.4616321449683622, -0.5040830082644554):
         assert_same(on_device(route, scipy.special.psi, zero + step), scipy.special.psi(zero + step), 12)
-    assert_same(on_device(route, scipy.special.psi, step - 2), 1.5 - np.euler_gamma - 1 / step, 12)
+    assert_same(on_device(route, scipy.special.psi, -2 - step), 1.5 - np.euler_gamma + 1 / step, 12)
+
+
+def test_digamma_is_scipys_just_right_of_each_pole(route):
+    x = np.geomspace(1e-13, 0.25, 60) - np.array([[1], [2], [7], [300]])
+    assert_same(on_device(route, scipy.special.psi, x), scipy.special.psi(x), 12, floor_of("psi", [x]))

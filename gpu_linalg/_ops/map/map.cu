@@ -114,6 +114,15 @@ __device__ inline double divided(int function, double a, double b) {
   return nearly == 0 ? copysign(0.0, a / b) : below + (nearly - below > 0.5);
 }
 
+// CUDA's hypot may round the largest double up to infinity. The root of a rounded square is the number itself.
+__device__ inline double hypotenuse(double a, double b) {
+  const double longer = fmax(fabs(a), fabs(b));
+  if (longer == infinity()) return longer;
+  const double scale = longer > 0x1p500 ? 0x1p-600 : longer < 0x1p-500 ? 0x1p600 : 1;
+  a *= scale, b *= scale;
+  return sqrt(a * a + b * b) / scale;
+}
+
 __device__ __noinline__ double long_function(int function, double a, double b) {
   switch (function) {
     case SCALAR_POWER:  // NumPy, too, has these short cuts for a single exponent
@@ -134,10 +143,10 @@ __device__ __noinline__ double long_function(int function, double a, double b) {
     case LOGADDEXP: return a == b ? a + LN_2 : larger(a, b) + log_1p(exp(-fabs(a - b)));
     case LOGADDEXP2: return a == b ? a + 1 : larger(a, b) + log_1p(exp2(-fabs(a - b))) * (1 / LN_2);
     case CBRT: return cbrt(a);
-    case HYPOT: return hypot(a, b);
+    case HYPOT: return hypotenuse(a, b);
     case SIN: return sin(a);
     case COS: return cos(a);
-    case TAN: return tan(a);
+    case TAN: return tangent(a);
     case ARCSIN: return asin(a);
     case ARCCOS: return acos(a);
     case ARCTAN: return atan(a);

@@ -7,6 +7,7 @@ constexpr double PI = 3.141592653589793, LN_2 = 0.6931471805599453, ROOT_HALF = 
 // One copy of each, however many functions use it: compiling takes as long as the code is.
 __device__ __noinline__ double log_of(double x) { return log(x); }
 __device__ __noinline__ double log_1p(double x) { return log1p(x); }
+__device__ __noinline__ double tangent(double x) { return tan(x); }
 __device__ __noinline__ double scaled_erfc(double x) { return erfcx(x); }
 
 // Near a half the odds are near 1, but their excess over 1 has all its digits.
@@ -70,8 +71,10 @@ __device__ inline double digamma(double x) {
   if (x == 0) return -1 / x;
   if (x < 0 && x == floor(x)) return not_a_number();
   double reflection = 0;
-  if (x < -1) {  // ψ(x) = ψ(1 - x) - π cot πx
-    reflection = PI * cospi(x) / sinpi(x);
+  // ψ(x) = ψ(1 - x) - π cot πx. SciPy rounds π times the fraction of x, which costs digits just right of each pole.
+  // That is followed, so that the routes agree.
+  if (x < -0.8) {
+    reflection = PI / tangent(PI * (x - trunc(x)));
     x = 1 - x;
   }
   return (x < ASYMPTOTIC ? digamma_from_zero(x) : log_of(x) - bernoulli_series(1 / x, 0).value) - reflection;
