@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from gpu_linalg._loading import load
 from gpu_linalg._operands.containers import as_numbers, in_memory
 from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.entries import NUMERIC_KINDS
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._operands.labels import origin_of
@@ -24,7 +25,7 @@ class DeviceTensor(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-Matrixlike = ArrayLike | Handle | _SparseMatrix
+Matrixlike = ArrayLike | Handle | Blocks | _SparseMatrix
 
 
 def as_operand(value: Any, name: str) -> Dense | Sparse:

@@ -27,6 +27,13 @@ class Result(NamedTuple):
     combine: Callable[[Sequence[Array]], Array] = add
 
 
+class Shown(NamedTuple):
+    """What the record says of one argument."""
+
+    layout: str
+    resident: bool
+
+
 class Call(NamedTuple):
     op: str
     operands: tuple[Operand, ...]
@@ -37,6 +44,7 @@ class Call(NamedTuple):
     kernel: Kernel
     out: Dense | None = None  # for the first result
     later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
+    shown: tuple[Shown, ...] = ()  # its arguments, if those are not its operands
 
     @property
     def dtype(self) -> DType:

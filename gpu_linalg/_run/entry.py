@@ -8,6 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from gpu_linalg._memory.fleet import IN_FORCE
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.op import Op
 from gpu_linalg._plan.plan import conditions_of
@@ -104,6 +105,10 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
             continue
         elif isinstance(operand, Handle):
             key = (key, operand._store.signature, operand._transposed, operand._view, operand._keeps_rows)
+        elif isinstance(operand, Blocks):
+            key = (key, operand._key(), operand._transposed)
+            arrays += operand._parts
+            continue
         else:
             return None
         arrays.append(operand)

@@ -22,6 +22,7 @@ def record_of(
 ) -> Record:
     decision = routing.decision
     predicted = {"cpu": decision.cpu_seconds, "gpu": decision.gpu_seconds}
+    shown = call.shown or [(operand.form, operand.store is not None) for operand in call.operands]
     return Record(
         op=call.op,
         shape=call.shapes,
@@ -38,8 +39,8 @@ def record_of(
         error=None if error is None else _error_text(error),
         kernel=", ".join(tally.kernels),
         faults=tally.faults,
-        layouts=tuple([operand.form for operand in call.operands]),
-        resident=tuple([operand.store is not None for operand in call.operands]),
+        layouts=tuple([layout for layout, _ in shown]),
+        resident=tuple([resident for _, resident in shown]),
         mode=policy.mode,
         deterministic=policy.deterministic,
         thresholds=dict(decision.thresholds),

@@ -1,9 +1,10 @@
 """What the operations see of a design."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from gpu_linalg._operands.design.blocks import Block, taken_apart
+from gpu_linalg._operands.handle import Handle
 
 
 class Blocks:
@@ -14,3 +15,23 @@ class Blocks:
         self._rows, self._names, self._transposed = rows, tuple(names), transposed
         self._form, self._parts, self._alongs = taken_apart(blocks)
         self._width = sum([block.width for block in blocks])
+        self._key_on_host: str | None = None
+        self._handles: list[Handle] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's parts may have other strides."""
+        return {**vars(self), "_key_on_host": None, "_handles": []}
+
+    def _key(self) -> Hashable:
+        """All that a plan for it depends on. Text keeps its hash, so a design on the host is found at once."""
+        if self._key_on_host is None:
+            arrays = [type(part) if isinstance(part, Handle) else _layout_of(part) for part in self._parts]
+            self._handles = [part for part in self._parts if isinstance(part, Handle)]
+            self._key_on_host = repr((self._rows, self._form, arrays))
+        if not self._handles:
+            return self._key_on_host
+        return self._key_on_host, *[(part._store.signature, part._transposed, part._view) for part in self._handles]
+
+
+def _layout_of(array: Any) -> Hashable:
+    return array.shape, array.strides, array.dtype.str

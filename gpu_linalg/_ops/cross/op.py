@@ -6,6 +6,7 @@ from typing import Any, overload
 import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT16, device_type
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
@@ -14,6 +15,7 @@ from gpu_linalg._ops.cross.device import scratch_bytes
 from gpu_linalg._ops.cross.kernel import Cross, Gram
 from gpu_linalg._ops.cross.plain import in_type, plain_cross, plain_gram
 from gpu_linalg._ops.cross.sparse import sparse_cross, sparse_gram
+from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.products import as_design, fitting_dtype, plain_product
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry, geometry_of
@@ -110,6 +112,8 @@ def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *
 
 
 def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
+    if isinstance(x, Blocks):
+        return designs.bind_gram(x, weights, out)
     design = as_design(x, "gram")
     n, p = design.shape
     operands, letters = _with_weights((design,), weights, "gram")
@@ -135,6 +139,8 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
 
 
 def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> Call:
+    if isinstance(x, Blocks) or isinstance(y, Blocks):
+        return designs.bind_crossprod(x, y, weights, out)
     design, response = as_design(x, "crossprod"), as_operand(y, "y")
     (n, p), y_shape = design.shape, response.shape
     if len(y_shape) not in (1, 2) or y_shape[0] != n:

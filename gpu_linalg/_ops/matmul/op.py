@@ -6,10 +6,12 @@ from typing import Any, overload
 import numpy as np
 
 from gpu_linalg._backends.device.array import device_type
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.matmul.kernel import Product
 from gpu_linalg._ops.matmul.sparse import sparse_product
 from gpu_linalg._ops.products import plain_product
@@ -68,6 +70,8 @@ def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
 
 
 def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
+    if isinstance(a, Blocks) or isinstance(b, Blocks):
+        return designs.bind_matmul(a, b, out)
     left: Operand
     right: Operand
     left, right = as_operand(a, "a"), as_operand(b, "b")

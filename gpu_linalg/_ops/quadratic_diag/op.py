@@ -3,10 +3,12 @@
 import functools
 from typing import Any, overload
 
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.products import as_design, fitting_dtype
 from gpu_linalg._ops.quadratic_diag.kernel import QuadraticDiag
 from gpu_linalg._ops.quadratic_diag.sparse import sparse_quadratic_diag
@@ -60,6 +62,8 @@ def quadratic_diag(x: Matrixlike, a: Matrixlike, *, out: Any = None) -> Any:
 
 
 def _bind(x: Any, a: Any, *, out: Any = None) -> Call:
+    if isinstance(x, Blocks):
+        return designs.bind_row_forms("quadratic_diag", x, a, out)
     design, middle = operands = as_design(x, "quadratic_diag"), as_operand(a, "a")
     (n, p), a_shape = shapes = design.shape, middle.shape
     if a_shape != (p, p):

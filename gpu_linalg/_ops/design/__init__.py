@@ -1,0 +1,1 @@
+"""The products of a design: `matmul`, `gram`, `crossprod` and the diagonal of XAXᵀ."""

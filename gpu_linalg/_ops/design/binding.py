@@ -1,0 +1,119 @@
+"""The bindings of calls that have a design among their arguments."""
+
+from typing import Any
+
+from gpu_linalg._backends.device.array import FLOAT64
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.design.handle import Blocks
+from gpu_linalg._operands.protocol import Shape
+from gpu_linalg._operands.reading import as_out
+from gpu_linalg._ops.design.kernels import Cross, DesignKernel, Gram, Product, RowForms
+from gpu_linalg._ops.design.operands import COLUMNS, OTHERS, ROWS, Argument, Operands, as_argument, shape_of
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.geometry import UNIT_AXIS, Axes
+
+
+def bind_matmul(a: Any, b: Any, out: Any) -> Call:
+    left, right = as_argument(a, "a", "matmul"), as_argument(b, "b", "matmul")
+    a_shape, b_shape = shape_of(left), shape_of(right)
+    if not a_shape or not b_shape:
+        raise ValueError(f"matmul takes no scalars, but the shapes are {a_shape} and {b_shape}; use * to scale")
+    if max(len(a_shape), len(b_shape)) > 2:
+        raise ValueError(f"matmul: a design takes no stack, but the shapes are {a_shape} and {b_shape}; loop over it")
+    if a_shape[-1] != b_shape[0]:
+        raise ValueError(f"matmul: shapes {a_shape} and {b_shape} do not match ({a_shape[-1]} is not {b_shape[0]})")
+    op = "gemm" if len(a_shape) == len(b_shape) else "gemv"
+    if isinstance(left, Blocks) and not left._transposed:
+        return _bind_product(op, left, right, out)
+    if isinstance(right, Blocks) and right._transposed:
+        return _bind_transposed_product(op, left, right, out)
+    return _bind_cross(op, left, right, None, out, x_transposed=True)
+
+
+def bind_gram(x: Any, weights: Any, out: Any) -> Call:
+    n, p = shape_of(x)
+    vector = _as_weights(weights, (n, p), "gram")
+    operands = Operands(n, p)
+    kernel = Gram(operands.blocks(x, COLUMNS), _add_weights(operands, vector))
+    return _call("xtwx", operands, kernel, (COLUMNS, COLUMNS), out)
+
+
+def bind_crossprod(x: Any, y: Any, weights: Any, out: Any) -> Call:
+    left, right = as_argument(x, "x", "crossprod"), as_argument(y, "y", "crossprod")
+    x_shape, y_shape = _matrix_shape(left, "crossprod"), shape_of(right)
+    if len(y_shape) not in (1, 2) or y_shape[0] != x_shape[0]:
+        raise ValueError(f"crossprod: y of shape {y_shape} must be a vector or matrix with the rows of x, {x_shape}")
+    return _bind_cross("xtwy", left, right, _as_weights(weights, x_shape, "crossprod"), out, x_transposed=False)
+
+
+def bind_row_forms(op: str, x: Any, a: Any, out: Any) -> Call:
+    left, middle = as_argument(x, "x", op), as_argument(a, "a", op)
+    n, p = _matrix_shape(left, op)
+    if shape_of(middle) != (p, p):
+        raise ValueError(f"{op}: a of shape {shape_of(middle)} must be square with the columns of x, {(n, p)}")
+    operands = Operands(n, p)
+    kernel = RowForms(operands.blocks(left, COLUMNS), operands.array(middle, (COLUMNS, COLUMNS)))
+    return _call(op, operands, kernel, (ROWS,), out)
+
+
+def _bind_product(op: str, x: Blocks, b: Argument, out: Any) -> Call:
+    others = shape_of(b)[1:]
+    operands, own = Operands(x._rows, x._width, *others), (OTHERS,) * len(others)
+    kernel = Product(operands.blocks(x, COLUMNS), operands.array(b, (COLUMNS, *own)))
+    return _call(op, operands, kernel, (ROWS, *own), out)
+
+
+def _bind_transposed_product(op: str, b: Argument, x: Blocks, out: Any) -> Call:
+    """BXᵀ, which is (XBᵀ)ᵀ."""
+    others = shape_of(b)[:-1]
+    operands, own = Operands(x._rows, x._width, *others), (OTHERS,) * len(others)
+    coefficients = operands.array(b, (*own, COLUMNS))
+    kernel = Product(operands.blocks(x, COLUMNS, transposed=True), coefficients, transposed=True)
+    return _call(op, operands, kernel, (*own, ROWS), out)
+
+
+def _bind_cross(op: str, x: Argument, y: Argument, weights: Argument | None, out: Any, *, x_transposed: bool) -> Call:
+    """XᵀWY, where `x` may have been given as Xᵀ."""
+    (n, *others), own = shape_of(y), shape_of(x)[:-1] if x_transposed else shape_of(x)[1:]
+    operands = Operands(n, *own or (1,), *others)
+    left, right = operands.blocks(x, COLUMNS, transposed=x_transposed), operands.blocks(y, OTHERS)
+    turned = x_transposed and isinstance(x, Dense) and bool(own)
+    kernel = Cross(left, right, _add_weights(operands, weights), left_transposed=turned)
+    return _call(op, operands, kernel, (COLUMNS,) * len(own) + (OTHERS,) * len(others), out)
+
+
+def _call(op: str, operands: Operands, kernel: DesignKernel, result: Axes, out: Any) -> Call:
+    geometry = operands.geometry(result, 1)
+    n, _, q = geometry.extents[ROWS : OTHERS + 1]
+    return Call(
+        op=op,
+        operands=tuple(operands.operands),
+        shapes=tuple(operands.shapes),
+        geometry=geometry,
+        results=(Result(FLOAT64),),
+        flops=2 * n * len(kernel.form) * q,
+        kernel=kernel,
+        out=as_out(out, geometry.result_shape, FLOAT64),
+        shown=tuple(operands.shown),
+    )
+
+
+def _matrix_shape(x: Argument, function: str) -> Shape:
+    shape = shape_of(x)
+    if len(shape) != 2:
+        hint = "; use x[:, None] for a single column" if len(shape) == 1 else ""
+        raise ValueError(f"{function}: x must be a matrix, but has shape {shape}{hint}")
+    return shape
+
+
+def _as_weights(weights: Any, x_shape: Shape, function: str) -> Argument | None:
+    if weights is None:
+        return None
+    vector = as_argument(weights, "weights", function)
+    if (shape := shape_of(vector)) not in ((x_shape[0],), (x_shape[0], 1)):
+        raise ValueError(f"{function}: weights of shape {shape} must have one entry for each row of x, {x_shape}")
+    return vector
+
+
+def _add_weights(operands: Operands, weights: Argument | None) -> int | None:
+    return None if weights is None else operands.array(weights, (ROWS, UNIT_AXIS)[: len(shape_of(weights))])
