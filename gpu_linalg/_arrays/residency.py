@@ -13,7 +13,8 @@ from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._memory.placement import place
+from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.placement import has_matrix_on, place
 from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
@@ -26,7 +27,7 @@ from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._plan.router import route
 from gpu_linalg._signals import in_own_context, reraise_if_from_handler
-from gpu_linalg.policy import get_policy
+from gpu_linalg.policy import Policy, get_policy
 
 Held = TypeVar("Held", bound=Resident)
 
@@ -238,21 +239,27 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     if not store.placeable or policy.mode == "cpu":
         return handle
     try:
-        if first_call:
-            routing = plan_for(first_call, policy).routing
-        else:
-            routing = route(_product_with(handle._operand()), policy)
-        if routing.workers or policy.mode == "gpu":
-            if workers := routing.fleet.select(policy).workers:
-                place(store, workers, policy, tally)
-                store.upload(workers, tally)
-            else:
-                raise DeviceError(f"mode is 'gpu' but no device can hold a resident array: {routing.machine.note}")
+        if workers := _workers_for(handle, first_call, policy):
+            place(store, workers, policy, tally)
+            store.upload(workers, tally)
     except BaseException:
         store.close()
         raise
     report_transfer("upload", handle, tally.bytes_in, began)
     return handle
+
+
+def _workers_for(handle: Resident, first_call: Call | None, policy: Policy) -> Sequence[Worker]:
+    """An `Array` joins its matrix at once, or what is computed from it alone would stay behind."""
+    workers = current_fleet().select(policy).workers
+    if handle._keeps_rows and workers and has_matrix_on(workers, handle._store, policy):
+        return workers
+    routing = plan_for(first_call, policy).routing if first_call else route(_product_with(handle._operand()), policy)
+    if not routing.workers and policy.mode != "gpu":
+        return ()
+    if workers := routing.fleet.select(policy).workers:
+        return workers
+    raise DeviceError(f"mode is 'gpu' but no device can hold a resident array: {routing.machine.note}")
 
 
 def _product_with(whole: Dense) -> Call:

@@ -36,6 +36,12 @@ def place(
             _WIDEST[key] = store
 
 
+def has_matrix_on(workers: Sequence[Worker], store: Store, policy: Policy) -> bool:
+    """Whether a new array would follow a wider one that lies there."""
+    leader = _to_follow(store, store, workers, policy)
+    return leader is not None and leader.row_bytes > store.row_bytes
+
+
 def _to_follow(store: Store, leader: Store, workers: Sequence[Worker], policy: Policy) -> Store | None:
     """A new array follows the widest of its length, unless other arrays must not change its sums."""
     if leader is store and not store.shards and not policy.deterministic:

@@ -5,20 +5,19 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.card_memory import Eviction, Tenant
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.conditions import Conditions
 from gpu_linalg._plan.eviction import evictions_for
 from gpu_linalg._plan.router import Routing, route, work_of
 from gpu_linalg._plan.shares import Share, budgets_of, share_whole
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._facts import Work
-from gpu_linalg.policy._profiles import rates_for
 
 _MOST_PLANS = 4096
 # A longer call hardly notices a look at the machine, and its route may turn on how many threads BLAS has.
@@ -35,7 +34,7 @@ class Plan:
     policy: Policy
     routing: Routing
     work: Work  # once the evictions are done
-    conditions: list[Any]  # what else it rests on, from `conditions_of`
+    conditions: Conditions
     lasting: bool = False  # a short call that stays on the CPU, whose replay need not look at them
     evictions: Sequence[Eviction] = ()
     shares: Sequence[Share] = ()
@@ -76,7 +75,7 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     key_now = key_now or (lambda: call.signature)
     plans, key = current_fleet().plans, key_now()
     plan: Plan | None = plans.get(key)
-    if plan is not None and plan.policy is policy and plan.conditions == conditions_of(plan.routing, policy):
+    if plan is not None and plan.policy is policy and plan.conditions.hold():
         return plan
     plan = make_plan(call, policy, route(call, policy))
     if (plan.evictions or plan.routing.decision.reason == "does_not_fit") and spares.drain():
@@ -95,11 +94,11 @@ def keep(key: Hashable, entry: object, plans: dict[Hashable, Any] | None = None)
 
 
 def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
-    workers, work = routing.workers, routing.work
+    workers, work, conditions = routing.workers, routing.work, Conditions(call, routing, policy)
     if not workers:
         lasting = routing.decision.reason in _LASTING_REASONS and is_short(call, routing)
-        return Plan(policy, routing, work, conditions_of(routing, policy), lasting)
-    residency, conditions, budgets = call.residency, conditions_of(routing, policy), budgets_of(call, workers, policy)
+        return Plan(policy, routing, work, conditions, lasting)
+    residency, budgets = call.residency, budgets_of(call, workers, policy)
     evictions = evictions_for(call, workers, policy)
     for memory, leaving, reserve, room in evictions:
         siblings = [worker for worker in workers if worker.gpu.memory is memory]
@@ -112,17 +111,6 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
         work = work_of(call, workers, room, policy)
     shares = share_whole(call, budgets, policy, may_keep_result(call, policy))
     return Plan(policy, routing, work, conditions, evictions=evictions, shares=shares, residency=residency)
-
-
-def conditions_of(routing: Routing, policy: Policy) -> list[Any]:
-    """What a plan rests on besides its key and its policy, as it is now."""
-    threads = cpu_threads()
-    conditions: list[Any] = [threads]
-    for card in routing.models:
-        conditions.append(rates_for(policy, card, threads))
-    for gpu in routing.fleet.gpus:
-        conditions += gpu.memory.held, gpu.failure
-    return conditions
 
 
 def is_short(call: Call, routing: Routing) -> bool:

@@ -24,7 +24,7 @@ _LONGEST_STRIPE_SECONDS = 0.15
 # Flops do not foretell a longer one's time: one gemv over 2³¹ entries keeps cuBLAS busy for a minute.
 _LONGEST_STRIPE = 1 << 26
 # With less memory than this a worker's stripes get small and slow, so its share shrinks too.
-_AMPLE_ROOM_BYTES = 256 << 20
+AMPLE_ROOM_BYTES = 256 << 20
 
 
 class Share(NamedTuple):
@@ -199,7 +199,7 @@ def weight_of(gpu: Gpu, dtype: str, policy: Policy) -> float:
         with suppress(DeviceFault):  # its share will meet the same fault, and report it
             room = memory.free_room(policy)
     # In powers of two, so that equal cards get equal shares although their free memory differs a little.
-    return gpu.speeds[dtype] * min(1.0, 2.0 ** room.bit_length() / _AMPLE_ROOM_BYTES)
+    return gpu.speeds[dtype] * min(1.0, 2.0 ** room.bit_length() / AMPLE_ROOM_BYTES)
 
 
 def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_result: bool) -> Share:

@@ -11,7 +11,6 @@ from gpu_linalg._memory.fleet import IN_FORCE
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.op import Op
-from gpu_linalg._plan.plan import conditions_of
 from gpu_linalg._run.device_replay import GaveUp
 from gpu_linalg._run.host_route import QUIET
 from gpu_linalg._run.path import Repeatable, run
@@ -52,7 +51,7 @@ def dispatch(
         if (
             replay is not None
             and (policy := plan.policy) is get_policy()
-            and (plan.lasting or plan.conditions == conditions_of(plan.routing, policy))
+            and (plan.lasting or plan.conditions.hold_for_route())
         ):
             again, emitter = replay
             try:
