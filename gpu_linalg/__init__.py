@@ -2,6 +2,8 @@
 
 from gpu_linalg import diagnostics, testing
 from gpu_linalg._arrays.array import Array, asarray
+from gpu_linalg._arrays.design.building import design, factor, hstack, indexed, tensor
+from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import empty, resident, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
@@ -21,6 +23,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array",
+    "Design",
     "DeviceError",
     "Policy",
     "PolicyError",
@@ -31,11 +34,15 @@ __all__ = [
     "cho_solve",
     "cholesky",
     "crossprod",
+    "design",
     "diagnostics",
     "empty",
     "explain",
+    "factor",
     "get_policy",
     "gram",
+    "hstack",
+    "indexed",
     "matmul",
     "policy_context",
     "quadratic_diag",
@@ -43,6 +50,7 @@ __all__ = [
     "set_policy",
     "solve_triangular",
     "synchronize",
+    "tensor",
     "testing",
     "try_gpu",
     "wls",

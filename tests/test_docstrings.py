@@ -12,7 +12,16 @@ import pytest
 from tests.support.public import MODULES, exports
 
 # Users catch or receive their objects, so they have no parameters to describe.
-MADE_BY_THE_LIBRARY = {"Array", "DeviceError", "PolicyError", "Record", "Resident", "SimulatedDevice", "Summary"}
+MADE_BY_THE_LIBRARY = {
+    "Array",
+    "Design",
+    "DeviceError",
+    "PolicyError",
+    "Record",
+    "Resident",
+    "SimulatedDevice",
+    "Summary",
+}
 
 
 def members_of(kind):

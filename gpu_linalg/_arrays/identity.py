@@ -11,15 +11,16 @@ class ComparedByIdentity:
     """
 
     __slots__ = ()
+    _noun: ClassVar[str] = "a resident array"
     _how_to_read: ClassVar[str]  # ends the messages
 
     def __eq__(self, other: object) -> bool:
         holds_numbers = isinstance(other, numbers.Number | list | tuple | range) or hasattr(other, "shape")
         if isinstance(other, ComparedByIdentity) or not (holds_numbers or hasattr(type(other), "__array__")):
             return NotImplemented
-        raise TypeError(f"a resident array cannot be compared with {type(other).__name__}; {self._how_to_read}")
+        raise TypeError(f"{self._noun} cannot be compared with {type(other).__name__}; {self._how_to_read}")
 
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        raise TypeError(f"a resident array has no truth value; write `x is not None`, or {self._how_to_read}")
+        raise TypeError(f"{self._noun} has no truth value; write `x is not None`, or {self._how_to_read}")

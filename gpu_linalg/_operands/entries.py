@@ -31,6 +31,13 @@ def missing_values(name: str) -> ValueError:
     return ValueError(f"{name} has missing values (None, null or pd.NA); drop or fill them first")
 
 
+def is_missing(entry: Any) -> bool:
+    """Of a level, which NaN cannot be."""
+    if isinstance(entry, numbers.Number | np.datetime64):
+        return bool(entry != entry)
+    return type(entry).__name__ in _MISSING_TYPES
+
+
 def numeric_array(array: Array, name: str) -> Array:
     """A plain view of an array of any subclass, or a copy if it holds Python objects."""
     dtype = numeric_type(array, name)

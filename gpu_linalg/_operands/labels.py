@@ -1,5 +1,6 @@
 """The labels that a container gives its rows and columns."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,12 @@ def column_labels(value: object) -> list[Any] | None:
     """The names of a matrix's columns, if it has any. No lazy container is computed for them."""
     labels = axis_labels(value)
     return list(labels[1]) if len(labels) == 2 and labels[1] is not None else None
+
+
+def row_labels(value: object) -> Any:
+    """A container with the labels of its rows and none of its data, or None."""
+    labels = axis_labels(value)
+    return None if not labels or labels[0] is None else sys.modules["pandas"].DataFrame(index=labels[0])
 
 
 def axis_labels(value: Any) -> AxisLabels:

@@ -29,10 +29,10 @@ _CONTENTS = {
     "Struct": "records",
     "Map": "records",
 }
-_CATEGORICAL = ("Categorical", "Enum")
+CATEGORICAL = ("Categorical", "Enum")
 # Only their entries show what they hold.
 _OPAQUE = ("Object", "Unknown")
-_SUSPECT = frozenset({*_CONTENTS, *_CATEGORICAL, *_OPAQUE})
+_SUSPECT = frozenset({*_CONTENTS, *CATEGORICAL, *_OPAQUE})
 _TOO_WIDE_FOR_NUMPY = frozenset({"Int128", "UInt128"})
 
 
@@ -52,13 +52,13 @@ def polars_as_numbers(value: Any, name: str) -> Array:
     polars = sys.modules["polars"]
     if isinstance(value, polars.DataFrame):
         dtypes = value.dtypes
-        kinds = {_kind_of(dtype) for dtype in set(dtypes)}
+        kinds = {kind_of(dtype) for dtype in set(dtypes)}
         if kinds & _SUSPECT or (dtypes and any(value.null_count().row(0))):
             for column in value:
-                _check(column, column.dtype, column.has_nulls(), _column(column.name, name))
+                _check(column, column.dtype, column.has_nulls(), column_title(column.name, name))
     elif isinstance(value, polars.Series):
         dtype = value.dtype
-        kinds = {_kind_of(dtype)}
+        kinds = {kind_of(dtype)}
         # A series of records, or of rows of one length, is a matrix.
         if "Struct" in kinds:
             return polars_as_numbers(value.struct.unnest(), name)
@@ -76,8 +76,8 @@ def arrow_as_numbers(value: Any, name: str) -> Array:
     pyarrow = sys.modules["pyarrow"]
     if isinstance(value, pyarrow.Table | pyarrow.RecordBatch):
         for position, column in enumerate(value.columns):
-            if column.null_count or _kind_of(column.type) in _SUSPECT:
-                _check_arrow(column, _column(value.column_names[position], name))
+            if column.null_count or kind_of(column.type) in _SUSPECT:
+                _check_arrow(column, column_title(value.column_names[position], name))
     elif isinstance(value, pyarrow.Array | pyarrow.ChunkedArray):
         _check_arrow(value, name)
     elif isinstance(value, pyarrow.Scalar):
@@ -91,7 +91,7 @@ def _check_arrow(column: Any, name: str) -> None:
     _check(column, column.type, column.null_count > 0, name)
 
 
-def _column(label: object, name: str) -> str:
+def column_title(label: object, name: str) -> str:
     return f"column {printable(repr(label.item() if isinstance(label, np.generic) else label))} of {name}"
 
 
@@ -104,7 +104,9 @@ def _frame_type(frame: Any, name: str) -> np.dtype[Any]:
     dtypes = set(own)
     if not all(map(_is_plain, dtypes)):
         dtypes = {
-            dtype if _is_plain(dtype) else _pandas_type(frame.iloc[:, position], _column(frame.columns[position], name))
+            dtype
+            if _is_plain(dtype)
+            else _pandas_type(frame.iloc[:, position], column_title(frame.columns[position], name))
             for position, dtype in enumerate(own)
         }
     return np.result_type(*dtypes or [np.float64])
@@ -135,9 +137,9 @@ def _sparse_type(column: Any, name: str) -> np.dtype[Any]:
 
 
 def _check(column: Any, dtype: Any, has_nulls: bool, name: str) -> None:
-    kind = _kind_of(dtype)
-    if kind in _CATEGORICAL:
-        raise ValueError(f"{name} is categorical; encode it first, for example with pandas.get_dummies")
+    kind = kind_of(dtype)
+    if kind in CATEGORICAL:
+        raise ValueError(f"{name} is categorical; pass the table through gpu_linalg.design, which encodes it")
     if kind in _CONTENTS:
         raise not_numbers(name, _CONTENTS[kind])
     if has_nulls:
@@ -149,7 +151,7 @@ def _check(column: Any, dtype: Any, has_nulls: bool, name: str) -> None:
         numeric_type(np.asarray(column), name)
 
 
-def _kind_of(dtype: Any) -> str:
+def kind_of(dtype: Any) -> str:
     """The name of narwhals' type for another library's. Only Arrow's extension types cannot be hashed."""
     return _narwhals_kind(dtype) if isinstance(dtype, Hashable) else "Unknown"
 

@@ -10,6 +10,8 @@ from gpu_linalg._operands.handle import Handle
 class Blocks:
     """Its parts are NumPy arrays, or handles if it is resident. It never changes."""
 
+    _row_labels: Any = None  # for `origin_of`, if its rows came with labels
+
     def __init__(self, rows: int, blocks: Sequence[Block[Any]], names: Sequence[str], transposed: bool = False) -> None:
         """`names` has one for each block, for errors."""
         self._rows, self._names, self._transposed = rows, tuple(names), transposed

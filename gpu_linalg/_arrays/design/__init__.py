@@ -1,0 +1,1 @@
+"""`Design`, and the functions that build one from what users have."""

@@ -1,0 +1,132 @@
+"""A pandas, polars or Arrow table as blocks, and the recipe that makes the same columns of another."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpu_linalg._arrays.design.levels import coded
+from gpu_linalg._arrays.design.numeric import real_numbers, side_by_side
+from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, indicators
+from gpu_linalg._loading import load
+from gpu_linalg._operands.libraries import library_of
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.tables import CATEGORICAL, column_title, kind_of
+
+# A column's label, and its levels unless it holds numbers.
+Variable = tuple[Any, Array | None]
+# The variables, `intercept` and `drop_first`. Plain tuples, so that a pickle names nothing private.
+Recipe = tuple[tuple[Variable, ...], bool, bool]
+
+_LEVELLED = (*CATEGORICAL, "String", "Binary")
+
+
+class Table:
+    """A series or a lone Arrow column is a table of one column."""
+
+    def __init__(self, labels: list[Any], column_at: Any, rows: int) -> None:
+        self.labels, self.column_at, self.rows = labels, column_at, rows
+
+
+def as_table(data: Any) -> Table | None:
+    library = sys.modules.get(library_of(data) or "")
+    match library_of(data):
+        case "pandas" if isinstance(data, library.DataFrame):
+            return Table(data.columns.tolist(), lambda position: data.iloc[:, position], len(data))
+        case "polars" if isinstance(data, library.DataFrame):
+            return Table(data.columns, data.to_series, len(data))
+        case "pyarrow" if isinstance(data, library.Table | library.RecordBatch):
+            return Table(data.column_names, data.column, data.num_rows)
+        case "pandas" | "polars" | "pyarrow" if hasattr(data, "__len__") and getattr(data, "ndim", 1) == 1:
+            return Table([label_of(data)], lambda _: data, len(data))
+    return None
+
+
+def label_of(column: object) -> Any:
+    """None if it has no name."""
+    label = getattr(column, "name", None) if library_of(column) in ("pandas", "polars", "xarray") else None
+    return None if isinstance(label, str) and not label else label
+
+
+def read_table(table: Table, name: str, intercept: bool, drop_first: bool) -> tuple[list[Piece], Recipe]:
+    read = []
+    for position, label in enumerate(table.labels):
+        column, title = table.column_at(position), _title(label, name)
+        read.append((label, *(coded(column, title) if _is_factor(column) else (_vector(column, title), None))))
+    recipe = tuple([(label, levels) for label, _, levels in read]), intercept, drop_first
+    return list(_pieces(read, intercept, drop_first)), recipe
+
+
+def follow_recipe(recipe: Recipe, table: Table, name: str) -> list[Piece]:
+    variables, intercept, drop_first = recipe
+    read = []
+    for (label, levels), position in zip(variables, _positions([v[0] for v in variables], table, name), strict=True):
+        column, title = table.column_at(position), _title(label, name)
+        if levels is not None:
+            read.append((label, *coded(column, title, levels)))
+        elif table.rows and _is_factor(column):
+            raise ValueError(f"{title} is categorical or text, but held numbers when the design was made")
+        else:
+            read.append((label, _vector(column, title) if table.rows else np.empty(0), None))
+    return list(_pieces(read, intercept, drop_first))
+
+
+def _positions(labels: list[Any], table: Table, name: str) -> Iterator[int]:
+    """Columns of one name are matched in order. Only pandas has names that are not text, so 0 also finds "0"."""
+    places: dict[Any, list[int]] = {}
+    for position, label in enumerate(table.labels):
+        places.setdefault(label, []).append(position)
+    as_text = {str(label): found for label, found in places.items()}
+    wanted, taken = Counter(labels), Counter[Any]()
+    for label in labels:
+        found = places.get(label) or as_text.get(str(label), [])
+        if not found:
+            raise ValueError(f"{column_title(label, 'the design')} is not in {name}")
+        if len(found) != wanted[label]:
+            raise ValueError(f"{column_title(label, name)} comes {len(found)} times, and {wanted[label]} in the design")
+        yield found[taken[label]]
+        taken[label] += 1
+
+
+def _pieces(read: list[tuple[Any, Array, Array | None]], intercept: bool, drop_first: bool) -> Iterator[Piece]:
+    if intercept:
+        yield INTERCEPT
+    for are_numbers, run in itertools.groupby(read, key=lambda variable: variable[2] is None):
+        if are_numbers:
+            yield from side_by_side([(None if label is None else str(label), values) for label, values, _ in run])
+        else:
+            for label, codes, levels in run:
+                yield indicators(codes, levels, "factor" if label is None else str(label), drop_first)
+
+
+def _title(label: Any, name: str) -> str:
+    return name if label is None else column_title(label, name)
+
+
+def _is_factor(column: Any) -> bool:
+    dtype = column.type if library_of(column) == "pyarrow" else column.dtype
+    if library_of(column) == "pandas":
+        dtype = getattr(dtype, "pyarrow_dtype", dtype)
+        if isinstance(dtype, sys.modules["pandas"].SparseDtype):
+            dtype = dtype.subtype
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "OUST" and _is_text(np.asarray(column))
+    if library_of(dtype) == "pyarrow" and load("pyarrow").types.is_run_end_encoded(dtype):
+        dtype = dtype.value_type
+    kind = kind_of(dtype)
+    return _is_text(np.asarray(column)) if kind == "Object" else kind in _LEVELLED
+
+
+def _is_text(objects: Array) -> bool:
+    kinds = set(map(type, objects))
+    return not kinds or any(issubclass(kind, str | bytes) for kind in kinds)
+
+
+def _vector(column: Any, title: str) -> Array:
+    values = real_numbers(column, title)
+    if values.ndim != 1:
+        raise ValueError(f"{title} holds lists or records, not numbers")
+    return values
