@@ -1,11 +1,13 @@
 """Which rows lie on which worker. Arrays of equal layouts meet in a call without moving."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import DType, type_name
 from gpu_linalg._memory.gpu import Gpu, Worker
+from gpu_linalg._memory.row_sizes import RowSizes
 
 Span = tuple[int, int]
 
@@ -39,17 +41,27 @@ class RowLayout(NamedTuple):
     def rows_on(self, gpu: Gpu) -> int:
         return sum([stop - start for worker, start, stop in self.parts if worker.gpu is gpu])
 
-    def filled(self, workers: Sequence[Worker], capacities: Sequence[int], dtype: DType) -> "RowLayout":
-        """With its gaps divided among the workers by their speed in the type, as far as each has room for more rows."""
+    def filled(
+        self, workers: Sequence[Worker], capacities: Sequence[int], dtype: DType, sizes: RowSizes
+    ) -> "RowLayout":
+        """With its gaps divided among the workers by their speed in the type, as far as each has room for mean rows."""
         parts, speeds = list(self.parts), [worker.gpu.speeds[type_name(dtype)] for worker in workers]
         for start, stop in self.gaps:
-            lengths = split(stop - start, speeds, capacities)
-            capacities = [capacity - rows for capacity, rows in zip(capacities, lengths, strict=True)]
-            for worker, rows in zip(workers, lengths, strict=True):
-                if rows:
-                    parts.append(Part(worker, start, start + rows))
-                start += rows
+            spans = divide(sizes, start, stop, speeds, capacities)
+            capacities = [most - sizes.in_mean_rows(*span) for most, span in zip(capacities, spans, strict=True)]
+            parts += [Part(worker, *span) for worker, span in zip(workers, spans, strict=True) if span[0] < span[1]]
         return RowLayout(self.rows, tuple(sorted(parts, key=lambda part: part.start)))
+
+
+def divide(
+    sizes: RowSizes, start: int, stop: int, weights: Sequence[float], capacities: Sequence[int] | None = None
+) -> list[Span]:
+    """Consecutive ranges whose bytes are in proportion to the weights. Capacities count rows of the mean size."""
+    if not sizes.ragged:
+        return list(itertools.pairwise(itertools.accumulate(split(stop - start, weights, capacities), initial=start)))
+    length = sizes.in_mean_rows(start, stop)
+    most = capacities or [length] * len(weights)
+    return list(itertools.pairwise(sizes.edges(start, stop, split(length, weights, most), most)))
 
 
 def split(length: int, weights: Sequence[float], capacities: Sequence[int] | None = None) -> list[int]:

@@ -9,6 +9,7 @@ from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.card_memory import Room
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Part, RowLayout
+from gpu_linalg._memory.row_sizes import RowSizes
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
 
@@ -54,7 +55,8 @@ def capacities_of(workers: Sequence[Worker], rooms: Rooms, row_bytes: int) -> li
 
 def own_layout(
     present: RowLayout,
-    row_bytes: int,
+    sizes: RowSizes,
+    breadth: int,
     dtype: DType,
     workers: Sequence[Worker],
     rooms: Rooms,
@@ -64,6 +66,7 @@ def own_layout(
 
     `vectors_on` gives the bytes of those that exist already.
     """
+    row_bytes = sizes.mean
 
     def capacities(beside: int, existing: Mapping[Gpu, int]) -> list[int]:
         rows = []
@@ -73,12 +76,16 @@ def own_layout(
             rows.append(min(alone, max(0, room) // (row_bytes + beside) // gpu.count_in(workers)))
         return rows
 
-    most, lacking = min(row_bytes, VECTOR_BYTES) if row_bytes > _ONE_VECTOR else 0, present.rows_on_host
-    if min(ample := capacities(most, {})) >= lacking:
-        return present.filled(workers, ample, dtype)
+    def lacking(beside: int) -> int:
+        return sum([sizes.widened(beside).in_mean_rows(*gap) for gap in present.gaps])
+
+    most = min(breadth, VECTOR_BYTES) if breadth > _ONE_VECTOR else 0
+    if min(ample := capacities(most, {})) >= lacking(0) and min(ample) >= lacking(most):
+        return present.filled(workers, ample, dtype, sizes)
     existing = {gpu: vectors_on(gpu) for gpu in rooms}
-    choices = [capacities(beside, existing) for beside in (*range(most, 0, -_ONE_VECTOR), 0)]
-    return present.filled(workers, next((each for each in choices if sum(each) >= lacking), choices[0]), dtype)
+    choices = {beside: capacities(beside, existing) for beside in (*range(most, 0, -_ONE_VECTOR), 0)}
+    beside = next((beside for beside, rows in choices.items() if sum(rows) >= lacking(beside)), most)
+    return present.filled(workers, choices[beside], dtype, sizes.widened(beside))
 
 
 def replicated_layout(present: RowLayout, row_bytes: int, workers: Sequence[Worker], rooms: Rooms) -> RowLayout:
@@ -89,13 +96,15 @@ def replicated_layout(present: RowLayout, row_bytes: int, workers: Sequence[Work
     return RowLayout(rows, (*present.parts, *added))
 
 
-def can_follow(present: RowLayout, offered: RowLayout, own: RowLayout, row_bytes: int, rooms: Rooms) -> bool:
+def can_follow(
+    present: RowLayout, offered: RowLayout, own: RowLayout, sizes: RowSizes, breadth: int, rooms: Rooms
+) -> bool:
     """A matrix gives up no rows on the cards to follow."""
-    vector = row_bytes <= VECTOR_BYTES
+    vector = breadth <= VECTOR_BYTES
     growth: Counter[Gpu] = Counter()
     for sign, layout in ((1, offered), (-1, present)):
         for worker, start, stop in layout.parts:
-            growth[worker.gpu] += sign * (stop - start) * row_bytes
+            growth[worker.gpu] += sign * sizes.between(start, stop)
     asked = {part.worker.gpu for part in offered.parts if part not in present.parts}
     fits = all(growth[gpu] <= (rooms[gpu].with_vectors if vector else rooms[gpu].alone) for gpu in asked)
     return fits and (vector or offered.rows_on_host <= own.rows_on_host)

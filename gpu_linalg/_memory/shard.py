@@ -72,17 +72,17 @@ class Shard:
             self.worker.gpu.memory.leave_to_others(self.lease, buffer.nbytes)
         self.lease = None
 
-    def transfer(self, move: Move, whole: NDArray[Any] | None) -> DeviceFault | None:
-        """Its rows to or from the host array. Without one, they become zeros."""
+    def transfer(self, move: Move, host: NDArray[Any] | None) -> DeviceFault | None:
+        """Its rows to or from their place on the host. Without one, they become zeros."""
         try:
-            self.worker.run(self._transfer, move, whole)
+            self.worker.run(self._transfer, move, host)
         except DeviceFault as fault:
             return fault.with_traceback(None)  # which would tie the store into a reference cycle
         return None
 
-    def _transfer(self, worker: Worker, move: Move, whole: NDArray[Any] | None) -> None:
+    def _transfer(self, worker: Worker, move: Move, host: NDArray[Any] | None) -> None:
         stream = worker.queues.compute
-        if whole is None:
+        if host is None:
             stream.zero(self.buffer.address, self.buffer.nbytes)
-        else:
-            worker.gpu.stager.move(move, worker.lane, stream, [(self.array, whole[self.start : self.stop])])
+        elif host.size:
+            worker.gpu.stager.move(move, worker.lane, stream, [(self.array, host)])

@@ -17,7 +17,8 @@ from gpu_linalg._memory.card_memory import CardMemory
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import Part, RowLayout, Span
 from gpu_linalg._memory.parallel import run_all
-from gpu_linalg._memory.room import Occasion
+from gpu_linalg._memory.room import VECTOR_BYTES, Occasion
+from gpu_linalg._memory.row_sizes import RowSizes
 from gpu_linalg._memory.shard import Current, Export, Shard
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
@@ -51,6 +52,8 @@ class Store:
         self._lent = False  # another library has seen its device memory, which may therefore not move
         self._shards: list[Shard] = []
         self._leader: weakref.ref[Store] | None = None
+        self._bundle: tuple[weakref.ref[Store], ...] = ()
+        self._bundle_breadth = 0
         self._placed: Occasion | None = None
         self._refused: RowLayout | None = None  # a leader's layout, for which it had no room
         self._reserve = 0
@@ -68,8 +71,42 @@ class Store:
         return tuple(self._shards)
 
     @property
+    def rows(self) -> int:
+        return len(self.array) if self.array.ndim else 0
+
+    @property
     def row_bytes(self) -> int:
         return self.array.size // len(self.array) * self.dtype.itemsize
+
+    @property
+    def sizes(self) -> RowSizes:
+        return RowSizes(self.rows, self.row_bytes)
+
+    @property
+    def breadth(self) -> int:
+        """The bytes that a row counts as. The broadest array leads, and tells matrices from vectors."""
+        return self._bundle_breadth or self.row_bytes
+
+    @property
+    def bundled(self) -> bool:
+        return bool(self._bundle)
+
+    @property
+    def members(self) -> list["Store"]:
+        """Those that are placed with it, itself among them."""
+        return [store for reference in self._bundle if (store := reference()) is not None] or [self]
+
+    @staticmethod
+    def bundle(stores: Sequence["Store"]) -> None:
+        """These new ones hold the columns of one matrix, however narrow, and are always given one layout."""
+        references = tuple([weakref.ref(store) for store in stores])
+        breadth = max(sum([store.row_bytes for store in stores]), VECTOR_BYTES + 1)
+        for store in stores:
+            store._bundle, store._bundle_breadth = references, breadth
+
+    def span_of(self, start: int, stop: int) -> Span:
+        """Where these rows lie along the array's first dimension."""
+        return start, stop
 
     @property
     def closed(self) -> bool:
@@ -134,15 +171,13 @@ class Store:
         """What each call beside it has to send, if an earlier one found no room to follow it."""
         if self._placed is None or self._refused != leader.layout:
             return 0
-        there = sum([part.stop - part.start for part in leader.layout.parts if self.shard_with(*part)])
-        return (len(self.array) - there) * self.row_bytes
+        return self._bytes_outside([part for part in leader.layout.parts if self.shard_with(*part)])
 
     def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
         """What a call on these workers has to send. A first placement is free: the array is declared reused."""
         if not self.is_placed_for(workers):
             return 0
-        there = sum([s.stop - s.start for s in self.shards if s.current != "host" and s.worker in workers])
-        return (len(self.array) - there) * self.row_bytes
+        return self._bytes_outside([s.part for s in self.shards if s.current != "host" and s.worker in workers])
 
     def bytes_to_fetch(self) -> int:
         return sum([shard.buffer.nbytes for shard in self.shards if shard.current == "device"])
@@ -322,12 +357,19 @@ class Store:
 
     def _changed(self) -> None:
         """The signature is all that a plan depends on. It is text, whose hash Python keeps."""
-        self.layout = RowLayout(len(self.array) if self.array.ndim else 0, tuple([shard.part for shard in self.shards]))
+        self.layout = RowLayout(self.rows, tuple([shard.part for shard in self.shards]))
         rows = [(shard.worker.number, shard.start, shard.stop, shard.current) for shard in self.shards]
         placed = self._placed and (self._placed.limit, [worker.number for worker in self._placed.workers])
         self.signature = f"{self._description} {self._contents} {self._pinned} {self._lent} {placed} {rows}"
         if self._refused is not None:
             self.signature += f" {[(worker.number, start, stop) for worker, start, stop in self._refused.parts]}"
+
+    def _bytes_outside(self, parts: Iterable[Part]) -> int:
+        sizes = self.sizes
+        return sizes.between(0, sizes.rows) - sum([sizes.between(part.start, part.stop) for part in parts])
+
+    def _host_rows(self, shard: Shard) -> NDArray[Any]:
+        return self.array[slice(*self.span_of(shard.start, shard.stop))]
 
     def _mark(self, shards: Iterable[Shard], current: Current) -> None:
         for shard in shards:
@@ -344,19 +386,22 @@ class Store:
             raise DeviceError("this resident array has no values: the last call that had it as `out` did not finish")
 
     def _add_shard(self, claimed: Worker, part: Part, policy: Policy) -> None:
-        rows = part.stop - part.start
-        buffer = claimed.allocate(rows * self.row_bytes, policy)
-        array = dense(buffer.address, (rows, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
+        first, last = self.span_of(part.start, part.stop)
+        # Ragged rows may have no entries, and a device has no empty allocation.
+        buffer = claimed.allocate(max(1, self.sizes.between(part.start, part.stop)), policy)
+        array = dense(buffer.address, (last - first, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
         self._shards.insert(sum([shard.start <= part.start for shard in self._shards]), Shard(*part, buffer, array))
         self._changed()
 
     def _upload(self, shards: list[Shard], tally: Tally) -> None:
-        source = None if self._contents == "zeros" else self.array
-        faults = run_all(lambda shard, _: shard.transfer(Lane.upload, source), shards)
+        zeros = self._contents == "zeros"
+        faults = run_all(
+            lambda shard, _: shard.transfer(Lane.upload, None if zeros else self._host_rows(shard)), shards
+        )
         failed = {shard: fault for shard, fault in zip(shards, faults, strict=True) if fault is not None}
         for shard in shards:
             if shard not in failed:
-                tally.bytes_in += 0 if source is None else shard.buffer.nbytes
+                tally.bytes_in += 0 if zeros else shard.array.nbytes
                 self._mark([shard], "device" if self.owned and shard.exported else "both")
         if failed:  # a shortage may pass, so the next call tries those rows again
             self._placed = None
@@ -366,9 +411,9 @@ class Store:
 
     def _download(self, shard: Shard) -> DeviceFault | None:
         shared = self.owned and shard.exported  # asked first: the other library may write, and go, during the move
-        fault = shard.transfer(Lane.download, self.array)
+        fault = shard.transfer(Lane.download, self._host_rows(shard))
         if isinstance(fault, OutOfDeviceMemory):
-            fault = shard.transfer(Lane.download, self.array)
+            fault = shard.transfer(Lane.download, self._host_rows(shard))
         if fault is None and not shared:
             self._mark([shard], "both")
         return fault

@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import DType
+from gpu_linalg._backends.device.array import DType, Ranges
+from gpu_linalg._memory.row_sizes import Offsets, RowSizes
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand, Shape
-from gpu_linalg._plan.geometry import Geometry
+from gpu_linalg._plan.geometry import Box, Geometry, ranges_of
 from gpu_linalg._plan.kernel import Kernel
 
 
@@ -98,3 +99,25 @@ class Call(NamedTuple):
         if not self.kernel.renews_out or out is None or (store := out.device_store) is None or store.lent:
             return False
         return out.dtype == self.dtype and out.view is None and bool(store.shards) and not self.can_fill_out
+
+    def ranges_of(self, position: int, box: Box) -> Ranges:
+        """The part of an operand's own array that lies in a box."""
+        ranges = ranges_of(self.geometry.operands[position], box)
+        offsets = self._offsets_of(position)
+        return ranges if offsets is None else [offsets.of(*ranges[0])]
+
+    def sizes_along(self, axis: int) -> RowSizes:
+        """Of all its arrays that lie on the axis."""
+        geometry, fixed, ragged = self.geometry, 0, []
+        for position, axes in enumerate(geometry.arrays):
+            if axis in axes and (offsets := self._offsets_of(position)):
+                ragged.append((offsets, geometry.types[position].itemsize))
+            elif axis in axes:
+                fixed += geometry.nbytes(position) // geometry.extents[axis]
+        return RowSizes(geometry.extents[axis], fixed, tuple(ragged))
+
+    def _offsets_of(self, position: int) -> Offsets | None:
+        for at, ragged in self.geometry.ragged:
+            if at == position:
+                return Offsets(self.operands[ragged.starts].values, self.operands[position].size)
+        return None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import FLOAT64, DType
 from gpu_linalg._operands.protocol import Shape
+from gpu_linalg._plan.ragged import Ragged
 
 Axes = tuple[int, ...]
 Box = Sequence[tuple[int, int]]
@@ -29,6 +30,7 @@ class Geometry(NamedTuple):
     narrowest: int
     types: tuple[DType, ...]  # in which a device takes each operand, and holds each result
     running_sum: bool = False  # whether even one stripe adds to its first result again and again
+    ragged: tuple[tuple[int, Ragged], ...] = ()  # each after its operand's position
 
     @property
     def arrays(self) -> tuple[Axes, ...]:
@@ -51,9 +53,17 @@ class Geometry(NamedTuple):
         return tuple([self.extents[axis] for axis in axes])
 
     def nbytes(self, position: int, extents: Sequence[int] | None = None) -> int:
-        """The device memory taken by one of the `arrays`, or by its part of the given extents."""
+        """The device memory taken by one of the `arrays`, or at most by a part of the given extents."""
         extents = extents or self.extents
-        return self.types[position].itemsize * math.prod([extents[axis] for axis in self.arrays[position]])
+        size = math.prod([extents[axis] for axis in self.arrays[position]])
+        if self.ragged and (ragged := dict(self.ragged).get(position)):
+            size = ragged.most_in(size)
+        return self.types[position].itemsize * size
+
+    def within(self, axis: int, start: int, stop: int) -> "Geometry":
+        """For sizing the stripes of this range, whose ragged rows may be shorter than the others."""
+        ragged = [(at, each.within(start, stop) if axis in self.operands[at] else each) for at, each in self.ragged]
+        return self._replace(ragged=tuple(ragged)) if ragged else self
 
     def box(self, axis: int, start: int, stop: int) -> list[tuple[int, int]]:
         """Everything, but on one axis only a range."""

@@ -135,11 +135,17 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         fetch_bytes=fetch,
         least_bytes=least_bytes_of(call, workers),
         supported=call.dtype in call.kernel.device_types,
-        empty=call.is_empty or not all(operand.size for operand in call.operands),
+        empty=call.is_empty or _has_empty_operand(call),
         dtype=type_name(geometry.types[0]),
         later_passes=call.later_passes,
         rows_on=_side_of_rows(call),
     )
+
+
+def _has_empty_operand(call: Call) -> bool:
+    """Ragged rows are rows even if they have no entries."""
+    ragged = dict(call.geometry.ragged)
+    return not all(operand.size or position in ragged for position, operand in enumerate(call.operands))
 
 
 def _side_of_rows(call: Call) -> str:
@@ -147,7 +153,8 @@ def _side_of_rows(call: Call) -> str:
     stores = [operand.store for operand in call.operands if operand.keeper is not None and operand.store]
     if not stores:
         return ""
-    widest = max(stores, key=lambda store: (store.array.size, bool(store.shards)))
+    widest = max(stores, key=lambda store: (store.bundled, store.array.size, bool(store.shards)))
     if any(shard.worker.gpu.usable for shard in widest.shards):
         return "gpu"
-    return "" if call.kernel.moves_rows and math.prod(widest.array.shape[1:]) > 1 else "cpu"
+    is_matrix = widest.bundled or math.prod(widest.array.shape[1:]) > 1
+    return "" if call.kernel.moves_rows and is_matrix else "cpu"

@@ -1,6 +1,5 @@
 """Which worker takes which part of a call, and in what stripes."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from gpu_linalg._backends.device.array import type_name
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.layout import RowLayout, Span, split
+from gpu_linalg._memory.layout import RowLayout, Span, divide
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Operand
@@ -101,7 +100,7 @@ def striped_stores(call: Call, keep_result: bool) -> list[Striped]:
     for operand, axes in zip((*call.operands, call.out if keep_result else None), call.geometry.arrays, strict=False):
         if operand is not None and (store := operand.device_store) and not store.replicated:
             axis = row_axis(operand, axes)
-            width = 0 if operand is call.out and not store.shards else store.leader.row_bytes
+            width = 0 if operand is call.out and not store.shards else store.leader.breadth
             found.append((width, Striped(store, axis, stored_rows(operand, (0, 0))[0], call.geometry.extents[axis])))
     return [striped for _, striped in sorted(found, key=lambda each: -each[0])]
 
@@ -135,8 +134,9 @@ def share_out(
     if loose := [(start, stop) for start, stop in loose if start < stop]:
         dtype = type_name(call.geometry.types[0])
         weights = [weight_of(worker.gpu, dtype, policy) for worker in workers] if len(workers) > 1 else [1.0]
+        sizes = call.sizes_along(axis)
         for start, stop in loose:
-            edges = itertools.pairwise(itertools.accumulate(split(stop - start, weights), initial=start))
+            edges = divide(sizes, start, stop, weights)
             parts += [(worker, a, b) for worker, (a, b) in zip(workers, edges, strict=True) if a < b]
     return [_share(call, worker, axis, (start, stop), budgets[worker], keep_result) for worker, start, stop in parts]
 
@@ -218,8 +218,8 @@ def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_
     moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
     seconds = call.flops / (gpu.speeds["float32"] / float64_ratio(gpu.device.card))  # without tensor cores
     longest = max(1, min(int(geometry.extents[axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
-    length = span[1] - span[0]
-    demand = Demand(geometry, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)
+    length, own = span[1] - span[0], geometry.within(axis, *span)
+    demand = Demand(own, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)
     return Share(worker, axis, box, tuple(held), demand, choose_tiling(demand, budget))
 
 

@@ -220,11 +220,10 @@ class DeviceRun:
             return self._call.kernel.spot_check(*self._parts(axis, span, targets), generator)
 
     def _parts(self, axis: int, span: Span, targets: Sequence[Array]) -> tuple[list[Array], list[Array]]:
-        geometry = self._call.geometry
+        call, geometry = self._call, self._call.geometry
         box = geometry.box(axis, *span)
-        operands = zip(self._call.operands, geometry.operands, strict=True)
         results = zip(targets, geometry.results, strict=True)
         return (
-            [operand.cut(ranges_of(axes, box)) for operand, axes in operands],
+            [operand.cut(call.ranges_of(position, box)) for position, operand in enumerate(call.operands)],
             [part_of(target, ranges_of(axes, box)) for target, axes in results],
         )

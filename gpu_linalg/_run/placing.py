@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.placement import place
+from gpu_linalg._memory.store import Store
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.eviction import overwritten_by
@@ -15,10 +16,14 @@ from gpu_linalg.policy import Policy
 def place_all(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tally, keep_result: bool) -> None:
     """On each axis the heaviest goes first, and the others join it. An `out` gets memory, and no values."""
     anchors: dict[int, Striped] = {}
+    bundled: set[Store] = set()
     for each in striped_stores(call, keep_result):
         store, anchor = each.store, anchors.get(each.axis)
+        if store in bundled:
+            continue
+        bundled.update(store.members if store.bundled else ())
         start = anchor.start - each.start if anchor else -1
-        if anchor and 0 <= start <= len(anchor.store.array) - len(store.array):
+        if anchor and 0 <= start <= anchor.store.rows - store.rows:
             place(store, workers, policy, tally, anchor.store.leader, start)
         else:
             place(store, workers, policy, tally)

@@ -1,13 +1,14 @@
 """Where each stripe of a share lies on its device, and queueing its arithmetic."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray, DType, Ranges, dense, dense_like, is_column_major
 from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.nvtx_ranges import stage
 from gpu_linalg._memory.gpu import Queues
 from gpu_linalg._memory.shard import Shard
+from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.view import View
 from gpu_linalg._plan.call import Call
@@ -63,7 +64,7 @@ class _Slots:
 def rows_in(shard: Shard, operand: Operand, ranges: Ranges) -> DeviceArray:
     """A part of a resident operand that lies within the shard's rows."""
     view = operand.view or View.whole(shard.array.shape)
-    whole = view.in_shard(shard.array, shard.start)
+    whole = view.in_shard(shard.array, cast(Store, operand.store).span_of(shard.start, shard.stop)[0])
     return (whole.T if operand.transposed else whole).cut(ranges)
 
 
@@ -76,14 +77,15 @@ def stripes_of(
     result_types = (tiling.result_type, *geometry.types[geometry.first_result + 1 :])
     for box, adds, lasts in blocks_of(geometry, share.box, share.axis, tiling.tile):
         operands, uploads, promoted = [], [], []
-        for position, (operand, axes) in enumerate(zip(call.operands, geometry.operands, strict=True)):
-            ranges, shard, dtype = ranges_of(axes, box), shards[position], geometry.types[position]
+        for position, operand in enumerate(call.operands):
+            ranges, shard, dtype = call.ranges_of(position, box), shards[position], geometry.types[position]
             rows = None if shard is None else rows_in(shard, operand, ranges)
             if rows is not None and not share.demand.moving[position]:
                 operands.append(rows)
                 continue
             slot, fresh = slots.take(position, ranges, operand.values, dtype)
             operands.append(slot)
+            fresh = fresh and slot.size > 0
             if fresh and rows is not None:
                 promoted.append((rows, slot))
             elif fresh:
