@@ -55,7 +55,7 @@ def place(
 def has_matrix_on(workers: Sequence[Worker], store: Store, policy: Policy) -> bool:
     """Whether a new array would follow a wider one that lies there."""
     leader = _to_follow(store, store, workers, policy)
-    return leader is not None and leader.row_bytes > store.row_bytes
+    return leader is not None and leader.breadth > store.breadth
 
 
 def _to_follow(store: Store, leader: Store, workers: Sequence[Worker], policy: Policy) -> Store | None:

@@ -4,7 +4,10 @@ import bisect
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+_MOST_MARKS = 1024
 
 
 class Offsets(NamedTuple):
@@ -18,6 +21,12 @@ class Offsets(NamedTuple):
 
     def of(self, start: int, stop: int) -> tuple[int, int]:
         return self.at(start), self.at(stop)
+
+    def marks(self) -> tuple[int, bytes]:
+        """A step and, as int64, the entries before every such row, and last all of them."""
+        step = max(1, -(-len(self.starts) // _MOST_MARKS))
+        sampled = self.starts[::step].astype(np.int64)
+        return step, np.append(sampled - sampled[:1], self.entries).tobytes()
 
 
 class RowSizes(NamedTuple):

@@ -13,6 +13,7 @@ from gpu_linalg._backends.device.staging import Lane
 from gpu_linalg._backends.errors import DeviceFault, OutOfDeviceMemory
 from gpu_linalg._memory.gpu import LARGEST_IDLE_ARENA, Worker
 from gpu_linalg._memory.layout import Span
+from gpu_linalg._memory.row_sizes import Offsets
 from gpu_linalg._memory.shard import Shard
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
@@ -130,6 +131,8 @@ class DeviceReplay:
             targets = targets_for(self._call, share.axis, share.span, targets)
         address = arena.address if arena else 0
         key = (claimed, address, *[(shard.array.address, shard.start, shard.stop) for shard in shards if shard])
+        for position, ragged in self._call.geometry.ragged:  # one plan serves matrices whose rows differ a little
+            key += Offsets(hosts[ragged.starts], len(hosts[position])).of(*share.span)
         recording = self._recordings.get(key)
         if recording is None:
             (stripe,) = stripes_of(self._bound(arrays, out), share, tiling, address, shards, targets)

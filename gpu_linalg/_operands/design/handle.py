@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from gpu_linalg._operands.design.blocks import Block, taken_apart
+from gpu_linalg._memory.row_sizes import Offsets
+from gpu_linalg._operands.design.blocks import Block, SparseRows, taken_apart
 from gpu_linalg._operands.handle import Handle
 
 
@@ -29,10 +30,18 @@ class Blocks:
         if self._key_on_host is None:
             arrays = [type(part) if isinstance(part, Handle) else _layout_of(part) for part in self._parts]
             self._handles = [part for part in self._parts if isinstance(part, Handle)]
-            self._key_on_host = repr((self._rows, self._form, arrays))
+            self._key_on_host = repr((self._rows, self._form, arrays)) + "".join(map(self._row_lengths, self._form))
         if not self._handles:
             return self._key_on_host
         return self._key_on_host, *[(part._store.signature, part._transposed, part._view) for part in self._handles]
+
+    def _row_lengths(self, block: Block[int]) -> str:
+        """As far as they shape a plan's stripes."""
+        if not isinstance(block, SparseRows):
+            return ""
+        parts = self._parts[block.starts], self._parts[block.values]
+        starts, values = [part._store.array if isinstance(part, Handle) else part for part in parts]
+        return Offsets(starts, len(values)).marks()[1].decode("latin-1")
 
 
 def _layout_of(array: Any) -> Hashable:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT32, FLOAT64, DType
+from gpu_linalg._memory.row_sizes import Offsets
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.design.blocks import Block, Form, SparseRows, Term, put_together
 from gpu_linalg._operands.design.handle import Blocks
@@ -14,7 +15,8 @@ from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Shown
-from gpu_linalg._plan.geometry import UNIT_AXIS, Axes, Geometry
+from gpu_linalg._plan.geometry import Axes, Geometry
+from gpu_linalg._plan.ragged import Ragged
 
 Argument = Blocks | Dense | Sparse
 # The axes of every such call: the rows, then the columns of the design and those of what it is multiplied with.
@@ -46,6 +48,7 @@ class Operands:
         self._extents = [1, rows, columns, others]
         self._axes: list[Axes] = []
         self._types: list[DType] = []
+        self._ragged: dict[int, Ragged] = {}
 
     def array(self, argument: Argument, axes: Axes) -> int:
         """One that is needed as an array, whatever it was given as."""
@@ -67,33 +70,32 @@ class Operands:
 
     def geometry(self, result: Axes, narrowest: int) -> Geometry:
         splittable = (ROWS,) * (self._extents[ROWS] > 1)
-        return Geometry(
-            tuple(self._extents), tuple(self._axes), (result,), splittable, 1, narrowest, (*self._types, FLOAT64)
-        )
+        extents, types, ragged = tuple(self._extents), (*self._types, FLOAT64), tuple(self._ragged.items())
+        return Geometry(extents, tuple(self._axes), (result,), splittable, 1, narrowest, types, ragged=ragged)
 
     def _parts(self, blocks: Sequence[Block[Any]]) -> Form:
-        blocks = [_with_entries(block) for block in blocks if block.width]
+        blocks = [block for block in blocks if block.width]
         if not any(isinstance(block, SparseRows) or block.margins or block.numbers is not None for block in blocks):
             # Without a part, a kernel could not tell how many rows a stripe has.
             blocks = [Term((), np.broadcast_to(np.uint8(1), (self._extents[ROWS], 1))) for _ in blocks]
         positions: dict[int, int] = {}
-        entries = UNIT_AXIS
 
         def position_of(part: Any, along: str) -> int:
             if id(part) not in positions:
                 operand = as_operand(part, "x")
                 assert isinstance(operand, Dense)
-                first = ROWS if along == "rows" else entries if along == "entries" else self._axis(operand.shape[0])
+                first = self._axis(operand.shape[0]) if along == "levels" else ROWS
                 axes = (first, *map(self._axis, operand.shape[1:]))
                 positions[id(part)] = self._add(operand, axes, _type_on_devices(operand))
             return positions[id(part)]
 
-        form = []
-        for block in blocks:
+        form = tuple([block.with_parts(position_of) for block in blocks])
+        for block in form:
             if isinstance(block, SparseRows):
-                entries = self._axis(block.values.shape[0])
-            form.append(block.with_parts(position_of))
-        return tuple(form)
+                offsets = Offsets(self.operands[block.starts].array, self.operands[block.values].size)
+                ragged = Ragged(block.starts, *offsets.marks(), longest=block.width)
+                self._ragged |= {block.columns: ragged, block.values: ragged}
+        return form
 
     def _add(self, operand: Dense, axes: Axes, dtype: DType) -> int:
         self.operands.append(operand)
@@ -123,13 +125,6 @@ def as_dense(argument: Argument) -> Dense:
 def _expanded(design: Any) -> Array:
     values: Array = design.toarray()
     return values
-
-
-def _with_entries(block: Block[Any]) -> Block[Any]:
-    """A call with an empty operand counts as empty, so a block without entries gets one that no row has."""
-    if isinstance(block, SparseRows) and not block.values.shape[0]:
-        return block._replace(columns=np.zeros(1, block.columns.dtype), values=np.zeros(1))
-    return block
 
 
 def _type_on_devices(part: Dense) -> DType:
