@@ -1,7 +1,7 @@
 """Resident arrays that take NumPy's operators and functions, and whose results stay with their rows."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +12,8 @@ from gpu_linalg._arrays.methods import add_members_of_ndarray
 from gpu_linalg._arrays.on_host import read_only_values
 from gpu_linalg._arrays.operators import Operators
 from gpu_linalg._arrays.printing import printed_values
-from gpu_linalg._arrays.residency import hold
+from gpu_linalg._arrays.residency import HeldDesign, hold
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike
 
 
@@ -117,7 +118,11 @@ class Array(Operators):
 add_members_of_ndarray(Array)
 
 
-def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Array:
+@overload
+def asarray(x: HeldDesign, *, copy: bool = False, dtype: DTypeLike | None = None) -> HeldDesign: ...  # type: ignore[overload-overlap]
+@overload
+def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Array: ...
+def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> Any:
     """Make an `Array`, so that NumPy code on `x`, and on what is computed from its rows, runs where those rows are.
 
     `x` is borrowed as by `resident`: it is read-only until the `Array` and its views have gone or one of them is
@@ -125,7 +130,7 @@ def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLik
 
     Parameters
     ----------
-    x : array_like
+    x : array_like or Design
         Dense numbers of any shape. An `Array` is returned as it is, unless `copy` or `dtype` asks for another.
     copy : bool, default False
         Take a snapshot, and leave `x` free to change.
@@ -134,7 +139,8 @@ def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLik
 
     Returns
     -------
-    Array
+    Array or Design
+        A design gives a resident `Design`, whose products are `Array`s if they have its rows.
 
     Raises
     ------
@@ -159,4 +165,4 @@ def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLik
     """
     if isinstance(x, Array) and not copy and (dtype is None or x.dtype == np.dtype(dtype)):
         return x
-    return hold(Array, x, copy, dtype)
+    return x._held_as(Array, copy, dtype) if isinstance(x, Blocks) else hold(Array, x, copy, dtype)

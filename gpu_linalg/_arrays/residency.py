@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,6 +18,7 @@ from gpu_linalg._memory.placement import has_matrix_on, place
 from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -30,9 +31,14 @@ from gpu_linalg._signals import in_own_context, reraise_if_from_handler
 from gpu_linalg.policy import Policy, get_policy
 
 Held = TypeVar("Held", bound=Resident)
+HeldDesign = TypeVar("HeldDesign", bound=Blocks)
 
 
-def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident:
+@overload
+def resident(x: HeldDesign, *, copy: bool = False, dtype: DTypeLike | None = None) -> HeldDesign: ...  # type: ignore[overload-overlap]
+@overload
+def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident: ...
+def resident(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> Any:
     """Declare that `x` will be used again and again, so that it is uploaded only once.
 
     `x` is borrowed: it is read-only until the handle closes, and must not be changed through another view. A CuPy,
@@ -40,8 +46,8 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
 
     Parameters
     ----------
-    x : array_like
-        Dense numbers of any shape.
+    x : array_like or Design
+        Dense numbers of any shape, or a design.
     copy : bool, default False
         Take a snapshot, and leave `x` free to change.
     dtype : dtype, optional
@@ -49,8 +55,8 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
 
     Returns
     -------
-    Resident
-        Every operation takes it in place of an array.
+    Resident or Design
+        Every operation takes it in place of an array. A design gives a `Design`, which is closed in the same way.
 
     Raises
     ------
@@ -69,7 +75,7 @@ def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLi
     ...     X @ np.array([1.0, 2.0])
     array([3., 3., 3., 3.])
     """
-    return hold(Resident, x, copy, dtype)
+    return x._held_as(Resident, copy, dtype) if isinstance(x, Blocks) else hold(Resident, x, copy, dtype)
 
 
 def hold(kind: type[Held], x: Any, copy: bool = False, dtype: DTypeLike | None = None) -> Held:
@@ -239,7 +245,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     if not store.placeable or policy.mode == "cpu":
         return handle
     try:
-        if workers := _workers_for(handle, first_call, policy):
+        if workers := workers_for(handle, first_call, policy):
             place(store, workers, policy, tally)
             store.upload(workers, tally)
     except BaseException:
@@ -249,7 +255,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     return handle
 
 
-def _workers_for(handle: Resident, first_call: Call | None, policy: Policy) -> Sequence[Worker]:
+def workers_for(handle: Resident, first_call: Call | None, policy: Policy) -> Sequence[Worker]:
     """An `Array` joins its matrix at once, or what is computed from it alone would stay behind."""
     workers = current_fleet().select(policy).workers
     if handle._keeps_rows and workers and has_matrix_on(workers, handle._store, policy):

@@ -286,9 +286,7 @@ class Resident(Handle, ComparedByIdentity):
         return array
 
 
-def report_transfer(
-    kind: Literal["upload", "download"], handle: Resident, nbytes: int, began: float, why: str = ""
-) -> None:
+def report_transfer(kind: Literal["upload", "download"], handle: Any, nbytes: int, began: float, why: str = "") -> None:
     if nbytes:
         message = f"{kind} of a resident array of shape {handle.shape}: {nbytes:,} bytes{why}"
         elapsed = perf_counter() - began

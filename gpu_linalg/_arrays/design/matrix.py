@@ -1,17 +1,19 @@
 """The design that users hold."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from gpu_linalg._arrays.design.holding import held_blocks, send_up
 from gpu_linalg._arrays.design.naming import Columns
 from gpu_linalg._arrays.design.pieces import Piece
 from gpu_linalg._arrays.design.tables import Recipe, as_table, follow_recipe
 from gpu_linalg._arrays.identity import ComparedByIdentity
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._operands.containers import in_memory
-from gpu_linalg._operands.design.blocks import Along, Block, Margin, SparseRows, Term, put_together
+from gpu_linalg._operands.design.blocks import Block, Margin, SparseRows, Term, put_together
 from gpu_linalg._operands.design.expanding import expanded
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.labels import row_labels
@@ -24,7 +26,8 @@ class Design(Blocks, ComparedByIdentity):
     """A design matrix that is kept as blocks of columns (numbers, factors, splines, sparse), and never expanded.
 
     It is made by `design`, `factor`, `indexed`, `tensor` and `hstack`. Products take it in place of a matrix, and give
-    what they give for its `toarray()`. ``X @ a`` and ``a @ X`` are `matmul`.
+    what they give for its `toarray()`. ``X @ a`` and ``a @ X`` are `matmul`. `resident` and `asarray` keep it on the
+    GPUs, until `close` or the end of a ``with`` block.
 
     Parameters
     ----------
@@ -97,6 +100,36 @@ class Design(Blocks, ComparedByIdentity):
             self._transpose = Design(self._rows, self._pieces(), self._recipes, self._row_labels, not self._transposed)
         return self._transpose
 
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """The ordinal of each worker that holds rows; empty while the design is on the host alone."""
+        return part.devices if (part := self._held_rows()) is not None else ()
+
+    def close(self) -> None:
+        """Free a resident design's device memory and end its loans. Otherwise, or a second time, it does nothing.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gpu_linalg as gl
+        >>> x = np.ones((3, 2))
+        >>> gl.resident(gl.design(x)).close()
+        >>> x.flags.writeable
+        True
+        """
+        with ExitStack() as closing:
+            for part in self._parts:
+                if isinstance(part, Resident):
+                    closing.callback(part.close)
+
+    def __enter__(self) -> Self:
+        if (part := self._held_rows()) is not None:
+            part.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def toarray(self) -> Array:
         """Expand it, at eight bytes for each entry.
 
@@ -168,21 +201,40 @@ class Design(Blocks, ComparedByIdentity):
         )
 
     def __repr__(self) -> str:
-        return f"Design(shape={self.shape}, nbytes={self.nbytes:,}, columns={self.columns})"
+        part = self._held_rows()
+        place = "" if part is None else "closed, " if part._store.closed else f"devices={self.devices}, "
+        return f"Design(shape={self.shape}, nbytes={self.nbytes:,}, {place}columns={self.columns})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain tuples and arrays, so that a pickle names nothing private."""
         pieces = [(_as_tuples(block), title, naming) for block, title, naming in self._pieces_on_host()]
-        return {"rows": self._rows, "pieces": pieces, "recipes": self._recipes, "transposed": self._transposed}
+        state = {"rows": self._rows, "pieces": pieces, "recipes": self._recipes, "transposed": self._transposed}
+        return state if (part := self._held_rows()) is None else {**state, "held as": type(part)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         pieces = [Piece(_from_tuples(block), title, naming) for block, title, naming in state["pieces"]]
+        if kind := state.get("held as"):  # it goes to a device with the first call that takes it there
+            pieces = _held_pieces(kind, state["rows"], pieces, copy=False)
         Design.__init__(self, state["rows"], pieces, state["recipes"], None, state["transposed"])
 
-    def _with_parts(self, change: Callable[[Any, Along], Any]) -> "Design":
-        """The same design, with each part changed once."""
-        parts = [change(part, along) for part, along in zip(self._parts, self._alongs, strict=True)]
-        return Design(self._rows, self._pieces(parts), self._recipes, self._row_labels, self._transposed)
+    def _held_as(self, kind: type[Resident], copy: bool, dtype: Any) -> "Design":
+        if dtype is not None and np.dtype(dtype) != self.dtype:
+            raise TypeError(f"a design's products are float64, so it cannot be resident as {np.dtype(dtype)}")
+        if kind._keeps_rows and isinstance(self._held_rows(), kind) and not copy:
+            return self
+        pieces = _held_pieces(kind, self._rows, self._pieces_on_host(), copy)
+        held = Design(self._rows, pieces, self._recipes, self._row_labels, self._transposed)
+        try:
+            send_up(held)
+        except BaseException:
+            held.close()
+            raise
+        return held
+
+    def _held_rows(self) -> Resident | None:
+        """One of its parts along the rows, if it is resident."""
+        rows = [part for part, along in zip(self._parts, self._alongs, strict=True) if along == "rows"]
+        return rows[0] if rows and isinstance(rows[0], Resident) else None
 
     def _pieces(self, parts: Sequence[Any] | None = None) -> list[Piece]:
         blocks = put_together(self._form, self._parts if parts is None else parts)
@@ -190,6 +242,11 @@ class Design(Blocks, ComparedByIdentity):
 
     def _pieces_on_host(self) -> list[Piece]:
         return self._pieces([part.numpy() if isinstance(part, Resident) else part for part in self._parts])
+
+
+def _held_pieces(kind: type[Resident], rows: int, pieces: Sequence[Piece], copy: bool) -> list[Piece]:
+    blocks = held_blocks(kind, rows, [piece.block for piece in pieces], copy) if pieces else []
+    return [piece._replace(block=block) for piece, block in zip(pieces, blocks, strict=True)]
 
 
 def _as_tuples(block: Block[Array]) -> tuple[Hashable, ...]:

@@ -86,7 +86,7 @@ class Operands:
                 assert isinstance(operand, Dense)
                 first = self._axis(operand.shape[0]) if along == "levels" else ROWS
                 axes = (first, *map(self._axis, operand.shape[1:]))
-                positions[id(part)] = self._add(operand, axes, _type_on_devices(operand))
+                positions[id(part)] = self._add(operand, axes, type_on_devices(operand))
             return positions[id(part)]
 
         form = tuple([block.with_parts(position_of) for block in blocks])
@@ -127,7 +127,7 @@ def _expanded(design: Any) -> Array:
     return values
 
 
-def _type_on_devices(part: Dense) -> DType:
+def type_on_devices(part: Dense) -> DType:
     if part.store is not None:
         return part.store.dtype
     own = part.dtype.newbyteorder("=")
