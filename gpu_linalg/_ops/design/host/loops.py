@@ -1,0 +1,98 @@
+"""Scattered sums and look-ups, by the compiled loops behind `scipy.sparse`.
+
+They release the GIL and add to a result in place, where SciPy's classes would check their input with the GIL held and
+make a new result. They check no index, and copy an array that is not contiguous.
+"""
+
+import functools
+import importlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_linalg._operands.protocol import Array
+
+_compiled: Any = importlib.import_module("scipy.sparse._sparsetools")
+# Adding to the cell that the row before added to takes five times as long, so rows take turns among copies.
+LANES = 4
+
+
+class Entries(NamedTuple):
+    """A matrix in compressed rows."""
+
+    pointers: Array
+    keys: Array
+    values: Array
+
+    @property
+    def rows(self) -> int:
+        return len(self.pointers) - 1
+
+
+class Constants(NamedTuple):
+    counting: Array  # from 0, and one longer than the others
+    lanes: Array
+    ones: Array
+
+
+def constants(rows: int) -> Constants:
+    counting, lanes, ones = _constants(max(rows.bit_length(), 12))
+    return Constants(counting[: rows + 1], lanes[:rows], ones[:rows])
+
+
+@functools.cache
+def _constants(bits: int) -> Constants:
+    counting = np.arange(1 << bits, dtype=np.int32)
+    return Constants(counting, counting % np.int32(LANES), np.ones(1 << bits))
+
+
+def add_at(table: Array, down: Array, across: Array, amounts: Array) -> None:
+    """table[down, across] += amounts, with repeats."""
+    _compiled.coo_todense(*table.shape, len(amounts), down, across, amounts, table, 0)
+
+
+def add_transposed_product(table: Array, matrix: Entries, dense: Array) -> None:
+    """table += matrixᵀ @ dense."""
+    if table.shape[1] == 1:
+        _compiled.csc_matvec(len(table), matrix.rows, *matrix, dense, table)
+    else:
+        _compiled.csc_matvecs(len(table), matrix.rows, table.shape[1], *matrix, dense, table)
+
+
+def add_looked_up(total: Array, matrix: Entries, table: Array, *, one_each: bool = False) -> None:
+    """total += matrix @ table. `one_each` says that each row has one entry."""
+    if table.shape[1] == 1 and one_each:
+        _compiled.coo_matvec(matrix.rows, *matrix, table, total)
+    elif table.shape[1] == 1:
+        _compiled.csr_matvec(matrix.rows, len(table), *matrix, table, total)
+    else:
+        _compiled.csr_matvecs(matrix.rows, len(table), table.shape[1], *matrix, table, total)
+
+
+def add_sparse_cross(table: Array, left: Entries, right: Entries, weights: Array) -> None:
+    """table += leftᵀ @ diag(weights) @ right."""
+    (p, q), index = table.shape, np.result_type(left.keys, right.keys)
+    turned = Entries(np.empty(p + 1, index), np.empty(len(left.keys), index), np.empty(len(left.keys)))
+    _compiled.csr_tocsc(left.rows, p, *left, *turned)
+    _compiled.csr_scale_columns(p, left.rows, *turned, weights)
+    most = p * q
+    if most > 16 * len(left.keys):
+        most = _compiled.csr_matmat_maxnnz(p, q, *turned[:2], *right[:2])
+    index = np.result_type(index, index_type(most))
+    found = Entries(np.empty(p + 1, index), np.empty(most, index), np.empty(most))
+    _compiled.csr_matmat(p, q, *turned, *right, *found)
+    _compiled.csr_todense(p, q, *found, table)
+
+
+def owners_of(matrix: Entries) -> Array:
+    """The row of each entry."""
+    return np.repeat(np.arange(matrix.rows), np.diff(matrix.pointers))
+
+
+def index_type(limit: int) -> np.dtype[Any]:
+    return np.dtype(np.int32 if limit < 2**31 else np.int64)
+
+
+def add_in_one_row(table: Array, keys: Array, amounts: Array) -> None:
+    """table.flat[keys] += amounts, with repeats."""
+    _compiled.csr_todense(1, table.size, np.array([0, len(keys)], keys.dtype), keys, amounts, table)

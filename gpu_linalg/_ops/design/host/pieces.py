@@ -1,0 +1,184 @@
+"""A thread's walk down the rows, which prepares each panel's keys and values once for all the tables that need them."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gpu_linalg._backends.device.array import FLOAT64, DType
+from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host.layout import describe, is_row_major
+from gpu_linalg._operands.design.blocks import SparseRows
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops.design.host.loops import Entries, constants, index_type, owners_of
+from gpu_linalg._ops.design.host.pairs import Pair
+from gpu_linalg._ops.design.host.panels import Member, Panel
+
+Order = Literal["C", "F"]
+# Smaller pieces suit the cache; larger ones mean fewer hand-offs of the GIL, which cost more the more threads queue.
+PIECE_BYTES = 2**21
+MOST_PIECE_ROWS = 2**18 - 8
+_MOST_GROWTH = 8
+_LEAST_ROWS = 256
+
+
+def piece_rows(panels: Iterable[Panel], threads: int, others: int = 1) -> int:
+    """`others` is the number of further values that a row has."""
+    widths = [2 * panel.entries if panel.sparse else panel.values * panel.valued for panel in set(panels)]
+    budget = PIECE_BYTES * min(max(threads // 2, 1), _MOST_GROWTH)
+    rows = min(max(int(budget / (8 * (sum(widths) + others + 2))), _LEAST_ROWS), MOST_PIECE_ROWS)
+    # An odd number of cache lines, or the columns of an F-ordered block would evict each other.
+    return (rows - 8) // 16 * 16 + 8
+
+
+class Piece:
+    """Some rows of a design. What it hands out is valid until it moves on, and must not be written to."""
+
+    def __init__(self, parts: Sequence[Array], weights: Array | None = None) -> None:
+        self._parts, self._weights = parts, weights
+        self._buffers: dict[Hashable, Array] = {}
+        self._ready: dict[Hashable, Any] = {}
+
+    def walk(self, whole: slice, step: int) -> Iterator[slice]:
+        for start in range(whole.start, whole.stop, step):
+            team.checkpoint()
+            self.rows = slice(start, min(start + step, whole.stop))
+            self.length = self.rows.stop - start
+            self.counting, self.lanes, self.ones = constants(self.length)
+            self._ready.clear()
+            yield self.rows
+
+    def buffer(self, name: Hashable, *columns: int, dtype: DType = FLOAT64, order: Order = "C") -> Array:
+        """An uninitialised array with the piece's rows, in the memory that this name had before."""
+        needed = self.length * math.prod(columns) * dtype.itemsize
+        if name not in self._buffers or len(self._buffers[name]) < needed:
+            self._buffers[name] = np.empty(needed, np.uint8)
+        return np.ndarray((self.length, *columns), dtype, self._buffers[name], order=order)
+
+    def weights(self) -> Array:
+        return self.ones if self._weights is None else self._once(Piece._contiguous_weights)
+
+    def key(self, panel: Panel) -> Array:
+        return self._once(Piece._key, panel)
+
+    def values(self, panel: Panel, order: Order | None = None) -> Array:
+        """Without an order, in any that BLAS can read."""
+        if not panel.valued:
+            return self.ones[:, None]
+        values = self._once(Piece._values, panel)
+        return values if order is None or values.flags[order] else self._once(Piece._reordered, panel, order)
+
+    def weighted(self, panel: Panel, order: Order | None = None) -> Array:
+        if self._weights is None:
+            return self.values(panel, order)
+        return self._once(Piece._weighted, panel, order) if panel.valued else self.weights()[:, None]
+
+    def entries(self, panel: Panel) -> Entries:
+        """Of a sparse panel."""
+        entries: Entries = self._ready.get((Piece._entries, panel)) or self._once(Piece._entries, panel)
+        return entries
+
+    def owners(self, panel: Panel) -> Array:
+        return self._once(Piece._owners, panel)
+
+    def cells(self, pair: Pair, amounts: Array) -> Entries:
+        """Where in the pair's table each row falls. A sparse panel has its own amounts."""
+        narrow, wide, _ = pair
+        both = narrow.keyed and wide.keyed and not pair.is_diagonal
+        index = index_type(pair.shape[1] * wide.levels)
+        if narrow.sparse:
+            entries = self.entries(narrow)
+            if not both:
+                return entries
+            keys = np.multiply(entries.keys, wide.levels, dtype=index, casting="unsafe")
+            keys += self.key(wide).take(self.owners(narrow), mode="clip")
+            return entries._replace(keys=keys)
+        if not both:
+            return Entries(self.counting, self.key(narrow if narrow.keyed else wide), amounts)
+        keys = np.multiply(self.key(narrow), wide.levels, out=self.buffer("cells", dtype=index), dtype=index)
+        keys += self.key(wide)
+        return Entries(self.counting, keys, amounts)
+
+    def _once(self, make: Callable[..., Any], *arguments: Hashable) -> Any:
+        name = make, *arguments
+        if (found := self._ready.get(name)) is None:
+            found = self._ready[name] = make(self, *arguments)
+        return found
+
+    def _copied(self, name: Hashable, array: Array, order: Order, dtype: DType = FLOAT64) -> Array:
+        copy = self.buffer(name, *array.shape[1:], dtype=dtype, order=order)
+        np.copyto(copy, array, casting="unsafe")
+        return copy
+
+    def _contiguous_weights(self) -> Array:
+        assert self._weights is not None
+        weights = self._weights[self.rows]
+        usable = weights.dtype == FLOAT64 and weights.flags.c_contiguous and weights.flags.aligned
+        return weights if usable else self._copied("weights", weights, "C")
+
+    def _key(self, panel: Panel) -> Array:
+        codes, index = self._parts[panel.keys[0].codes][self.rows], index_type(panel.levels)
+        if len(panel.keys) > 1:
+            joint = self.buffer("joint", dtype=np.min_scalar_type(panel.levels))
+            for key in panel.keys[1:]:
+                codes = np.multiply(codes, key.levels, out=joint, dtype=joint.dtype, casting="unsafe")
+                np.add(joint, self._parts[key.codes][self.rows], out=joint, casting="unsafe")
+        return self._copied((panel, "key"), codes, "C", index)
+
+    def _values(self, panel: Panel) -> Array:
+        if len(panel.members) > 1:
+            blocks = [self._numbers(member) for member in panel.members]
+            order: Order = "C" if any(map(is_row_major, blocks)) else "F"
+            return np.concatenate(blocks, 1, self.buffer(panel, panel.values, order=order), casting="unsafe")
+        (member,) = panel.members
+        factors = [self._looked_up(panel, position) for position in range(len(member.looked_up))]
+        if member.term.numbers is not None or not factors:
+            factors.append(self._numbers(member))
+        values = factors[0]
+        for count, factor in enumerate(factors[1:]):
+            both = self.buffer((panel, "product", count), values.shape[1], factor.shape[1])
+            np.multiply(values[:, :, None], factor[:, None], out=both, casting="unsafe")
+            values = both.reshape(self.length, -1)
+        if not describe(values, FLOAT64):
+            values = self._copied(panel, values, "C" if is_row_major(values) else "F")
+        for key in member.keys:
+            if key.basis is None and key.levels > key.width and not np.isfinite(values).all():
+                dropped = self._parts[key.codes][self.rows] < key.levels - key.width
+                values = np.where(dropped[:, None], 0.0, values)
+        return values
+
+    def _numbers(self, member: Member) -> Array:
+        return self.ones[:, None] if member.term.numbers is None else self._parts[member.term.numbers][self.rows]
+
+    def _looked_up(self, panel: Panel, position: int) -> Array:
+        margin = panel.members[0].looked_up[position]
+        assert margin.basis is not None
+        basis, codes = self._parts[margin.basis], self._parts[margin.codes][self.rows]
+        if not basis.flags.c_contiguous:  # `take` would copy all of it
+            return basis[codes]
+        return basis.take(codes, 0, self.buffer((panel, position), margin.width), "clip")
+
+    def _reordered(self, panel: Panel, order: Order) -> Array:
+        return self._copied((panel, order), self.values(panel), order)
+
+    def _weighted(self, panel: Panel, order: Order | None) -> Array:
+        values = self.values(panel)
+        own = order or ("C" if is_row_major(values) else "F")
+        target = self.buffer((panel, "weighted", order), panel.values, order=own)
+        return np.multiply(values, self.weights()[:, None], out=target)
+
+    def _entries(self, panel: Panel) -> Entries:
+        block = panel.members[0].block
+        assert isinstance(block, SparseRows)
+        starts, stops, columns, values = [self._parts[position] for position in block[:4]]
+        first, last = int(starts[self.rows.start]), int(stops[self.rows.stop - 1])
+        own = slice(first - int(starts[0]), last - int(starts[0]))
+        index = index_type(max(last - first, block.width))
+        pointers = np.empty(self.length + 1, index)
+        np.subtract(starts[self.rows], first, out=pointers[:-1], casting="unsafe")
+        pointers[-1] = last - first
+        return Entries(pointers, np.ascontiguousarray(columns[own], index), np.ascontiguousarray(values[own], FLOAT64))
+
+    def _owners(self, panel: Panel) -> Array:
+        return owners_of(self.entries(panel))
