@@ -1,5 +1,6 @@
 """The memory of an Array: results beside its rows, views of them, and new values for them."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -50,6 +51,7 @@ class ArrayBase(Resident):
             store = Store(array, owned=True, dtype=self._type_on_devices(dtype))
         elif layout.parts:
             store.follow(own.leader)
+        store.source = None if layout.parts else _source_after(own)
         result = type(self)(store)
         result._ticket = spares.ticket_for(result, store)
         return result
@@ -131,3 +133,9 @@ class ArrayBase(Resident):
         if not self._store.owned:
             raise ValueError("this array borrows its values, and is read-only; make it with asarray(x, copy=True)")
         return self._store
+
+
+def _source_after(store: Store) -> "weakref.ref[Store]":
+    """The earliest array behind a result of `store` that is still open, and on the host alone."""
+    earlier = store.source() if store.source else None
+    return weakref.ref(store if earlier is None or earlier.layout.parts or earlier.closed else earlier)

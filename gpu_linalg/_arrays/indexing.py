@@ -35,8 +35,11 @@ def write(a: ArrayBase, index: Any, values: Any) -> None:
         target = a._viewed(index)
         if target is not None and target._is_same_view(values):  # the end of `a[index] += b`
             return
-    elif a._rows_first and _is_mask_of(a, index[0]) and len(index) == 1 and np.ndim(values) <= a.ndim - index[0].ndim:
-        target, mask = a, index[0][(..., *[None] * (a.ndim - index[0].ndim))]
+    elif a._rows_first and _is_mask_of(a, index[0]) and all(map(_is_basic, index[1:])):
+        mask, *rest = index
+        masked = cast(ArrayBase, a._viewed((*[slice(None)] * mask.ndim, *rest)))
+        if np.ndim(values) <= (others := masked.ndim - mask.ndim):
+            target, mask = masked, mask[(..., *[None] * others)]
     if target is not None:
         values = converted(values, a.dtype)
         if fits(values.shape, target.shape):

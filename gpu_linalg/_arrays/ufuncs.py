@@ -8,7 +8,7 @@ import numpy as np
 from gpu_linalg._arrays.base import ArrayBase
 from gpu_linalg._arrays.on_host import run_on_host
 from gpu_linalg._arrays.reductions import UFUNC_REDUCTIONS, spares_rows
-from gpu_linalg._arrays.writing import converted, fits, put_result
+from gpu_linalg._arrays.writing import converted, fits, put_result, put_where
 from gpu_linalg._operands.entries import NUMERIC_KINDS
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._ops.map import elementwise, knows
@@ -36,6 +36,8 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: di
     result = NotImplemented
     if method == "__call__" and options.keys() <= {"out", "dtype", "casting"}:
         result = _call(ufunc, inputs, **options)
+    elif method == "__call__" and options.keys() == {"out", "where"}:
+        result = _call_where(ufunc, inputs, options["out"][0], options["where"])
     elif method == "reduce" and ufunc in UFUNC_REDUCTIONS and options.keys() <= {"axis", "keepdims"}:
         result = UFUNC_REDUCTIONS[ufunc](inputs[0], **{"axis": 0, **options})
     if result is not NotImplemented:
@@ -69,6 +71,19 @@ def _call(
         return NotImplemented
     _loop_types(ufunc, operands, target, None, casting)
     return _computed(ufunc, operands, out=target)
+
+
+def _call_where(ufunc: np.ufunc, inputs: Sequence[Any], target: Any, mask: Any) -> Any:
+    """Every entry is computed, which only integers may object to, and those under the mask are kept."""
+    operands = plain_operands(inputs)
+    if not (operands and knows(ufunc) and isinstance(target, ArrayBase) and is_plain(mask)):
+        return NotImplemented
+    if np.result_type(mask).kind != "b" or not all(fits(np.shape(each), target.shape) for each in (*operands, mask)):
+        return NotImplemented
+    if _loop_types(ufunc, operands, target, None, "same_kind")[-1].kind not in "bfc":
+        return NotImplemented
+    put_where(target, mask, converted(elementwise(ufunc, *operands), target.dtype))
+    return target
 
 
 def write_result(ufunc: np.ufunc, operands: Sequence[Any], target: ArrayBase, casting: Any = "same_kind") -> ArrayBase:

@@ -33,6 +33,7 @@ class Store:
     replicated = False  # whether each worker holds all the rows, instead of a share
     layout: RowLayout
     signature: str
+    source: "weakref.ref[Store] | None" = None  # of a result on the host: the array that its steps began with
 
     def __init__(
         self,

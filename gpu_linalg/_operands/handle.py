@@ -14,6 +14,8 @@ class Handle:
 
     def __init__(self, store: Store, transposed: bool = False, view: View | None = None) -> None:
         """The view is taken first."""
+        if not isinstance(store, Store):
+            raise TypeError(f"{type(self).__name__} is not called directly; use gl.asarray(x) or gl.resident(x)")
         self._store = store
         self._transposed = transposed
         self._view = view

@@ -154,6 +154,8 @@ def _side_of_rows(call: Call) -> str:
     if not stores:
         return ""
     widest = max(stores, key=lambda store: (store.bundled, store.array.size, bool(store.shards)))
+    if call.kernel.moves_rows and not widest.bundled and any(each.size > widest.array.size for each in call.operands):
+        return ""  # its matrix is no `Array`, and is routed as any other
     if any(shard.worker.gpu.usable for shard in widest.shards):
         return "gpu"
     is_matrix = widest.bundled or math.prod(widest.array.shape[1:]) > 1

@@ -34,6 +34,16 @@ def place_all(call: Call, workers: Sequence[Worker], policy: Policy, tally: Tall
             if held.replicated:
                 place(held, workers, policy, tally)
             held.upload(workers, tally)
+            _bring_source(held, workers, policy, tally)
+
+
+def _bring_source(store: Store, workers: Sequence[Worker], policy: Policy, tally: Tally) -> None:
+    """An offset that only its logarithm joins to X would stay behind, and each step would send that up anew."""
+    source, leader = store.source() if store.source else None, store.leader
+    if source is None or source.shards or source.bundled or not (source.placeable and store.shards):
+        return
+    if source.rows == leader.rows and (leader.bundled or source.row_bytes < leader.row_bytes):
+        place(source, workers, policy, tally, leader)
 
 
 def carry_out(eviction: Eviction, call: Call, workers: Sequence[Worker]) -> None:

@@ -23,7 +23,12 @@ _WAYS = {
     "download": (
         "rows_to_host",
         "brought {rows} back to the host {count} times",
-        "compute on a `gl.Array` itself, and call `numpy()` once, after the loop",
+        "compute on a `gl.Array` itself, and call `numpy()` once, after the loop; for `v[mask]`, use `np.where`",
+    ),
+    "picked": (
+        "rows_to_host",
+        "brought {rows} back to the host {count} times, to pick some of them",
+        "pick them once, before the loop, or leave the others out by `np.where` or a weight of zero",
     ),
     "unsupported": (
         "rows_to_host",
@@ -63,7 +68,7 @@ class Crossings:
         if call.reason == "converted":
             self._count(call, "converted" if call.bytes_out else "read", largest, call.elapsed)
         elif call.reason == "unsupported_type" and call.bytes_out:
-            self._count(call, "unsupported", largest, call.elapsed)
+            self._count(call, "picked" if call.kernel == "take" else "unsupported", largest, call.elapsed)
         elif sent := _rows_sent(call, max(largest, default=0)):
             self._count(call, "sent", sent, call.elapsed if call.timed_cleanly() else 0.0).sample = call
         else:

@@ -55,6 +55,8 @@ def _cause(record: RecordFields) -> str:
             f"the smallest piece of the call needs {size(work.least_bytes)} of device memory, "
             f"and {size(machine.room)} is available within memory_limit"
         )
+    if reason == "unsupported_type" and record.kernel == "take":
+        return f"rows are picked on a GPU only if it holds them all, in a type that it takes ({_type(record)}, {flops})"
     if reason == "unsupported_type":
         cause = "an operand is sparse, which no GPU route takes" if "sparse" in record.layouts else general
         return f"{cause} ({_type(record)}, {flops})"

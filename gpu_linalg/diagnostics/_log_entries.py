@@ -78,6 +78,7 @@ class CallEntry(Entry, kw_only=True, gc=False):
     predicted: dict[str, float] = {}
     simulated: bool = False
     error: str | None = None
+    kernel: str = ""
     faults: tuple[str, ...] = ()
     layouts: tuple[str, ...] = ()
     resident: tuple[bool, ...] = ()

@@ -39,7 +39,10 @@ def proposal_of(policy: Policy, replay: Replay) -> Proposal:
 def best_proposal(replay: Replay) -> Proposal | None:
     """The change of settings that saves most, if any is worth making."""
     cuts = _cuts(replay)
-    best = proposal_of(_best_policy(replay, cuts), replay)
+    policy = _best_policy(replay, cuts)
+    if any(size.work.rows_on == "gpu" for size in replay.workload.sizes):
+        policy = min(policy, Policy(mode="cpu"), key=replay.elapsed)
+    best = proposal_of(policy, replay)
     if best.helps and not best.variables:
         # The logged settings should have routed better than they did, so only numbers can be relied on.
         best = proposal_of(_policy(replay.workload, _of_flops(cuts)), replay)
@@ -75,6 +78,8 @@ def _cuts(replay: Replay) -> dict[str, float]:
     """The best number for each threshold that applies to the log, taken alone."""
     gains: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
     for size, gain in zip(replay.workload.sizes, replay.gains().tolist(), strict=True):
+        if size.work.rows_on:  # the log cannot price moving some of an `Array`'s calls away from the others
+            continue
         gains[f"{size.work.op}_min_flops"][size.work.flops] += gain
         if min_rows := OPS[size.work.op].min_rows:
             gains[min_rows][size.work.rows] += gain

@@ -5,6 +5,9 @@ from gpu_linalg.policy._facts import Decision, Machine, Work
 from gpu_linalg.policy._profile_file import default_rates
 from gpu_linalg.policy._settings import Policy
 
+# Any other threshold was chosen for matrices, and would part an `Array` from its vectors.
+_OF_ARRAYS_ALONE = ("map", "reduce")
+
 
 def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decision:
     """Where `work` is to run, and why. The same arguments always give the same answer."""
@@ -25,7 +28,7 @@ def decide_by_times(
         return Decision("cpu", "mode_cpu", thresholds, cpu, gpu)
     if mode == "gpu":
         wanted, reason = True, "mode_gpu"
-    elif numeric:
+    elif numeric and (not work.rows_on or work.op in _OF_ARRAYS_ALONE):
         wanted, reason = work.flops >= min_flops and work.rows >= min_rows, "above_threshold"
     elif work.rows_on == "cpu":
         return Decision("cpu", "with_its_rows", thresholds, cpu, gpu)

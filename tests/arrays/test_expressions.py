@@ -50,9 +50,10 @@ PICKED_ROWS = lines("""
     X[host > 0, 2] ¦ X[mask, 1:] ¦ v[[]] ¦ mask[small[:0]] ¦ v[small % 9]
 """)
 ROWS_FROM_THE_HOST = lines("""
-    np.frexp(v)[1] ¦ special.j0(v) ¦ np.add(v, 1, where=mask, out=np.zeros_like(v)) ¦ v.round(2) ¦ np.cumsum(v)
+    np.frexp(v)[1] ¦ special.j0(v) ¦ np.add(v, 1, order='C') ¦ v.round(2) ¦ np.cumsum(v)
     X.argmax(axis=1) ¦ np.median(X, 1) ¦ np.multiply.reduce(X, 1) ¦ np.column_stack([v, host]) ¦ np.sort(X)
     np.stack((v, w), axis=1) ¦ v == None ¦ np.interp(v, b, b) ¦ np.isin(counts, [1, 2]) ¦ np.subtract.outer(v, b)
+    np.add(counts, 1, where=mask, out=np.zeros_like(counts))
 """)
 FROM_THE_HOST = lines("""
     np.median(v) ¦ np.sort(v) ¦ np.unique(v) ¦ np.concatenate([v, host, w]) ¦ np.linalg.lstsq(X, v)[0] ¦ np.cov(X.T)
@@ -74,6 +75,8 @@ WRITES = lines("""
     v[mask] = 0 ¦ v[host > 0] = np.nan ¦ X[mask] = b ¦ X[X < 0] = 0 ¦ counts[mask] = 2.7 ¦ v[:] = w ¦ v[...] = 3
     v[:] = host ¦ X[:] = b ¦ single[:] = v ¦ v.fill(2) ¦ X[:, 1] = v ¦ F[:, -1] = 0 ¦ X[:, 2] += w ¦ X[:, 0] = X[:, 1]
     column = X[:, 3]; column *= 2 ¦ result = X[:, 3]; X += 1 ¦ column = v[:, None]; column += 1 ¦ X[:, 1][mask] = 7
+    X[mask, 1] = 0 ¦ F[mask, :] = b ¦ X[mask, ...] = 2 ¦ np.log(v, out=v, where=v > 0)
+    np.divide(counts, w, out=X[:, 0], where=mask) ¦ np.exp(F, out=X, where=b > 1) ¦ np.exp(v, out=single, where=True)
     result = v.copy(); v += 1 ¦ result = v + 0; v[:] = 0 ¦ v[1:].sum(); v += v
 """)
 OTHER_WRITES = lines("""
@@ -84,7 +87,8 @@ OTHER_WRITES = lines("""
     v.put([1, 2], 0) ¦ v.partition(9) ¦ np.put(v, [4], 0) ¦ np.putmask(v, mask, w) ¦ np.place(v, mask, [1, 2])
     np.fill_diagonal(X, 0) ¦ np.copyto(v, w, where=mask) ¦ np.copyto(dst=v, src=1) ¦ np.copyto(host, v) ¦ z *= 1j
     np.cumsum(w, out=v) ¦ np.cumsum(w, 0, None, v) ¦ np.modf(odd, v, w) ¦ np.nan_to_num(odd, copy=False)
-    np.log(w, out=v, where=mask) ¦ np.sum(X, 1, None, v)
+    np.power(counts, counts - 1, out=v, where=counts > 0) ¦ X[mask, ::-1] = b ¦ X[mask, 2] = w[mask]
+    np.sum(X, 1, None, v)
     X.sum(1, out=host) ¦ np.dot(X, b, out=v) ¦ np.exp(v[:, None], out=X[:, :2])
     result = np.median(v, overwrite_input=True); v.sort() ¦ v += pd.Series(host).to_numpy() ¦ X[3:9][:, 1] = 5
 """)
@@ -94,6 +98,8 @@ REFUSED = lines("""
     small + 1000 ¦ X.sum(2) ¦ v[:0].max() ¦ hash(v) ¦ np.clip(v, 0)
     v[n] ¦ v[-n - 1] ¦ X[0, 5] ¦ v[:, 0] ¦ v[1.5] ¦ v[v] ¦ v[mask[1:]] ¦ X[[n]] ¦ X[:, [5]] ¦ X[:, mask] ¦ X[..., ...]
     v[n] = 0 ¦ v[:] = b ¦ v[mask] = b ¦ counts[:] = np.nan ¦ v[mask] = "a" ¦ v[mask[1:]] = 0 ¦ X[:, 0] = X ¦ v.fill(b)
+    v[mask, 0] = 1 ¦ X[mask, 5] = 1 ¦ np.exp(v, out=v, where=w) ¦ np.exp(v, out=counts, where=mask)
+    np.exp(v, out=v, where=X > 0) ¦ np.exp(X, out=v, where=mask)
     bool(v) ¦ float(v) ¦ int(X) ¦ f"{v:.2f}" ¦ range(counts) ¦ v.reshape(2, -1) ¦ v.astype(int, casting="safe")
     np.average(v, weights=0 * w) ¦ np.copyto(counts, v) ¦ v.no_such_method ¦ v.sum(axes=0) ¦ np.exp(v, out=b)
 """)

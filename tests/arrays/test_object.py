@@ -66,6 +66,12 @@ def test_a_thread_that_starts_late_keeps_no_temporary_alive(monkeypatch):
         assert temporary() is None
 
 
+@pytest.mark.parametrize("kind", [gl.Array, gl.Resident])
+def test_calling_the_class_names_the_function_that_makes_one(kind):
+    with pytest.raises(TypeError, match=r"gl\.asarray"):
+        kind(np.ones(3))
+
+
 def test_a_pickle_holds_no_private_name():
     texts = [text for _, text, _ in pickletools.genops(pickle.dumps(gl.asarray([1.0]) + 1)) if isinstance(text, str)]
     assert [text for text in texts if "gpu_linalg" in text] == ["gpu_linalg"]

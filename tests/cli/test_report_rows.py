@@ -58,6 +58,13 @@ def test_the_line_that_brings_rows_back_is_named(logged, line, remedy, devices):
     assert advice["saving"] > 0
 
 
+def test_rows_that_are_picked_from_several_devices_are_not_blamed_on_their_type(logged):
+    log = logged("mu[offset > 0]", devices=3)
+    (advice,) = about_rows(log)
+    assert "4 times, to pick some of them" in advice["text"]
+    assert "Rows are picked on a GPU only if it holds them all" in log.read_text(encoding="utf-8")
+
+
 def test_it_is_named_however_little_of_the_time_it_takes(logged):
     log = logged("mu.numpy()", rows=20)
     slow_products = re.sub(r'[^:]+(,"op":"xtwx","shape")', r"100.0\1", log.read_text(encoding="utf-8"))
@@ -108,3 +115,16 @@ def test_the_terminal_the_page_and_tune_say_the_same(logged, tmp_path):
         assert each["text"] in tuned
         assert each["text"] in re.sub("</?code>", "`", (tmp_path / "page.html").read_text(encoding="utf-8"))
     assert "no change that would save" not in printed
+
+
+@pytest.mark.parametrize("slowed", ["map", "gemv"])
+def test_tune_moves_all_of_a_fit_or_none(logged, slowed):
+    log = logged()
+    entries = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
+    for entry in entries:
+        if entry["kind"] == "call":
+            entry["elapsed"] = 1.0 if entry["op"] == slowed else 1e-9
+    log.write_text("".join(f"{json.dumps(entry)}\n" for entry in entries), encoding="utf-8")
+    assert [line for line in output("tune", log).splitlines() if line.startswith("export")] == [
+        "export GPU_LINALG_MODE=cpu"
+    ]
