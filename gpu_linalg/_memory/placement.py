@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from gpu_linalg._backends.device.array import FLOAT64
+from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.layout import RowLayout
@@ -40,6 +41,8 @@ def place(
             if any(each.closed for each in members):
                 return
             faults = len(tally.faults)
+            if store.narrowed and not store.shards and any(worker.gpu.device.lacks(COMPILER) for worker in workers):
+                store.widen()
             _keep_common_rows(members, policy, tally)
             layout = _best_layout(members, now, policy, tally)
             for each in members:

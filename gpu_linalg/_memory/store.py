@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import DType, dense, device_type, is_column_major
+from gpu_linalg._backends.device.array import ITEM_BYTES, DType, dense, device_type, is_column_major, is_narrower
 from gpu_linalg._backends.device.staging import Lane
 from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
 from gpu_linalg._memory import spares
@@ -45,7 +45,11 @@ class Store:
         on_close: Callable[[], None] | None = None,
     ) -> None:
         """`dtype` is the type on the devices, where that is not to be the usual one."""
-        self.array, self.owned, self.dtype = array, owned, dtype or device_type(array.dtype)
+        usual = device_type(array.dtype)
+        # Small integers keep their size, unless their devices turn out to have no kernel that widens them.
+        self.narrowed = dtype is None and is_narrower(array.dtype, usual)
+        self.array, self.owned = array, owned
+        self.dtype = dtype or (array.dtype.newbyteorder("=") if self.narrowed else usual)
         convertible = dtype is not None or array.dtype.kind in "biu" or array.dtype.char in "dfe"
         self.placeable = array.ndim > 0 and array.size > 0 and convertible
         self._contents = contents
@@ -86,7 +90,9 @@ class Store:
     @property
     def breadth(self) -> int:
         """The bytes that a row counts as. The broadest array leads, and tells matrices from vectors."""
-        return self._bundle_breadth or self.row_bytes
+        if self._bundle or self.array.ndim < 2 or self.dtype.kind == "f":
+            return self._bundle_breadth or self.row_bytes
+        return self.row_bytes // self.dtype.itemsize * ITEM_BYTES  # its products are in floats
 
     @property
     def bundled(self) -> bool:
@@ -200,6 +206,12 @@ class Store:
     def overlaps(self, other: "Store") -> bool:
         """Device memory that it has lent may have come back as another array."""
         return other is self or (self._lent and any(own.overlaps(its) for own in self.shards for its in other.shards))
+
+    def widen(self) -> None:
+        """Devices are to hold it in the type that they compute in. It is on none yet. Needs the `lock`."""
+        self.narrowed, self.dtype = False, device_type(self.array.dtype)
+        self._description += " widened"
+        self._changed()
 
     def leave_lost_cards(self) -> None:
         """Except for rows whose only values were there. Needs the `lock`."""

@@ -6,6 +6,7 @@ from gpu_linalg._memory.card_memory import Eviction
 from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._plan.call import Call
+from gpu_linalg._plan.narrow import with_narrow_operands
 from gpu_linalg._plan.partition import least_bytes
 from gpu_linalg._plan.shares import budget_of, keeps_result, least_bytes_of
 from gpu_linalg.policy import Policy
@@ -33,7 +34,8 @@ def for_any_stripes(call: Call, gpu: Gpu, workers: Sequence[Worker], policy: Pol
     """The call's own arrays go last, and its `out` only if the result is not `kept` there. None if nothing helps."""
     out = overwritten_by(call)
     stores = [s for s in live_stores() if (not (kept or s.exported) if s is out else s.evictable)]
-    least = least_bytes(call.geometry, (*[True] * len(call.operands), not kept), call.kernel.scratch[0])
+    moving = (*[True] * len(call.operands), not kept)
+    least = least_bytes(with_narrow_operands(call, workers), moving, call.kernel.scratch[0])
     # The bare least would leave stripes of one row.
     return _plan(call, gpu, workers, policy, stores, least, gpu.memory.stripe_reserve(policy))
 

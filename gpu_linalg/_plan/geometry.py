@@ -31,6 +31,8 @@ class Geometry(NamedTuple):
     types: tuple[DType, ...]  # in which a device takes each operand, and holds each result
     running_sum: bool = False  # whether even one stripe adds to its first result again and again
     ragged: tuple[tuple[int, Ragged], ...] = ()  # each after its operand's position
+    # Of a share: the positions of integers that the device widens, each with the bytes that an entry takes on the link.
+    narrow: tuple[tuple[int, int], ...] = ()
 
     @property
     def arrays(self) -> tuple[Axes, ...]:
@@ -59,6 +61,9 @@ class Geometry(NamedTuple):
         if self.ragged and (ragged := dict(self.ragged).get(position)):
             size = ragged.most_in(size)
         return self.types[position].itemsize * size
+
+    def narrow_bytes(self, position: int, itemsize: int, extents: Sequence[int] | None = None) -> int:
+        return self.nbytes(position, extents) // self.types[position].itemsize * itemsize
 
     def within(self, axis: int, start: int, stop: int) -> "Geometry":
         """For sizing the stripes of this range, whose ragged rows may be shorter than the others."""

@@ -27,7 +27,7 @@ class Ring(NamedTuple):
 class Tiling(NamedTuple):
     tile: Shape  # a stripe's extent on each axis
     depth: int  # stripes in flight
-    rings: tuple[Ring, ...]  # the operands', the results' and the scratch memory's
+    rings: tuple[Ring, ...]  # the operands', the results', the narrow operands' own, and the scratch memory's
     nbytes: int
     stripes: int
     result_type: DType  # the first one's in the arena: a float16 sum that is made in parts is kept in float32
@@ -116,6 +116,10 @@ def _stripe_length(demand: Demand, extents: Shape) -> int:
     geometry = demand.geometry
     arrays = enumerate(zip(geometry.arrays, _with_further_results(geometry, demand.moving), strict=True))
     streamed = sum(geometry.nbytes(index, extents) for index, (axes, moves) in arrays if moves and demand.axis in axes)
+    for index, itemsize in geometry.narrow:
+        if demand.axis in geometry.operands[index]:  # its wide form has one slot, which may be as large as a ring
+            wide = geometry.nbytes(index, extents)
+            streamed += max(wide // DEEPEST_PIPELINE, geometry.narrow_bytes(index, itemsize, extents)) - wide
     least, most = demand.stripe_bytes
     count = max(1, streamed // min(max(streamed // DEEPEST_PIPELINE, least), most))
     length = -(-demand.length // count)
@@ -145,6 +149,10 @@ def _lay_out(
             zip(geometry.arrays, _with_further_results(geometry, moving), strict=True)
         )
     ]
+    for index, itemsize in geometry.narrow:
+        nbytes, slots = sizes[index]
+        sizes.append((geometry.narrow_bytes(index, itemsize, tile) if slots else 0, slots))
+        sizes[index] = nbytes, min(slots, 1)  # only the stream that computes touches it
     rings = []
     offset = 0
     for nbytes, slots in (*sizes, (scratch, 1)):

@@ -10,6 +10,7 @@ from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest_workers
 from gpu_linalg._plan.eviction import room_by_evicting
+from gpu_linalg._plan.narrow import sent_narrow
 from gpu_linalg._plan.shares import anchors_of, axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
@@ -99,12 +100,13 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         store = operand.device_store
         if store is not None and len(workers) > 1 and not store.replicated and row_axis(operand, axes) != axis:
             store = None  # its rows lie across the shares, so no worker holds its part, and that comes from the host
+        on_link = (operand.dtype if sent_narrow(call, index, workers) else geometry.types[index]).itemsize
         if store is None:
-            nbytes = geometry.nbytes(index)
+            nbytes = geometry.narrow_bytes(index, on_link)
         else:
             anchor = anchors.get(row_axis(operand, axes))
             apart = store.bytes_apart_from(anchor.store) if anchor else 0
-            nbytes = max(store.bytes_to_upload(workers), apart) // store.dtype.itemsize * geometry.types[index].itemsize
+            nbytes = max(store.bytes_to_upload(workers), apart) // store.dtype.itemsize * on_link
         if nbytes and store and policy and store.limit_has_risen(workers, policy):
             nbytes = 0  # as free as a first placement, or its rows would never get a call to go up with
         upload += nbytes

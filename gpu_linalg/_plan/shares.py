@@ -14,6 +14,7 @@ from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import Axes, Box
+from gpu_linalg._plan.narrow import with_narrow_operands
 from gpu_linalg._plan.partition import Demand, Tiling, choose_axis, choose_tiling, least_bytes
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cards import float64_ratio
@@ -174,7 +175,8 @@ def least_bytes_of(call: Call, workers: Sequence[Worker], kept: bool = False) ->
         or store.bytes_to_upload(workers) > 0
         for position, store in enumerate([operand.device_store for operand in call.operands])
     ]
-    return 0 if call.is_empty else least_bytes(call.geometry, (*moving, not kept), call.kernel.scratch[0])
+    geometry = with_narrow_operands(call, workers)
+    return 0 if call.is_empty else least_bytes(geometry, (*moving, not kept), call.kernel.scratch[0])
 
 
 def budget_of(call: Call, worker: Worker, workers: Sequence[Worker], policy: Policy) -> int:
@@ -218,7 +220,7 @@ def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_
     moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
     seconds = call.flops / (gpu.speeds["float32"] / float64_ratio(gpu.device.card))  # without tensor cores
     longest = max(1, min(int(geometry.extents[axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
-    length, own = span[1] - span[0], geometry.within(axis, *span)
+    length, own = span[1] - span[0], with_narrow_operands(call, [worker], held).within(axis, *span)
     demand = Demand(own, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)
     return Share(worker, axis, box, tuple(held), demand, choose_tiling(demand, budget))
 

@@ -50,7 +50,9 @@ class Pipeline:
         self._computing: deque[_InFlight] = deque()
         self._downloading: deque[_InFlight] = deque()
         # About two stripes are with the staging threads at any time.
-        self._together = sum([ring.slot_bytes * min(ring.slots, 2) for ring in tiling.rings[:-1]])
+        widened = dict(share.demand.geometry.narrow)
+        on_link = [ring for position, ring in enumerate(tiling.rings[:-1]) if position not in widened]
+        self._together = sum([ring.slot_bytes * min(ring.slots, 2) for ring in on_link])
 
     def run(self, stripes: Iterable[Stripe], cancelled: threading.Event) -> None:
         """If nothing comes down, this returns while the last stripes still run."""

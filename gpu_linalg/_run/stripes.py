@@ -34,7 +34,7 @@ class Stripe(NamedTuple):
     last: bool  # whether it completes the first result's block
     uploads: list[Piece]
     downloads: list[Piece]
-    promoted: list[tuple[DeviceArray, DeviceArray]]  # resident rows of another type, and their slots
+    promoted: list[tuple[DeviceArray, DeviceArray]]  # rows of another type on the device, and their slots
     home: DeviceArray | None  # the resident rows that a first result of another type is converted into
 
 
@@ -75,6 +75,7 @@ def stripes_of(
     geometry, slots, spare = call.geometry, _Slots(tiling, arena, call.kernel.any_strides), tiling.rings[-1]
     scratch = DeviceArray(arena + spare.offset, (spare.slot_bytes // ITEM_BYTES,), (1,))
     result_types = (tiling.result_type, *geometry.types[geometry.first_result + 1 :])
+    narrow_rings = {at: ring for ring, (at, _) in enumerate(share.demand.geometry.narrow, len(geometry.types))}
     for box, adds, lasts in blocks_of(geometry, share.box, share.axis, tiling.tile):
         operands, uploads, promoted = [], [], []
         for position, operand in enumerate(call.operands):
@@ -86,6 +87,9 @@ def stripes_of(
             slot, fresh = slots.take(position, ranges, operand.values, dtype)
             operands.append(slot)
             fresh = fresh and slot.size > 0
+            if fresh and rows is None and position in narrow_rings:
+                rows = slots.take(narrow_rings[position], ranges, operand.values, operand.dtype.newbyteorder("="))[0]
+                uploads.append(Piece(position, ranges, rows))
             if fresh and rows is not None:
                 promoted.append((rows, slot))
             elif fresh:

@@ -79,8 +79,13 @@ def type_name(dtype: DType) -> str:
 
 
 def device_type(dtype: DType) -> DType:
-    """The type in which a device holds such values. Integers and booleans become float64."""
+    """The type in which a device computes with such values. Integers and booleans become float64."""
     return FLOAT32 if dtype.char == "f" else FLOAT16 if dtype.char == "e" else FLOAT64
+
+
+def is_narrower(own: DType, wide: DType) -> bool:
+    """Whether these are integers or booleans that take fewer bytes as they are."""
+    return own.kind in "biu" and own.itemsize < wide.itemsize
 
 
 def sum_type(dtype: DType) -> DType:
