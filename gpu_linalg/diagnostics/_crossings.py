@@ -35,6 +35,11 @@ _WAYS = {
         "brought {rows} back to the host {count} times, for types that no GPU route takes",
         "compute in float64 or float32",
     ),
+    "left": (
+        "rows_from_host",
+        "worked on {rows} on the host {count} times, though the GPU holds them, so each result has to go up",
+        "do it once, before the loop; for small integers, use `gl.asarray(y, dtype=float)`",
+    ),
     "sent": (
         "rows_from_host",
         "sent {rows} up from a NumPy array {count} times, beside a `gl.Array`",
@@ -69,6 +74,8 @@ class Crossings:
             self._count(call, "converted" if call.bytes_out else "read", largest, call.elapsed)
         elif call.reason == "unsupported_type" and call.bytes_out:
             self._count(call, "picked" if call.kernel == "take" else "unsupported", largest, call.elapsed)
+        elif call.reason == "unsupported_type" and call.op == "map" and call.work and call.work.rows_on == "gpu":
+            self._count(call, "left", largest, call.elapsed)
         elif sent := _rows_sent(call, max(largest, default=0)):
             self._count(call, "sent", sent, call.elapsed if call.timed_cleanly() else 0.0).sample = call
         else:

@@ -1,5 +1,8 @@
 """A fit's step is one function, which runs unchanged on NumPy arrays and on Arrays."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import special
@@ -132,3 +135,13 @@ def test_a_lost_device_gives_the_right_value_or_an_error(step, count):
         except gl.DeviceError:
             outcomes.add("error")
     assert "error" in outcomes
+
+
+def test_the_manuals_examples_run(route):
+    page = (Path(__file__).parents[2] / "docs" / "arrays.md").read_text(encoding="utf-8")
+    names = {}
+    try:
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("10_000", "300"), names)
+        np.testing.assert_allclose(names["beta"], [0.3, -0.2, 0.1], atol=0.2)
+    finally:
+        names.clear()

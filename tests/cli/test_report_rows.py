@@ -65,6 +65,13 @@ def test_rows_that_are_picked_from_several_devices_are_not_blamed_on_their_type(
     assert "Rows are picked on a GPU only if it holds them all" in log.read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("line", ["mu * (1 - small)", "gl.gram(X[offset > 0])"])
+def test_a_step_that_reads_the_hosts_copy_and_sends_its_result_up_is_named(logged, line):
+    (advice,) = about_rows(logged(line, before="small = gl.asarray(offset.astype(np.int8))", devices=3))
+    assert (advice["kind"], advice["site"]) == ("rows_from_host", SITE)
+    assert "on the host 4 times, though the GPU holds them" in advice["text"]
+
+
 def test_it_is_named_however_little_of_the_time_it_takes(logged):
     log = logged("mu.numpy()", rows=20)
     slow_products = re.sub(r'[^:]+(,"op":"xtwx","shape")', r"100.0\1", log.read_text(encoding="utf-8"))
