@@ -135,7 +135,9 @@ class DeviceReplay:
             key += Offsets(hosts[ragged.starts], len(hosts[position])).of(*share.span)
         recording = self._recordings.get(key)
         if recording is None:
-            (stripe,) = stripes_of(self._bound(arrays, out), share, tiling, address, shards, targets)
+            (stripe,) = stripes_of(
+                self._bound(arrays, out), share, tiling, address, shards, targets, self._policy.deterministic
+            )
             uploads, downloads = _copies(stripe.uploads, hosts), _copies(stripe.downloads, targets)
             converts = any(copy.slot.dtype != targets[copy.position].dtype for copy in downloads)
             places = [] if converts else claimed.lane.inbox_for([copy.slot for copy in downloads])

@@ -138,7 +138,7 @@ class DeviceRun:
             tiling, budget = self._fitted(share, claimed, workers)
             progress.tiling = tiling
             arena = claimed.reserve_arena(tiling.nbytes, budget, self._policy)
-            stripes = stripes_of(call, share, tiling, arena, shards, progress.targets)
+            stripes = stripes_of(call, share, tiling, arena, shards, progress.targets, self._policy.deterministic)
             Pipeline(call, share, tiling, claimed, progress).run(stripes, cancelled)
             return shards[-1]
 

@@ -36,6 +36,7 @@ class Stripe(NamedTuple):
     downloads: list[Piece]
     promoted: list[tuple[DeviceArray, DeviceArray]]  # rows of another type on the device, and their slots
     home: DeviceArray | None  # the resident rows that a first result of another type is converted into
+    deterministic: bool
 
 
 class _Slots:
@@ -69,7 +70,13 @@ def rows_in(shard: Shard, operand: Operand, ranges: Ranges) -> DeviceArray:
 
 
 def stripes_of(
-    call: Call, share: Share, tiling: Tiling, arena: int, shards: Sequence[Shard | None], targets: Sequence[Array]
+    call: Call,
+    share: Share,
+    tiling: Tiling,
+    arena: int,
+    shards: Sequence[Shard | None],
+    targets: Sequence[Array],
+    deterministic: bool,
 ) -> Iterator[Stripe]:
     """`shards` are from `shards_of`, and `targets` are the results' host arrays."""
     geometry, slots, spare = call.geometry, _Slots(tiling, arena, call.kernel.any_strides), tiling.rings[-1]
@@ -106,7 +113,7 @@ def stripes_of(
                 home = rows
             elif lasts[position]:
                 downloads.append(Piece(position, ranges, results[-1]))
-        yield Stripe(box, operands, results, scratch, adds, lasts[0], uploads, downloads, promoted, home)
+        yield Stripe(box, operands, results, scratch, adds, lasts[0], uploads, downloads, promoted, home, deterministic)
 
 
 def queue_arithmetic(call: Call, stripe: Stripe, queues: Queues) -> str:
@@ -114,7 +121,9 @@ def queue_arithmetic(call: Call, stripe: Stripe, queues: Queues) -> str:
     with stage(call.op):
         for rows, slot in stripe.promoted:
             queues.routines.convert(rows, slot)
-        blas = DeviceBlas(queues.routines, queues.compute, stripe.scratch, stripe.adds, stripe.last)
+        blas = DeviceBlas(
+            queues.routines, queues.compute, stripe.scratch, stripe.adds, stripe.last, stripe.deterministic
+        )
         routine = call.kernel.on_device(blas, stripe.operands, stripe.results)
         if stripe.home is not None:
             queues.routines.convert(stripe.results[0], stripe.home)

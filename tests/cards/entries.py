@@ -1,4 +1,4 @@
-"""Has simulated devices run the sources of `map` and `reduce`, compiled for the CPU, instead of their NumPy forms."""
+"""Has simulated devices run the sources of `map`, `reduce` and designs, compiled for the CPU, not their NumPy forms."""
 
 import ctypes
 import dataclasses
@@ -12,13 +12,18 @@ import numpy as np
 import scipy.special
 
 from gpu_linalg._backends.device.array import DeviceArray
+from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._ops.map import kernel as mapping
 from gpu_linalg._ops.map import take
 from gpu_linalg._ops.reduce import kernel as reducing
 from tests.cards.emulator import ENTRY, Program
 from tests.cards.samples import HOPPER_CARD
 
-_FUNCTIONS = {"map.cu": ("light", "integer", "heavy", "take"), "reduce.cu": ("real", "integer")}
+_FUNCTIONS = {
+    "map.cu": ("light", "integer", "heavy", "take"),
+    "reduce.cu": ("real", "integer"),
+    "design.cu": ("clear", "tabulate", "tabulate_any", "collect", "fold", "look_up", "look_up_sparse"),
+}
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 _FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}
 _PROGRAM = Program(HOPPER_CARD)
@@ -42,7 +47,9 @@ def _on_device(argument):
     if isinstance(argument, np.ndarray):
         strides = tuple(step // argument.itemsize for step in argument.strides)
         return DeviceArray(argument.ctypes.data, argument.shape, strides, argument.dtype)
-    return tuple(map(_on_device, argument)) if type(argument) is tuple else argument
+    if isinstance(argument, tuple):
+        return getattr(argument, "_make", tuple)(map(_on_device, argument))
+    return argument
 
 
 def _run(library, kernel, lock, *arguments):
@@ -62,3 +69,16 @@ def emulate(folder, monkeypatch):
         kernel = getattr(module, name)
         source = functools.partial(_run, _library(folder, kernel.package, kernel.file), kernel, lock)
         monkeypatch.setattr(module, name, dataclasses.replace(kernel, in_numpy=source))
+
+
+def emulate_designs(folder, monkeypatch):
+    """Their plans keep the kernels, so these are exchanged as they are launched."""
+    lock, launch = threading.Lock(), SimulatedRoutines.launch
+
+    def emulated(routines, kernel, *arguments):
+        if kernel.file == "design.cu":
+            source = functools.partial(_run, _library(folder, kernel.package, kernel.file), kernel, lock)
+            kernel = dataclasses.replace(kernel, in_numpy=source)
+        launch(routines, kernel, *arguments)
+
+    monkeypatch.setattr(SimulatedRoutines, "launch", emulated)

@@ -21,6 +21,7 @@ class DeviceBlas:
         scratch: DeviceArray,
         adds: tuple[bool, ...] = (False,),
         last: bool = True,
+        deterministic: bool = False,
     ) -> None:
         self.routines = routines
         self.stream = stream
@@ -28,13 +29,15 @@ class DeviceBlas:
         self.adds = adds  # for each result, whether it holds the value of earlier stripes
         self.add = adds[0]
         self.last = last  # whether no later stripe of this worker's adds to the first result
+        self.deterministic = deterministic  # whether the policy asks for the same bits on every run
 
     def adding(self, add: bool) -> "DeviceBlas":
-        return DeviceBlas(self.routines, self.stream, self.scratch, (add,), self.last)
+        return DeviceBlas(self.routines, self.stream, self.scratch, (add,), self.last, self.deterministic)
 
     def within(self, scratch_bytes: int) -> "DeviceBlas":
         entries = min(self.scratch.size, -(-scratch_bytes // ITEM_BYTES))
-        return DeviceBlas(self.routines, self.stream, self.scratch.rows(0, entries), self.adds, self.last)
+        scratch = self.scratch.rows(0, entries)
+        return DeviceBlas(self.routines, self.stream, scratch, self.adds, self.last, self.deterministic)
 
     def launch(self, kernel: OwnKernel[Arguments], /, *arguments: Arguments.args, **_: Arguments.kwargs) -> None:
         """Its arguments go by position. Raises `KernelUnavailable` if it cannot run here."""

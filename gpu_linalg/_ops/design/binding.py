@@ -1,5 +1,6 @@
 """The bindings of calls that have a design among their arguments."""
 
+import math
 from typing import Any
 
 from gpu_linalg._backends.device.array import FLOAT64
@@ -7,7 +8,7 @@ from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.reading import as_out
-from gpu_linalg._ops.design.kernels import Cross, DesignKernel, Gram, Product, RowForms
+from gpu_linalg._ops.design.kernels import Cross, DesignKernel, Gram, Product, RowForms, scratch_bytes
 from gpu_linalg._ops.design.operands import COLUMNS, OTHERS, ROWS, Argument, Operands, as_argument, shape_of
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import UNIT_AXIS, Axes
@@ -84,7 +85,8 @@ def _bind_cross(op: str, x: Argument, y: Argument, weights: Argument | None, out
 
 def _call(op: str, operands: Operands, kernel: DesignKernel, result: Axes, out: Any) -> Call:
     geometry = operands.geometry(result, 1)
-    n, _, q = geometry.extents[ROWS : OTHERS + 1]
+    n, p, q = geometry.extents[ROWS : OTHERS + 1]
+    kernel.scratch = scratch_bytes(n, p + q, 0 if ROWS in result else math.prod(geometry.result_shape))
     return Call(
         op=op,
         operands=tuple(operands.operands),

@@ -7,16 +7,29 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from gpu_linalg._backends.device.array import DeviceArray, DType
+from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._loading import load
 from gpu_linalg._operands.design.blocks import Block, Form, Term, put_together
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.kernel import Kernel, Random
 
+_DEVICE_ROUTINE = "design kernels"
+_MOST_SCRATCH_BYTES = 160 << 20
+
+
+def scratch_bytes(rows: int, columns: int, sums: int) -> tuple[int, int]:
+    """What a device needs at least, and can use at most. `sums` are the entries of a result that the rows add up to.
+
+    With the least, a table as large as that result takes some tens of passes over the rows.
+    """
+    least = 1024 + sums // 8 * 8 if sums else 0
+    return least, max(least, min(64 * (rows + sums) + 2048 * columns + (1 << 18), _MOST_SCRATCH_BYTES))
+
 
 class DesignKernel(Kernel):
-    device_types: tuple[DType, ...] = ()
+    library, replayable = COMPILER, True
     routine: str  # the name of its function in `host`, `device` and `spot_checks`
     form: Form
 
@@ -28,7 +41,8 @@ class DesignKernel(Kernel):
         return self.foreseen_on_host()
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        raise NotImplementedError("it has no device types")
+        getattr(load("gpu_linalg._ops.design.device"), self.routine)(blas, *self.arguments(operands, results[0]))
+        return _DEVICE_ROUTINE
 
     def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
         check = getattr(load("gpu_linalg._ops.design.spot_checks"), self.routine)
@@ -36,6 +50,9 @@ class DesignKernel(Kernel):
 
     def foreseen_on_host(self) -> str:
         return "design blocks"
+
+    def foreseen_on_device(self, simulated: bool, scratch_bytes: int) -> str:
+        return _DEVICE_ROUTINE
 
 
 class Product(DesignKernel):

@@ -1,0 +1,106 @@
+// For each row, sums the coefficients at its places in some arrays, times its values there. look_up.py fills these
+// structs.
+#pragma once
+#include "axes.cuh"
+
+constexpr int MOST_LOOKUPS = 26;
+
+// Its axes are the keys, then the sparse ones, then the factors: bases and numbers.
+struct Lookup {
+  const double* coefficients;
+  int64 across;  // from one column of the result to the next
+  uint16 first_axis, keys, sparse, factors;
+};
+
+struct Lookups {
+  Axes all;
+  Lookup lookups[MOST_LOOKUPS];
+  double* out;
+  int64 down, across, rows;
+  unsigned columns, abreast;
+  int count, adds;
+};
+
+// Over every combination of the factors' columns. The last factor's are the inner loop.
+template <int N>
+__device__ __forceinline__ void sum_factors(const Axes& all, int first, int count, const int64 (&rows)[N],
+                                            const double* coefficients, const int64 (&offsets)[N], double (&sums)[N]) {
+  if (!count) {
+    EACH(turn, N) sums[turn] = coefficients[offsets[turn]];
+    return;
+  }
+  const int last = first + count - 1;
+  const Axis& inner = all.axes[last];
+  int64 inner_lines[N];
+  find_lines(all, inner, rows, inner_lines);
+  unsigned combinations = 1;
+  for (int factor = first; factor < last; ++factor) combinations *= all.axes[factor].count;
+  EACH(turn, N) sums[turn] = 0;
+#pragma unroll 1
+  for (unsigned combination = 0; combination < combinations; ++combination) {
+    const double* line = coefficients;
+    double scales[N], values[N];
+    EACH(turn, N) scales[turn] = 1;
+    unsigned left = combination;
+#pragma unroll 1
+    for (int factor = last - 1; factor >= first; --factor) {
+      const Axis& axis = all.axes[factor];
+      const unsigned place = left % axis.count;
+      left /= axis.count, line += axis.stride * place;
+      int64 lines[N];
+      find_lines(all, axis, rows, lines);
+      column_at(all, axis, place).read(lines, values);
+      EACH(turn, N) scales[turn] *= values[turn];
+    }
+#pragma unroll 1
+    for (unsigned place = 0; place < inner.count; ++place, line += inner.stride) {
+      column_at(all, inner, place).read(inner_lines, values);
+      EACH(turn, N) sums[turn] += scales[turn] * values[turn] * line[offsets[turn]];
+    }
+  }
+}
+
+template <int N, bool SPARSE>
+__device__ __forceinline__ void look_up_column(const Lookups& job, const int64 (&rows)[N], unsigned column,
+                                               double (&totals)[N]) {
+#pragma unroll 1
+  for (int which = 0; which < job.count; ++which) {
+    const Lookup& own = job.lookups[which];
+    const int first_sparse = own.first_axis + own.keys;
+    int64 offsets[N] = {};
+    bool inside[N];
+    EACH(turn, N) inside[turn] = true;
+    follow_keys(job.all, own.first_axis, own.keys, rows, offsets, inside);
+    const auto add = [&](int64 offset, double entry) {
+      const double* coefficients = own.coefficients + own.across * column + offset;
+      double sums[N];
+      sum_factors(job.all, first_sparse + own.sparse, own.factors, rows, coefficients, offsets, sums);
+      EACH(turn, N) if (inside[turn]) totals[turn] += entry * sums[turn];
+    };
+    if (SPARSE) visit_entries(job.all, first_sparse, own.sparse, rows[0], add);
+    else add(0, 1);
+  }
+}
+
+// Neighbouring threads take `abreast` neighbouring columns of the result.
+template <int N, bool SPARSE>
+__device__ __forceinline__ void look_up_rows(const Lookups& job) {
+  const unsigned slots = THREADS / job.abreast, slot = threadIdx.x / job.abreast;
+  if (slot >= slots) return;
+  const int64 first = int64(blockIdx.x) * slots * N + slot;
+  int64 rows[N];
+  EACH(turn, N) rows[turn] = min(first + turn * slots, job.rows - 1);
+  const unsigned first_column = blockIdx.y * job.abreast + threadIdx.x % job.abreast;
+  for (unsigned column = first_column; column < job.columns; column += gridDim.y * job.abreast) {
+    double totals[N] = {};
+    look_up_column<N, SPARSE>(job, rows, column, totals);
+    EACH(turn, N) if (first + turn * slots < job.rows) {
+      double* target = job.out + rows[turn] * job.down + column * job.across;
+      *target = job.adds ? *target + totals[turn] : totals[turn];
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) look_up(const Lookups job) { look_up_rows<TURNS, false>(job); }
+
+extern "C" __global__ void __launch_bounds__(THREADS) look_up_sparse(const Lookups job) { look_up_rows<1, true>(job); }

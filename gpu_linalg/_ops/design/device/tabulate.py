@@ -1,0 +1,94 @@
+"""The launches of tabulate.cuh: tables of the rows' weights, times their values."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
+from gpu_linalg._backends.device.walks import THREADS
+from gpu_linalg._backends.host.layout import ceil_div
+from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops.design.device.axes import (
+    MODULE,
+    Axis,
+    PackedAxes,
+    kinds_in,
+    lanes_in,
+    listed_entries,
+    packed_array,
+)
+
+# `enum Pass`.
+_FLOATS, _PEAKS, _LIMBS = range(3)
+# A cell's two limbs and its peak.
+WORDS_PER_EXACT_CELL = 3
+# A table's copies should stay in the card's cache together.
+_COPIED_CELLS = 1 << 20
+_MOST_COPIES = 512
+
+
+class Table(NamedTuple):
+    axes: tuple[Axis, ...]  # in the order of their kinds
+    sums: Any  # gapless, in C order, with a dimension for each axis. A cell that no row reaches becomes -0.
+
+
+class Rows(NamedTuple):
+    size: int
+    weights: Any  # or None
+    deterministic: bool
+
+
+@remembered
+def _launches(program: Program, tables: tuple[Table, ...], rows: Rows, work: DeviceArray) -> list[Launch]:
+    room = work.size // (WORDS_PER_EXACT_CELL if rows.deterministic else 1)
+    copies = [_copies_of(table, rows.size, room) for table in tables]
+    used = max([count * table.sums.size for count, table in zip(copies, tables, strict=True)])
+    planes = [work.address + plane * used * ITEM_BYTES for plane in range(WORDS_PER_EXACT_CELL)]
+    passes = (_PEAKS, _LIMBS) if rows.deterministic else (_FLOATS,)
+    limb_bits = min(62 - rows.size.bit_length(), 52)  # so that no sum of limbs overflows
+
+    def packed_sums(cells: int, count: int, which: int) -> bytes:
+        return struct.pack("3Q2I2i", *planes, cells, count, which, limb_bits)
+
+    launches = [Launch((ceil_div(used, THREADS), 1), packed_sums(used, 1, passes[-1]) + bytes(16), function="clear")]
+    for table, count in zip(tables, copies, strict=True):
+        sums = [packed_sums(table.sums.size, count, which) for which in passes]
+        launches += _passes_over_rows(program, table, rows, sums)
+        abreast = THREADS if count <= 16 else 16
+        collection = sums[-1] + struct.pack("QI4x", table.sums.address, abreast)
+        launches.append(Launch((ceil_div(table.sums.size, abreast), 1), collection, function="collect"))
+    return launches
+
+
+def _copies_of(table: Table, rows: int, room: int) -> int:
+    additions = rows * lanes_in(table.axes)
+    return max(min(min(room, _COPIED_CELLS, additions // 4) // table.sums.size, _MOST_COPIES), 1)
+
+
+def _passes_over_rows(program: Program, table: Table, rows: Rows, passes: list[bytes]) -> Iterator[Launch]:
+    packed, lanes, (keys, sparse, factors) = PackedAxes(), lanes_in(table.axes), kinds_in(table.axes)
+    packed.add(table.axes, table.sums.strides)
+    function = "tabulate_any" if sparse or factors > 2 else "tabulate"
+    across = ceil_div(lanes, THREADS)
+    abreast = ceil_div(lanes, across)
+    most_down = max(program.blocks_at_once(function, {}, THREADS, 0) // across, 1)
+    rows_per_block = ceil_div(rows.size, most_down * THREADS) * THREADS
+    grid = across, ceil_div(rows.size, rows_per_block)
+    rest = struct.pack("2q3i2I4x", rows.size, rows_per_block, keys, sparse, factors, lanes, abreast)
+    for sums in passes:
+        yield Launch(grid, bytes(packed) + sums + packed_array(rows.weights) + rest, function=function)
+
+
+def _in_numpy(tables: tuple[Table, ...], rows: Rows, work: Array) -> None:
+    work[:] = np.nan
+    for axes, sums in tables:
+        sums[...] = -0.0
+        for owners, places, values in listed_entries(axes, rows.size):
+            terms = values if rows.weights is None else values * rows.weights[owners]
+            np.add.at(sums[None], (np.zeros_like(owners), *places), terms + 0.0)
+
+
+TABULATE = OwnKernel(__package__, MODULE, _launches, _in_numpy)
