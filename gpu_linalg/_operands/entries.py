@@ -11,6 +11,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._signals import reraise_if_from_handler
 
 NUMERIC_KINDS = "biufc"
+USE_DESIGN = "; gpu_linalg.design makes a matrix of a table with such columns"
 
 _KIND_NAMES = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
@@ -24,7 +25,7 @@ _OBJECT_NAMES = {
 
 
 def not_numbers(name: str, contents: object) -> ValueError:
-    return ValueError(f"{name} holds {contents}, not numbers")
+    return ValueError(f"{name} holds {contents}, not numbers{USE_DESIGN if contents == 'text' else ''}")
 
 
 def missing_values(name: str) -> ValueError:

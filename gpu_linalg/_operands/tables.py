@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._loading import load, sheltered
-from gpu_linalg._operands.entries import NUMERIC_KINDS, missing_values, not_numbers, numeric_array, numeric_type
+from gpu_linalg._operands.entries import (
+    NUMERIC_KINDS,
+    USE_DESIGN,
+    missing_values,
+    not_numbers,
+    numeric_array,
+    numeric_type,
+)
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.diagnostics._text import printable
@@ -139,7 +146,7 @@ def _sparse_type(column: Any, name: str) -> np.dtype[Any]:
 def _check(column: Any, dtype: Any, has_nulls: bool, name: str) -> None:
     kind = kind_of(dtype)
     if kind in CATEGORICAL:
-        raise ValueError(f"{name} is categorical; pass the table through gpu_linalg.design, which encodes it")
+        raise ValueError(f"{name} is categorical{USE_DESIGN}")
     if kind in _CONTENTS:
         raise not_numbers(name, _CONTENTS[kind])
     if has_nulls:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._arrays.design import pieces
+from gpu_linalg._arrays.design.from_tabmat import is_tabmat, read_tabmat
 from gpu_linalg._arrays.design.levels import as_levels, coded
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.design.numeric import real_numbers, sparse_rows
@@ -131,7 +132,7 @@ def indexed(basis: Any, index: Any, *, by: Any = None) -> Design:
     table = _as_matrix(real_numbers(basis.toarray() if _is_sparse(basis) else basis, "basis"), "basis")
     variable, title = _names_of(index, "index", "basis")
     codes = _as_codes(index, title, len(table))
-    margin = Margin(codes, *table.shape, frozen(np.array(table, np.float64, order="C")))
+    margin = Margin(codes, len(table), table.shape[1], frozen(np.array(table, np.float64, order="C")))
     labels = column_labels(basis)
     naming = ((variable, range(margin.width) if labels is None else tuple(map(str, labels))),)
     return _scaled(Piece(Term((margin,)), variable, naming), len(codes), index, "index", by)
@@ -167,11 +168,11 @@ def tensor(a: Design, b: Design) -> Design:
            [0., 0., 1., 0.],
            [0., 0., 0., 1.]])
     """
-    sides = _margin_of(a, "a"), _margin_of(b, "b")
+    left, right = _margin_of(a, "a"), _margin_of(b, "b")
     rows, labels = _common_rows([a, b], ["a", "b"])
-    if sides[0] is None or sides[1] is None:
+    if left is None or right is None:
         return Design(rows, [], None, labels)
-    (first, first_title, first_naming), (second, second_title, second_naming) = sides
+    (first, first_title, first_naming), (second, second_title, second_naming) = left, right
     by = second.numbers if first.numbers is None else first.numbers
     if first.numbers is not None and second.numbers is not None:
         with np.errstate(all="ignore"):
@@ -222,23 +223,23 @@ def hstack(blocks: Iterable[Any]) -> Design:
 
 def _read(data: Any, name: str, intercept: bool = False, drop_first: bool = False) -> Design:
     """Its parts are on the host."""
-    data, recipes = in_memory(data, name), None
+    data = in_memory(data, name)
     if table := as_table(data):
         found, recipe = read_table(table, name, intercept, drop_first)
         return Design(table.rows, found, (recipe,), row_labels(data))
     first = [INTERCEPT] if intercept else []
+    if drop_first and (isinstance(data, Design) or is_tabmat(data)):
+        raise ValueError(f"{name} has its columns already; give drop_first where it is made")
+    if is_tabmat(data):
+        return Design(data.shape[0], first + read_tabmat(data, name))
     if isinstance(data, Design):
         _require_upright(data, name)
-        if drop_first:
-            raise ValueError(f"{name} has its columns already; give drop_first where it is made")
-        if data._recipes is not None:
-            recipes = (((), intercept, False), *data._recipes)
+        recipes = None if data._recipes is None else (((), intercept, False), *data._recipes)
         return Design(data._rows, first + data._pieces_on_host(), recipes, data._row_labels)
     if _is_sparse(data):
-        return Design(data.shape[0], [*first, pieces.columns_piece(sparse_rows(data, name), None, "sparse columns")])
-    matrix, labels = _as_matrix(real_numbers(data, name), name), column_labels(data)
-    piece = pieces.numbers(matrix, labels and list(map(str, labels)))
-    return Design(len(matrix), [*first, piece], None, row_labels(data))
+        return Design(data.shape[0], [*first, pieces.columns_piece(sparse_rows(data, name), (), "sparse columns")])
+    matrix = _as_matrix(real_numbers(data, name), name)
+    return Design(len(matrix), [*first, pieces.numbers(matrix, column_labels(data) or ())], None, row_labels(data))
 
 
 def _scaled(piece: Piece, rows: int, source: Any, name: str, by: Any) -> Design:
@@ -252,6 +253,8 @@ def _scaled(piece: Piece, rows: int, source: Any, name: str, by: Any) -> Design:
             f"{title} has shape {scale.shape}, but needs one number for each of the {rows:,} rows of {name}"
         )
     warn_if_misaligned([origin_of(source, name), origin_of(by, "by")], ["n", "n"])
+    assert isinstance(piece.block, Term)
+    assert isinstance(piece.naming, tuple)
     term = Term(piece.block.margins, scale.reshape(rows, 1))
     piece = Piece(term, f"{piece.title}:{variable}", (*piece.naming, (None, (variable,))))
     labels = row_labels(source)

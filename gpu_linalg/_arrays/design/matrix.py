@@ -1,6 +1,6 @@
 """The design that users hold."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NoReturn, Self
 
@@ -191,6 +191,58 @@ class Design(Blocks, ComparedByIdentity):
     def __rmatmul__(self, other: Matrixlike) -> Any:
         return matmul(other, self)
 
+    def matvec(self, v: Matrixlike) -> Any:
+        """Compute Xv. With `rmatvec` and `rmatmat`, it is what `scipy.sparse.linalg.aslinearoperator` looks for.
+
+        Parameters
+        ----------
+        v : array_like
+            It has an entry for each column of X.
+
+        Returns
+        -------
+        ndarray
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not fit.
+
+        Examples
+        --------
+        >>> import gpu_linalg as gl
+        >>> gl.factor(["a", "b", "a"]).matvec([1.0, 2.0])
+        array([1., 2., 1.])
+        """
+        return matmul(self, v)
+
+    def rmatvec(self, v: Matrixlike) -> Any:
+        """Compute Xᵀv.
+
+        Parameters
+        ----------
+        v : array_like
+            It has an entry or a row for each row of X.
+
+        Returns
+        -------
+        ndarray
+
+        Raises
+        ------
+        ValueError
+            If the shapes do not fit.
+
+        Examples
+        --------
+        >>> import gpu_linalg as gl
+        >>> gl.factor(["a", "b", "a"]).rmatvec([1.0, 2.0, 3.0])
+        array([4., 2.])
+        """
+        return matmul(self.T, v)
+
+    rmatmat = rmatvec
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -249,7 +301,7 @@ def _held_pieces(kind: type[Resident], rows: int, pieces: Sequence[Piece], copy:
     return [piece._replace(block=block) for piece, block in zip(pieces, blocks, strict=True)]
 
 
-def _as_tuples(block: Block[Array]) -> tuple[Hashable, ...]:
+def _as_tuples(block: Block[Array]) -> tuple[Any, ...]:
     if isinstance(block, SparseRows):
         return "sparse", *block
     return "term", tuple(map(tuple, block.margins)), block.numbers, block.columns

@@ -7,15 +7,19 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 # A variable and its labels, as in `region[north]`. With no variable the labels stand alone.
 Axis = tuple[str | None, Any]
-# Neighbouring columns: every combination of some axes, the last varying fastest. A number counts unnamed columns.
-Naming = tuple[Axis, ...] | int
+# Neighbouring columns: every combination of some axes, the last varying fastest.
+Axes = tuple[Axis, ...]
+# A number counts columns without a name, which are called after their positions.
+Naming = Axes | int
 
 _SHOWN = 20
 
 
-def named(*names: str) -> Naming:
+def named(*names: str | None) -> Axes:
     return ((None, names),)
 
 
@@ -64,8 +68,14 @@ class Columns(Sequence[str]):
         words = []
         for variable, labels in reversed(naming):
             rest, own = divmod(rest, len(labels))
-            words.append(str(labels[own]) if variable is None else f"{variable}[{labels[own]!s}]")
+            label = f"x{position}" if labels[own] is None else _text_of(labels[own])
+            words.append(label if variable is None else f"{variable}[{label}]")
         return ":".join(reversed(words))
+
+
+def _text_of(label: object) -> str:
+    """A date is shown without the zeros of its unit."""
+    return str(np.datetime_as_string(label, "auto") if isinstance(label, np.datetime64) else label)
 
 
 def _count(naming: Naming) -> int:

@@ -35,8 +35,8 @@ def _has_nan(array: Array) -> bool:
     return bool(np.isnan(array.min(initial=0)))
 
 
-def side_by_side(columns: Sequence[tuple[str | None, Array]]) -> Iterator[Piece]:
-    """Named vectors. Those that are evenly spaced in one buffer, as in a pandas frame, become one block."""
+def side_by_side(columns: Sequence[tuple[Any, Array]]) -> Iterator[Piece]:
+    """Labelled vectors. Those that are evenly spaced in one buffer, as in a pandas frame, become one block."""
     start = 0
     while start < len(columns):
         first, stop, step = columns[start][1], start + 1, None
@@ -46,7 +46,7 @@ def side_by_side(columns: Sequence[tuple[str | None, Array]]) -> Iterator[Piece]
         if step is not None:
             shape, strides = (len(first), stop - start), (first.strides[0], step)
             matrix = np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
-        yield numbers(matrix, [name for name, _ in columns[start:stop]])
+        yield numbers(matrix, [label for label, _ in columns[start:stop]])
         start = stop
 
 

@@ -1,5 +1,6 @@
 """A design's blocks, each with its names."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +24,16 @@ def indicators(codes: Array, levels: Array, variable: str, drop_first: bool) -> 
     return Piece(Term((Margin(codes, len(levels), len(kept)),)), variable, ((variable, kept),))
 
 
-def numbers(matrix: Array, names: list[str] | None) -> Piece:
-    return columns_piece(Term((), matrix, matrix.shape[1]), names, "dense columns")
+def numbers(matrix: Array, labels: Sequence[Any] = ()) -> Piece:
+    return columns_piece(Term((), matrix, matrix.shape[1]), labels, "dense columns")
 
 
-def columns_piece(block: Block[Any], names: list[str] | None, otherwise: str) -> Piece:
-    if not names:
+def columns_piece(block: Block[Any], labels: Sequence[Any], otherwise: str) -> Piece:
+    """A label for each column, which may be None, or no labels."""
+    names = [None if label is None else str(label) for label in labels]
+    if not (given := [name for name in names if name is not None]):
         return Piece(block, otherwise, block.width)
-    return Piece(block, names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}", named(*names))
+    return Piece(block, given[0] if len(given) == 1 else f"{given[0]} to {given[-1]}", named(*names))
 
 
 def code_type(levels: int) -> np.dtype[Any]:

@@ -3,8 +3,8 @@
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,15 +24,22 @@ Recipe = tuple[tuple[Variable, ...], bool, bool]
 _LEVELLED = (*CATEGORICAL, "String", "Binary")
 
 
-class Table:
+class Table(NamedTuple):
     """A series or a lone Arrow column is a table of one column."""
 
-    def __init__(self, labels: list[Any], column_at: Any, rows: int) -> None:
-        self.labels, self.column_at, self.rows = labels, column_at, rows
+    labels: list[Any]
+    column_at: Callable[[int], Any]
+    rows: int
+
+
+class _Column(NamedTuple):
+    label: Any
+    values: Array  # its numbers, or its codes
+    levels: Array | None = None
 
 
 def as_table(data: Any) -> Table | None:
-    library = sys.modules.get(library_of(data) or "")
+    library: Any = sys.modules.get(library_of(data) or "")
     match library_of(data):
         case "pandas" if isinstance(data, library.DataFrame):
             return Table(data.columns.tolist(), lambda position: data.iloc[:, position], len(data))
@@ -55,7 +62,10 @@ def read_table(table: Table, name: str, intercept: bool, drop_first: bool) -> tu
     read = []
     for position, label in enumerate(table.labels):
         column, title = table.column_at(position), _title(label, name)
-        read.append((label, *(coded(column, title) if _is_factor(column) else (_vector(column, title), None))))
+        if _is_factor(column):
+            read.append(_Column(label, *coded(column, title)))
+        else:
+            read.append(_Column(label, _vector(column, title)))
     recipe = tuple([(label, levels) for label, _, levels in read]), intercept, drop_first
     return list(_pieces(read, intercept, drop_first)), recipe
 
@@ -66,11 +76,11 @@ def follow_recipe(recipe: Recipe, table: Table, name: str) -> list[Piece]:
     for (label, levels), position in zip(variables, _positions([v[0] for v in variables], table, name), strict=True):
         column, title = table.column_at(position), _title(label, name)
         if levels is not None:
-            read.append((label, *coded(column, title, levels)))
+            read.append(_Column(label, *coded(column, title, levels)))
         elif table.rows and _is_factor(column):
             raise ValueError(f"{title} is categorical or text, but held numbers when the design was made")
         else:
-            read.append((label, _vector(column, title) if table.rows else np.empty(0), None))
+            read.append(_Column(label, _vector(column, title) if table.rows else np.empty(0)))
     return list(_pieces(read, intercept, drop_first))
 
 
@@ -91,14 +101,15 @@ def _positions(labels: list[Any], table: Table, name: str) -> Iterator[int]:
         taken[label] += 1
 
 
-def _pieces(read: list[tuple[Any, Array, Array | None]], intercept: bool, drop_first: bool) -> Iterator[Piece]:
+def _pieces(read: list[_Column], intercept: bool, drop_first: bool) -> Iterator[Piece]:
     if intercept:
         yield INTERCEPT
-    for are_numbers, run in itertools.groupby(read, key=lambda variable: variable[2] is None):
+    for are_numbers, run in itertools.groupby(read, key=lambda column: column.levels is None):
         if are_numbers:
-            yield from side_by_side([(None if label is None else str(label), values) for label, values, _ in run])
+            yield from side_by_side([(label, values) for label, values, _ in run])
         else:
             for label, codes, levels in run:
+                assert levels is not None
                 yield indicators(codes, levels, "factor" if label is None else str(label), drop_first)
 
 
