@@ -22,7 +22,7 @@ from tests.cards.samples import HOPPER_CARD
 _FUNCTIONS = {
     "map.cu": ("light", "integer", "heavy", "take"),
     "reduce.cu": ("real", "integer"),
-    "design.cu": ("clear", "tabulate", "tabulate_any", "collect", "fold", "look_up", "look_up_sparse"),
+    "design.cu": ("clear", "tabulate", "tabulate_small", "tabulate_any", "collect", "fold", "look_up", "look_up_any"),
 }
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 _FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}

@@ -40,38 +40,49 @@ __device__ inline double from_half(unsigned bits) {
   return __longlong_as_double(sign | rest | special) * 0x1p1008;
 }
 
+// Some rows of an array. Counting them in 32 bits, from one that a whole block has in common, saves registers.
 template <int N>
-__device__ __forceinline__ void read_values(const char* first, int64 down, int type, const int64 (&rows)[N],
+struct Lines {
+  int64 origin;
+  unsigned at[N];
+};
+
+template <class Stored, class T, int N>
+__device__ __forceinline__ void read_lines(const char* first, int64 down, const Lines<N>& lines, T (&values)[N]) {
+  const Stored* origin = reinterpret_cast<const Stored*>(first) + lines.origin * down;
+  EACH(turn, N) values[turn] = T(origin[down * lines.at[turn]]);
+}
+
+template <int N>
+__device__ __forceinline__ void read_values(const char* first, int64 down, int type, const Lines<N>& lines,
                                             double (&values)[N]) {
-  int64 offsets[N];
-  EACH(turn, N) offsets[turn] = rows[turn] * down;
-  if (type == F64) return read_as<double>(first, offsets, values);
-  if (type == F32) return read_as<float>(first, offsets, values);
-  if (type == I8) return read_as<int8>(first, offsets, values);
-  if (type == U8) return read_as<uint8>(first, offsets, values);
-  if (type == I16) return read_as<int16>(first, offsets, values);
-  if (type == U16) return read_as<uint16>(first, offsets, values);
-  if (type == I32) return read_as<int32>(first, offsets, values);
-  if (type == U32) return read_as<uint32>(first, offsets, values);
-  if (type == I64) return read_as<int64>(first, offsets, values);
-  if (type == U64) return read_as<uint64>(first, offsets, values);
-  EACH(turn, N) values[turn] = from_half(reinterpret_cast<const uint16*>(first)[offsets[turn]]);
+  if (type == F64) return read_lines<double>(first, down, lines, values);
+  if (type == F32) return read_lines<float>(first, down, lines, values);
+  if (type == I8) return read_lines<int8>(first, down, lines, values);
+  if (type == U8) return read_lines<uint8>(first, down, lines, values);
+  if (type == I16) return read_lines<int16>(first, down, lines, values);
+  if (type == U16) return read_lines<uint16>(first, down, lines, values);
+  if (type == I32) return read_lines<int32>(first, down, lines, values);
+  if (type == U32) return read_lines<uint32>(first, down, lines, values);
+  if (type == I64) return read_lines<int64>(first, down, lines, values);
+  if (type == U64) return read_lines<uint64>(first, down, lines, values);
+  unsigned bits[N];
+  read_lines<uint16>(first, down, lines, bits);
+  EACH(turn, N) values[turn] = from_half(bits[turn]);
 }
 
 // Codes and positions are never negative.
 template <class T, int N>
-__device__ __forceinline__ void read_indices(const Array& array, const int64 (&rows)[N], T (&indices)[N]) {
-  int64 offsets[N];
-  EACH(turn, N) offsets[turn] = rows[turn] * array.down;
-  if (array.type <= U8) read_as<uint8>(array.first, offsets, indices);
-  else if (array.type <= U16) read_as<uint16>(array.first, offsets, indices);
-  else if (array.type <= U32) read_as<uint32>(array.first, offsets, indices);
-  else read_as<uint64>(array.first, offsets, indices);
+__device__ __forceinline__ void read_indices(const Array& array, const Lines<N>& rows, T (&indices)[N]) {
+  if (array.type <= U8) read_lines<uint8>(array.first, array.down, rows, indices);
+  else if (array.type <= U16) read_lines<uint16>(array.first, array.down, rows, indices);
+  else if (array.type <= U32) read_lines<uint32>(array.first, array.down, rows, indices);
+  else read_lines<uint64>(array.first, array.down, rows, indices);
 }
 
 __device__ __forceinline__ int64 index_at(const Array& array, int64 row) {
-  int64 rows[1] = {row}, index[1];
-  read_indices(array, rows, index);
+  int64 index[1];
+  read_indices(array, Lines<1>{row}, index);
   return index[0];
 }
 
@@ -81,7 +92,7 @@ struct Column {
   int type;
 
   template <int N>
-  __device__ __forceinline__ void read(const int64 (&lines)[N], double (&values)[N]) const {
+  __device__ __forceinline__ void read(const Lines<N>& lines, double (&values)[N]) const {
     read_values(first, down, type, lines, values);
   }
 };
@@ -101,15 +112,15 @@ __device__ __forceinline__ Column column_at(const Axes& all, const Axis& axis, u
 
 // Where such a column has these rows' values.
 template <int N>
-__device__ __forceinline__ void find_lines(const Axes& all, const Axis& axis, const int64 (&rows)[N],
-                                           int64 (&lines)[N]) {
-  if (axis.kind == BASIS) read_indices(all.arrays[axis.array], rows, lines);
-  else EACH(turn, N) lines[turn] = rows[turn];
+__device__ __forceinline__ Lines<N> lines_of(const Axes& all, const Axis& axis, const Lines<N>& rows) {
+  Lines<N> lines = rows;
+  if (axis.kind == BASIS) read_indices(all.arrays[axis.array], rows, lines.at), lines.origin = 0;
+  return lines;
 }
 
 // Adds where rows lie along `count` keys. One whose code is outside an axis is no longer `inside`.
 template <class Offset, int N>
-__device__ __forceinline__ void follow_keys(const Axes& all, int first, int count, const int64 (&rows)[N],
+__device__ __forceinline__ void follow_keys(const Axes& all, int first, int count, const Lines<N>& rows,
                                             Offset (&offsets)[N], bool (&inside)[N]) {
 #pragma unroll 1
   for (int key = first; key < first + count; ++key) {
@@ -142,9 +153,8 @@ struct RowEntries {
     const Axis& own = all.axes[axis];
     const unsigned place = unsigned(index_at(all.arrays[own.array + 2], entry)) - own.first;
     if (place >= own.count) return false;
-    int64 lines[1] = {entry};
     double stored[1];
-    column_in(all.arrays[own.array + 3], 0).read(lines, stored);
+    column_in(all.arrays[own.array + 3], 0).read(Lines<1>{entry}, stored);
     offset += own.stride * place, value *= stored[0];
     return true;
   }

@@ -12,10 +12,12 @@ from gpu_linalg._ops.design.device.fold import Fold
 from gpu_linalg._ops.design.device.pairs import Pair, cheapest_pair, folds_of
 from gpu_linalg._ops.design.device.queueing import Command, Shelf, in_stages
 from gpu_linalg._ops.design.device.strips import Strip, part_of
-from gpu_linalg._ops.design.device.tabulate import TABULATE, WORDS_PER_EXACT_CELL, Rows, Table
+from gpu_linalg._ops.design.device.tabulate import SMALL_CELLS, TABULATE, WORDS_PER_EXACT_CELL, Rows, Table, is_small
 
 # The cells of a joint table: few beside the rows, and few enough for the card's cache.
 _FEWEST_JOINT_CELLS, _MOST_JOINT_CELLS, _ROWS_PER_CELL = 1 << 12, 1 << 18, 16
+# The time of a pass over the rows for a small table, against that for any other.
+_SMALL_COST = 0.3
 # The kernels number a table's cells in 32 bits.
 _MOST_CELLS = 1 << 28
 
@@ -35,13 +37,13 @@ def column_sums(
     joint_cells = min(max(rows.size // _ROWS_PER_CELL, _FEWEST_JOINT_CELLS), _MOST_JOINT_CELLS, room)
 
     commands: list[Command] = []
-    for batch in _batches(_in_windows(_joint_tables(pairs, joint_cells), room), shelf):
+    for batch in _batches(_in_windows(_joint_tables(pairs, rows, joint_cells), room), shelf):
         commands.append((TABULATE, (tuple([table for table, _ in batch]), rows, work)))
         commands += _folding(batch, interim)
     return commands
 
 
-def _joint_tables(pairs: Sequence[Pair], most_cells: int) -> Iterator[_Wanted]:
+def _joint_tables(pairs: Sequence[Pair], rows: Rows, most_cells: int) -> Iterator[_Wanted]:
     """Pairs can share a table if they differ only in their keys."""
     numbers: dict[Source, int] = {}
     families: dict[frozenset[Source], tuple[list[Source], dict[Keys, list[Pair]]]] = {}
@@ -50,12 +52,19 @@ def _joint_tables(pairs: Sequence[Pair], most_cells: int) -> Iterator[_Wanted]:
         keys = frozenset([numbers.setdefault(source, len(numbers)) for source in sources if source.kind == Kind.KEY])
         others = sorted([source for source in sources if source.kind != Kind.KEY], key=lambda source: source.kind)
         families.setdefault(frozenset(others), (others, {}))[1].setdefault(keys, []).append(pair)
-    by_number, levels = list(numbers), tuple([source.size for source in numbers])
     for others, needs in families.values():
-        spare = most_cells // math.prod([source.size for source in others])
-        for joined, met in covering(tuple(needs), levels, spare):
-            axes = tuple([source.whole for source in (*[by_number[key] for key in joined], *others)])
-            yield axes, [pair for need in met for pair in needs[need]]
+        limits = dict.fromkeys([most_cells, min(most_cells, SMALL_CELLS)])
+        ways = [list(_tables_within(limit, needs, list(numbers), others)) for limit in limits]
+        yield from min(ways, key=lambda way: sum([_SMALL_COST if is_small(axes, rows) else 1 for axes, _ in way]))
+
+
+def _tables_within(
+    most_cells: int, needs: dict[Keys, list[Pair]], keys: list[Source], others: list[Source]
+) -> Iterator[_Wanted]:
+    spare = most_cells // math.prod([source.size for source in others])
+    for joined, met in covering(tuple(needs), tuple([key.size for key in keys]), spare):
+        axes = tuple([source.whole for source in (*[keys[number] for number in joined], *others)])
+        yield axes, [pair for need in met for pair in needs[need]]
 
 
 def _in_windows(tables: Iterator[_Wanted], room: int) -> Iterator[_Wanted]:

@@ -30,14 +30,19 @@ def _launches(program: Program, lookups: tuple[Lookup, ...], out: DeviceArray, a
     rows, columns = out.shape
     abreast = ceil_div(columns, ceil_div(columns, _MOST_ABREAST))
     launches: list[Launch] = []
-    for sparse, function, turns in ((False, "look_up", TURNS), (True, "look_up_sparse", 1)):
+    for function, turns in (("look_up", TURNS), ("look_up_any", 1)):
         grid = ceil_div(rows, THREADS // abreast * turns), min(ceil_div(columns, abreast), _TALLEST_GRID)
-        for axes, packed in _batches([each for each in lookups if bool(kinds_in(each.axes)[1]) == sparse]):
+        for axes, packed in _batches([each for each in lookups if _function_for(each) == function]):
             counts = rows, columns, abreast, len(packed), adds or bool(launches)
             result = struct.pack("Q3q2I2i", out.address, *out.strides, *counts)
             argument = bytes(axes) + padded(packed, _MOST_LOOKUPS, _LOOKUP.size) + result
             launches.append(Launch(grid, argument, function=function))
     return launches
+
+
+def _function_for(lookup: Lookup) -> str:
+    _, sparse, factors = kinds_in(lookup.axes)
+    return "look_up_any" if sparse or factors > 1 else "look_up"
 
 
 def _batches(lookups: Sequence[Lookup]) -> Iterator[tuple[PackedAxes, list[bytes]]]:

@@ -8,7 +8,8 @@
 enum Pass { FLOATS, PEAKS, LIMBS };
 constexpr unsigned NOT_FINITE = 0x7ff, ABOVE = 1, BELOW = 2;
 
-constexpr int TILE = THREADS * TURNS, MOST_VOTES = 4;
+constexpr int TILE = THREADS * TURNS, MOST_VOTES = 4, SMALL_CELLS = 4096;
+constexpr int BLOCKS = 4;  // on a multiprocessor at once, which limits a thread's registers
 constexpr unsigned NO_CELL = ~0u;
 
 struct Sums {
@@ -54,6 +55,13 @@ struct Sums {
   }
 };
 
+// A block's own copies of a small table, in shared memory.
+struct NearSums {
+  double* sums;
+
+  __device__ __forceinline__ void add(unsigned cell, double value) const { atomicAdd(sums + cell, touched(value)); }
+};
+
 // A thread keeps the sum of one cell in a register, and changes that cell by majority vote. Sorted rows and a dominant
 // level then need few atomics.
 struct HeldSum {
@@ -61,7 +69,8 @@ struct HeldSum {
   int votes = 0;
   double sum = 0;
 
-  __device__ __forceinline__ void add(const Sums& sums, unsigned other, double value) {
+  template <class Target>
+  __device__ __forceinline__ void add(const Target& sums, unsigned other, double value) {
     if (other == cell) {
       sum += value, votes = min(votes + 1, MOST_VOTES);
       return;
@@ -88,12 +97,12 @@ struct Tabulation {
 // Each row's first cell and its weight, for all the lanes to share.
 __device__ __forceinline__ void stage_tile(const Tabulation& job, int64 start, int count, unsigned* cells,
                                            double* weights) {
-  int64 rows[TURNS];
+  Lines<TURNS> rows = {start};
   unsigned offsets[TURNS] = {};
   bool inside[TURNS];
   double values[TURNS];
   EACH(turn, TURNS) {
-    rows[turn] = start + min(int(threadIdx.x) + turn * THREADS, count - 1);
+    rows.at[turn] = min(int(threadIdx.x) + turn * THREADS, count - 1);
     inside[turn] = true, values[turn] = 1;
   }
   if (job.weights.first) column_in(job.weights, 0).read(rows, values);
@@ -104,14 +113,14 @@ __device__ __forceinline__ void stage_tile(const Tabulation& job, int64 start, i
   }
 }
 
-template <int MOST_FACTORS, int N, bool SPARSE>
-__device__ __forceinline__ void tabulate_rows(const Tabulation& job) {
+template <int MOST_FACTORS, int N, bool SPARSE, class Target>
+__device__ __forceinline__ void tabulate_rows(const Tabulation& job, const Target& sums, unsigned copies) {
   __shared__ unsigned cells[TILE];
   __shared__ double weights[TILE];
   const int slots = THREADS / job.abreast, slot = threadIdx.x / job.abreast, first_factor = job.keys + job.sparse;
   const unsigned lane = blockIdx.x * job.abreast + threadIdx.x % job.abreast;
   const bool works = slot < slots && lane < job.lanes;
-  const unsigned origin = (blockIdx.y * slots + slot) % job.sums.copies * job.sums.cells + lane;
+  const unsigned origin = (blockIdx.y * slots + slot) % copies * job.sums.cells + lane;
 
   Column columns[MOST_FACTORS] = {};
   EACH(factor, MOST_FACTORS) if (factor < job.factors) {
@@ -128,39 +137,51 @@ __device__ __forceinline__ void tabulate_rows(const Tabulation& job) {
     __syncthreads();
 #pragma unroll 1
     for (int first = works ? slot : count; first < count; first += slots * N) {
-      int64 rows[N];
+      Lines<N> rows = {start};
       unsigned own[N];
       double values[N];
       EACH(turn, N) {
         const int wanted = first + turn * slots, place = min(wanted, count - 1);
-        rows[turn] = start + place, values[turn] = weights[place], own[turn] = wanted < count ? cells[place] : NO_CELL;
+        rows.at[turn] = place, values[turn] = weights[place], own[turn] = wanted < count ? cells[place] : NO_CELL;
       }
       EACH(factor, MOST_FACTORS) if (factor < job.factors) {
-        int64 lines[N];
         double entries[N];
-        find_lines(job.all, job.all.axes[first_factor + factor], rows, lines);
-        columns[factor].read(lines, entries);
+        columns[factor].read(lines_of(job.all, job.all.axes[first_factor + factor], rows), entries);
         EACH(turn, N) values[turn] *= entries[turn];
       }
       EACH(turn, N) if (own[turn] != NO_CELL) {
         const auto add = [&](int64 offset, double entry) {
-          held.add(job.sums, origin + own[turn] + unsigned(offset), values[turn] * entry);
+          held.add(sums, origin + own[turn] + unsigned(offset), values[turn] * entry);
         };
-        if (SPARSE) visit_entries(job.all, job.keys, job.sparse, rows[turn], add);
+        if (SPARSE) visit_entries(job.all, job.keys, job.sparse, start + rows.at[turn], add);
         else add(0, 1);
       }
     }
   }
-  if (held.cell != NO_CELL) job.sums.add(held.cell, held.sum);
-}
-
-// For two factors at most, and no sparse axis.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) tabulate(const Tabulation job) {
-  tabulate_rows<2, TURNS, false>(job);
+  if (held.cell != NO_CELL) sums.add(held.cell, held.sum);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) tabulate_any(const Tabulation job) {
-  tabulate_rows<6, 1, true>(job);
+  tabulate_rows<6, 1, true>(job, job.sums, job.sums.copies);
+}
+
+// For two factors at most, and no sparse axis.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate(const Tabulation job) {
+  tabulate_rows<2, TURNS, false>(job, job.sums, job.sums.copies);
+}
+
+// The same, for a small table in the pass FLOATS.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate_small(const Tabulation job) {
+  __shared__ double near[SMALL_CELLS];
+  const unsigned cells = job.sums.cells, copies = min(SMALL_CELLS / cells, THREADS / job.abreast);
+  for (unsigned cell = threadIdx.x; cell < cells * copies; cell += THREADS) near[cell] = untouched();
+  tabulate_rows<2, TURNS, false>(job, NearSums{near}, copies);
+  __syncthreads();
+  for (unsigned cell = threadIdx.x; cell < cells; cell += THREADS) {
+    double total = untouched();
+    for (unsigned copy = 0; copy < copies; ++copy) total += near[copy * cells + cell];
+    if (is_touched(total)) job.sums.add(blockIdx.y % job.sums.copies * cells + cell, total);
+  }
 }
 
 struct Collection {

@@ -1,5 +1,6 @@
 """The launches of tabulate.cuh: tables of the rows' weights, times their values."""
 
+import math
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ WORDS_PER_EXACT_CELL = 3
 # A table's copies should stay in the card's cache together.
 _COPIED_CELLS = 1 << 20
 _MOST_COPIES = 512
+# As in tabulate.cuh.
+SMALL_CELLS = 4096
 
 
 class Table(NamedTuple):
@@ -41,10 +44,23 @@ class Rows(NamedTuple):
     deterministic: bool
 
 
+def is_small(axes: tuple[Axis, ...], rows: Rows) -> bool:
+    """Whether each block of threads sums its rows in shared memory, which is several times quicker."""
+    return _function_for(axes, rows) == "tabulate_small"
+
+
+def _function_for(axes: tuple[Axis, ...], rows: Rows) -> str:
+    keys, sparse, factors = kinds_in(axes)
+    if sparse or factors > 2:
+        return "tabulate_any"
+    fits = math.prod([axis.size for axis in axes]) <= SMALL_CELLS
+    return "tabulate_small" if fits and keys and not rows.deterministic else "tabulate"
+
+
 @remembered
 def _launches(program: Program, tables: tuple[Table, ...], rows: Rows, work: DeviceArray) -> list[Launch]:
     room = work.size // (WORDS_PER_EXACT_CELL if rows.deterministic else 1)
-    copies = [_copies_of(table, rows.size, room) for table in tables]
+    copies = [_copies_of(table, rows, room) for table in tables]
     used = max([count * table.sums.size for count, table in zip(copies, tables, strict=True)])
     planes = [work.address + plane * used * ITEM_BYTES for plane in range(WORDS_PER_EXACT_CELL)]
     passes = (_PEAKS, _LIMBS) if rows.deterministic else (_FLOATS,)
@@ -63,15 +79,15 @@ def _launches(program: Program, tables: tuple[Table, ...], rows: Rows, work: Dev
     return launches
 
 
-def _copies_of(table: Table, rows: int, room: int) -> int:
-    additions = rows * lanes_in(table.axes)
-    return max(min(min(room, _COPIED_CELLS, additions // 4) // table.sums.size, _MOST_COPIES), 1)
+def _copies_of(table: Table, rows: Rows, room: int) -> int:
+    additions, most = rows.size * lanes_in(table.axes), 16 if is_small(table.axes, rows) else _MOST_COPIES
+    return max(min(min(room, _COPIED_CELLS, additions // 4) // table.sums.size, most), 1)
 
 
 def _passes_over_rows(program: Program, table: Table, rows: Rows, passes: list[bytes]) -> Iterator[Launch]:
     packed, lanes, (keys, sparse, factors) = PackedAxes(), lanes_in(table.axes), kinds_in(table.axes)
     packed.add(table.axes, table.sums.strides)
-    function = "tabulate_any" if sparse or factors > 2 else "tabulate"
+    function = _function_for(table.axes, rows)
     across = ceil_div(lanes, THREADS)
     abreast = ceil_div(lanes, across)
     most_down = max(program.blocks_at_once(function, {}, THREADS, 0) // across, 1)
