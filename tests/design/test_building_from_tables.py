@@ -3,8 +3,10 @@
 import datetime
 import decimal
 import pickle
+import re
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -333,3 +335,13 @@ def test_a_plain_operand_points_to_design():
     for dtype in "category", object, "string":
         with pytest.raises(ValueError, match=r"column 'v' of x .* gpu_linalg\.design"):
             gl.gram(in_pandas(TEXT, dtype))
+
+
+def test_the_manuals_examples_run(route):
+    page = (Path(__file__).parents[2] / "docs" / "designs.md").read_text(encoding="utf-8")
+    names = {}
+    try:
+        exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("10_000", "1000"), names)
+        np.testing.assert_allclose(names["expected_claims"], [2], rtol=0.15)
+    finally:
+        names.clear()

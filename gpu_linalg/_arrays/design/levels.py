@@ -181,7 +181,7 @@ def _in_polars(values: Any, name: str) -> Found:
         return _in_polars(values.cast(polars.Enum(values.unique().sort())), name)
     if dtype == polars.Categorical:
         # Its categories are shared with other columns, in the order in which the process met them.
-        used = values.unique()
+        used = values.gather(values.to_physical().arg_unique())
         own, codes = used.to_physical().to_numpy(), values.to_physical().to_numpy()
         positions = np.zeros(int(own.max(initial=0)) + 1, code_type(len(own)))
         positions[own] = np.arange(len(own))
