@@ -46,6 +46,7 @@ class Call(NamedTuple):
     out: Dense | None = None  # for the first result
     later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
     shown: tuple[Shown, ...] = ()  # its arguments, if those are not its operands
+    design: tuple[str, int] = ("", 0)  # `Work.design` and `Work.dense_flops`
 
     @property
     def dtype(self) -> DType:
@@ -66,7 +67,8 @@ class Call(NamedTuple):
         kernel, arrays = self.kernel, [operand.signature for operand in self.operands]
         needs = kernel.device_types, kernel.library, kernel.scratch, kernel.renews_out, self.plain is None
         out = self.out and (self.out.signature, self.can_fill_out)
-        return self.op, self.shapes, self.geometry, self.results, self.flops, self.later_passes, needs, out, *arrays
+        priced = self.flops, self.later_passes, self.design
+        return self.op, self.shapes, self.geometry, self.results, priced, needs, out, *arrays
 
     @property
     def residency(self) -> Hashable:

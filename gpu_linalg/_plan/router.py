@@ -138,9 +138,11 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         least_bytes=least_bytes_of(call, workers),
         supported=call.dtype in call.kernel.device_types,
         empty=call.is_empty or _has_empty_operand(call),
-        dtype=type_name(geometry.types[0]),
+        dtype="float64" if call.design[0] else type_name(geometry.types[0]),
         later_passes=call.later_passes,
         rows_on=_side_of_rows(call),
+        design=call.design[0],
+        dense_flops=call.design[1],
     )
 
 

@@ -193,12 +193,18 @@ def _if_resident(call: CallEntry, repeat: Sum) -> tuple[Finding, float] | None:
     if not on_host or call.work is None or call.machine is None or repeat.untimed == repeat.count:
         return None
     shape, work, machine = max(on_host, key=math.prod), call.work.facts(), call.machine.facts()
-    matrix = math.prod(shape) * _ITEM_BYTES.get(work.dtype, 8)
+    matrix, noun = math.prod(shape) * _ITEM_BYTES.get(work.dtype, 8), "matrix"
+    if dict(zip(call.shape, call.layouts, strict=False)).get(shape) in ("design", "sparse"):
+        arrays = [
+            own for own, layout in zip(call.shape, call.layouts, strict=False) if layout not in ("design", "sparse")
+        ]
+        matrix = min(work.operand_bytes - 8 * sum(map(math.prod, arrays)), work.upload_bytes)
+        noun = "design" if "design" in call.layouts else "sparse matrix"
     if not _LEAST_UPLOAD <= matrix <= work.upload_bytes or (machine.state == "ready" and matrix > machine.room):
         return None
     share = upload_share(call, matrix)
     each = repeat.seconds / (repeat.count - repeat.untimed)
-    described = f"a {size(matrix)} matrix ({shapes([shape])})"
+    described = f"a {size(matrix)} {noun} ({shapes([shape])})"
     remedy = f"if it is the same matrix, {_KEEP_IT}"
     if call.route == "gpu":
         finding = Finding("resident", call.file, call.line, f"uploaded {described} {{count}} times: {remedy}")

@@ -31,6 +31,8 @@ class LoggedWork(msgspec.Struct, frozen=True, gc=False):
     dtype: str = "float64"
     later_passes: Count = 0
     rows_on: str = ""
+    design: str = ""
+    dense_flops: Count = 0
 
     def facts(self) -> Work:
         return Work(*astuple(self))

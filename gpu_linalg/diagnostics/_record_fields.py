@@ -26,7 +26,7 @@ class RecordFields:
     error: str | None = None
     kernel: str = ""  # what did the arithmetic
     faults: tuple[str, ...] = ()  # a sentence for each device fault met on the way
-    layouts: tuple[str, ...] = ()  # "C", "F", "strided" or "sparse", by operand
+    layouts: tuple[str, ...] = ()  # "C", "F", "strided", "sparse" or "design", by operand
     resident: tuple[bool, ...] = ()
     mode: str = "auto"
     deterministic: bool = False

@@ -36,7 +36,7 @@ def _timed_alike(size: Size, route: str) -> object:
 
 def _kind(size: Size) -> tuple[str, str, bool]:
     """Predictions err alike only for calls of one type that are equally resident."""
-    return size.work.op, size.work.dtype, 2 * size.work.upload_bytes < size.work.operand_bytes
+    return size.work.op, size.work.design or size.work.dtype, 2 * size.work.upload_bytes < size.work.operand_bytes
 
 
 class Replay:

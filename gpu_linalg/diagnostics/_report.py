@@ -65,7 +65,9 @@ class Report:
         self._adviser.add(call)
         self._coverage.add(call, calls=1)
         route, dtype = call.route, call.dtype
-        if "sparse" in call.layouts:
+        if "design" in call.layouts:
+            dtype = f"design {dtype}"
+        elif "sparse" in call.layouts:
             dtype = f"sparse {dtype}"
             self._sparse += call.reason == "unsupported_type"
         key = (call.op, route, call.reason, call.file, call.line, dtype)

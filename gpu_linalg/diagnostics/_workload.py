@@ -132,7 +132,7 @@ class Workload:
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
             moved = work.upload_bytes + work.download_bytes
             rows = work.rows.bit_length() // 2 if OPS[work.op].min_rows else 0
-            key = (work.op, work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
+            key = (work.op, work.design or work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)

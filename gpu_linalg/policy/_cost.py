@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from operator import mul
 from typing import NamedTuple, Self
 
+from gpu_linalg._loading import load
 from gpu_linalg.policy._facts import Machine, Work
-from gpu_linalg.policy._ops import OPS, OpSettings
+from gpu_linalg.policy._ops import DESIGN_PASSES, DESIGN_RATES, RATED, OpSettings
 
 _SERIAL_SIZE = 4e6  # about this many flops and bytes of a CPU call run at one thread's speed
 _SERIAL_TRANSFER = 4e6  # and about this many bytes of a transfer are staged at one thread's speed
@@ -86,11 +87,15 @@ class Rates:
     def __setstate__(self, state: dict[str, object]) -> None:
         """What is derived is made again, since the pickle may be older than it."""
         vars(self).update(state)
+        own = {costs.op for costs in self.costs}
+        if lacking := [name for name in DESIGN_RATES if name not in own]:  # as when an older profile is read
+            default = load("gpu_linalg.policy._profile_file").default_rates().on_threads(self.cpu_threads)
+            vars(self)["costs"] = (*self.costs, *map(default.of, lacking))
         self.__post_init__()
 
     def of(self, op: str) -> OpCosts:
         """An operation's costs; those that it borrows if it was never measured."""
-        return self._by_op.get(op) or self._by_op.get(OPS.get(op, OpSettings()).costs_like) or self._by_op["gemm"]
+        return self._by_op.get(op) or self._by_op.get(RATED.get(op, OpSettings()).costs_like) or self._by_op["gemm"]
 
     @property
     def device_flops(self) -> float:
@@ -204,6 +209,8 @@ def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     """Seconds on the CPU and on the GPU route, the latter without start-up and with one card if none is known."""
     if work.later_passes:
         return _with_later_passes(work, rates, machine)
+    if work.design:
+        return _of_design(work, rates, machine)
     _, cpu, gpu = rates.of(work.op)
     compute, memory, link = _slowdowns(rates.cpu_threads, machine.cpu_threads)
     if work.dtype != "float64" and (costs := rates.types.get(work.dtype)):
@@ -218,6 +225,21 @@ def predict(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     )
 
 
+def scattered_part(work: Work) -> Work:
+    """What a design's own rates price: all its bytes, and the flops that are not BLAS's."""
+    return work._replace(op=work.design, design="", flops=max(work.flops - work.dense_flops, 0), narrowest=1)
+
+
+def _of_design(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
+    cpu_seconds, gpu_seconds = predict(scattered_part(work), rates, machine)
+    _, cpu, gpu = rates.of(work.op)
+    compute, width = _slowdowns(rates.cpu_threads, machine.cpu_threads)[0], math.sqrt(work.narrowest or 1)
+    return (
+        cpu_seconds + work.dense_flops * (cpu.flop + cpu.narrow_flop / width) * compute,
+        gpu_seconds + work.dense_flops * (gpu.flop + gpu.narrow_flop / width) / (machine.cards_used or 1),
+    )
+
+
 def _with_later_passes(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     """On the GPU they need no upload but a vector's, and that of the rows for which the cards have no room."""
     cards, vector = machine.cards_used or 1, 8 * work.rows
@@ -226,6 +248,8 @@ def _with_later_passes(work: Work, rates: Rates, machine: Machine) -> tuple[floa
     one_pass = Work(
         "gemv", flops, work.rows, 1, work.narrowest, work.operand_bytes, 0, upload, 0, 0, 0, 0, True, False, work.dtype
     )
+    if work.design:  # a row has about one code to look up for every eight bytes
+        one_pass = one_pass._replace(design=DESIGN_PASSES, flops=work.operand_bytes // 4)
     cpu, gpu = predict(work._replace(later_passes=0), rates, machine)
     cpu_pass, gpu_pass = predict(one_pass, rates, machine)
     return cpu + work.later_passes * cpu_pass, gpu + work.later_passes * min(cpu_pass, gpu_pass)

@@ -25,6 +25,8 @@ class Work(NamedTuple):
     dtype: str = "float64"  # of the operands on a device: "float64", "float32" or "float16"
     later_passes: int = 0  # products of the first operand and a vector that are to follow, on the same route
     rows_on: str = ""  # "cpu" or "gpu" if the call is to go where the rows of its `Array` lie
+    design: str = ""  # for a design's product, the name of the rates that price its scattered additions
+    dense_flops: int = 0  # those of a design's `flops` that its dense blocks take, which `narrowest` is about
 
 
 class Card(NamedTuple):

@@ -19,6 +19,7 @@ from gpu_linalg.policy._cost import (
     gpu_phases,
     gpu_quantities,
     predict,
+    scattered_part,
 )
 from gpu_linalg.policy._facts import Card, Machine, Work
 from gpu_linalg.policy._limits import least_costs, least_gpu_factor, within_limits
@@ -57,7 +58,8 @@ def fit_rates(
         if route not in ("cpu", "gpu") or not 0 < seconds < math.inf:
             raise ValueError(f"a sample needs the route cpu or gpu and a time above 0, not {route!r} and {seconds!r}")
         if work.dtype == "float64":
-            timings.setdefault(work.op, {"cpu": [], "gpu": []})[route].append((work, seconds))
+            priced = scattered_part(work) if work.design else work
+            timings.setdefault(priced.op, {"cpu": [], "gpu": []})[route].append((priced, seconds))
         else:
             typed.setdefault(work.dtype, []).append((work, route, seconds))
     prior = within_limits(prior.on_threads(cpu_threads), card)

@@ -46,3 +46,8 @@ class Thresholds:
 
 
 OPS: dict[str, OpSettings] = {each.name.removesuffix("_min_flops"): each.metadata["op"] for each in fields(Thresholds)}
+
+# A design's products have the thresholds of their ops, and rates of their own: one for a pass over its blocks, as in Xβ
+# and Xᵀv, and one for work on each pair of blocks.
+DESIGN_PASSES, DESIGN_PAIRS = DESIGN_RATES = ("design_passes", "design_pairs")
+RATED: dict[str, OpSettings] = OPS | dict.fromkeys(DESIGN_RATES, OpSettings(costs_like="gemv"))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from gpu_linalg._signals import reraise_if_from_handler, undisturbed
 from gpu_linalg.policy._cost import LOWER_PRECISIONS, CpuCosts, GpuCosts, OpCosts, Rates, TypeCosts
 from gpu_linalg.policy._errors import PolicyError, nearest
-from gpu_linalg.policy._ops import OPS
+from gpu_linalg.policy._ops import RATED
 from gpu_linalg.policy._values import SETTINGS, absolute_path, is_unset, parse
 
 VERSION = 1
@@ -167,7 +167,7 @@ def _type_costs(table: dict[str, Any], dtype: str, machine: dict[str, Any], fall
 
 
 def _rates(value: object, stem: str, machine: dict[str, Any], fallback: Rates | None) -> Rates:
-    table = _table(value, "rates", ("name", "cpu_threads", "startup_seconds", *OPS, *LOWER_PRECISIONS))
+    table = _table(value, "rates", ("name", "cpu_threads", "startup_seconds", *RATED, *LOWER_PRECISIONS))
     name = table.get("name", stem)
     if not isinstance(name, str) or not name.isprintable():
         raise PolicyError(f"rates.name={name!r} is not allowed. Use printable text.")
@@ -178,11 +178,11 @@ def _rates(value: object, stem: str, machine: dict[str, Any], fallback: Rates | 
     fallback = fallback and fallback.on_threads(threads)
     measured = {costs.op for costs in fallback.costs} if fallback else {"gemm"}
     costs: dict[str, OpCosts] = {}
-    for op in OPS:
+    for op in RATED:
         if op in table or op in measured:
             routes = _table(table.get(op, {}), f"rates.{op}", ("cpu", "gpu"))
             base = fallback.of(op) if fallback else None
-            if base and fallback and OPS[op].extends_gemm:
+            if base and fallback and RATED[op].extends_gemm:
                 base = _shifted(base, fallback.of("gemm"), costs["gemm"])
             cpu = _costs(routes.get("cpu", {}), f"rates.{op}.cpu", CpuCosts._fields, base.cpu if base else None)
             gpu = _costs(routes.get("gpu", {}), f"rates.{op}.gpu", GpuCosts._fields, base.gpu if base else None)

@@ -17,6 +17,7 @@ from gpu_linalg.policy._cost import GpuCosts, Rates
 from gpu_linalg.policy._errors import PolicyError
 from gpu_linalg.policy._facts import Card
 from gpu_linalg.policy._host import blas_name, cpu_name
+from gpu_linalg.policy._ops import DESIGN_RATES
 from gpu_linalg.policy._profile_file import default_rates, profile_text, read_profile
 from gpu_linalg.policy._settings import Policy
 
@@ -90,7 +91,7 @@ def _estimated(card: Card) -> Rates:
     costs = tuple(
         each._replace(
             gpu=each.gpu._replace(
-                flop=each.gpu.flop * compute,
+                flop=each.gpu.flop * (memory if each.op in DESIGN_RATES else compute),
                 narrow_flop=each.gpu.narrow_flop * compute,
                 memory_byte=each.gpu.memory_byte * memory,
             )

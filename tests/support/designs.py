@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from gpu_linalg._operands.design.blocks import Margin, SparseRows, Term, put_together
+from gpu_linalg._arrays.design.matrix import Design
+from gpu_linalg._arrays.design.pieces import columns_piece
+from gpu_linalg._operands.design.blocks import Margin, SparseRows, Term
 from gpu_linalg._operands.design.expanding import expanded
-from gpu_linalg._operands.design.handle import Blocks
 
 KINDS = (
     "intercept",
@@ -67,7 +68,7 @@ def sparse_block(values):
 
 
 def design_of(rows, blocks):
-    return Blocks(rows, blocks, [f"block {index}" for index in range(len(blocks))])
+    return Design(rows, [columns_piece(block, None, f"block {index}") for index, block in enumerate(blocks)])
 
 
 def random_design(random, rows, kinds=None, most_levels=12):
@@ -84,4 +85,4 @@ def assert_close(result, expected, size):
 
 
 def transposed(design):
-    return Blocks(design._rows, put_together(design._form, design._parts), design._names, not design._transposed)
+    return design.T

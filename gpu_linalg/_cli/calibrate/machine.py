@@ -1,6 +1,5 @@
 """Starts the GPU that is to be measured, takes the samples and fits the rates."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpu_linalg import get_policy, matmul, policy_context
 from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._backends.host.memory import host_memory
 from gpu_linalg._cli.calibrate.probes import CORE_PROBES, FURTHER_PROBES
 from gpu_linalg._cli.calibrate.timing import Timing, sweep
 from gpu_linalg._cli.explain.stand_ins import CARD_KEYS
@@ -24,9 +24,8 @@ from gpu_linalg.policy._profiles import describe_machine, rates_for
 
 # The rest of half a minute is for Python's start, a kernel that is still compiling, and the fit.
 SECONDS = 26.0
-_CORE_SHARE = 0.8  # of that time; the lower precisions and the layers get the rest, and whatever the core leaves
+_CORE_SHARE = 0.8  # of that time; designs, lower precisions and layers get the rest, and whatever the core leaves
 SIZES = (1_000, 16_000, 100_000, 500_000, 2_000_000, 8_000_000, 32_000_000)
-_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_HOST_BYTES = 4 << 30
 
 
@@ -65,14 +64,9 @@ def started_gpu() -> Iterator[Bench]:
 
 def _host_bytes() -> int:
     """The memory that this process can count on."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    limits = [whole] if (whole := host_memory()) else []
     with suppress(OSError, ValueError, IndexError):
         limits.append(1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]))
-    for name in _LIMIT_FILES:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(name).read_text()))
     return min(limits, default=_ASSUMED_HOST_BYTES)
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 import gpu_linalg.nn  # noqa: F401  (it registers its operations)
+from gpu_linalg._cli.calibrate.design_probes import DESIGN_PROBES, DesignProbe, design_around
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Probe
 from gpu_linalg.policy import get_policy
@@ -18,7 +19,10 @@ _PERIOD = 1_000_003  # a prime, so that no matrix repeats its rows
 # In the order of the policy's fields, whatever was imported first.
 FUNCTIONS = sorted(OPS, key=lambda function: list(THRESHOLDS).index(OPS[function].logged_as))
 CORE_PROBES = tuple(probe for function in FUNCTIONS for probe in OPS[function].probes if not probe.secondary)
-FURTHER_PROBES = tuple(probe for function in FUNCTIONS for probe in OPS[function].probes if probe.secondary)
+FURTHER_PROBES = (
+    *[probe for function in FUNCTIONS for probe in OPS[function].probes if probe.secondary],
+    *DESIGN_PROBES,
+)
 PROBES = (*CORE_PROBES, *FURTHER_PROBES)
 
 
@@ -49,7 +53,7 @@ class Operands:
     def __init__(self) -> None:
         self._period = self._values = np.random.default_rng(0).uniform(0.1, 1.0, _PERIOD)
 
-    def of(self, probe: Probe, entries: int) -> list[Array]:
+    def of(self, probe: Probe, entries: int) -> list[Any]:
         op = OPS[probe.function]
         shapes = probe.shapes(entries)[: op.operands]
         sizes = [math.prod(shape) for shape in shapes]
@@ -65,4 +69,6 @@ class Operands:
             arrays[0] = arrays[0].copy(order="K")
             diagonal = np.arange(shapes[0][-1])
             arrays[0][..., diagonal, diagonal] += len(diagonal)
+        if isinstance(probe, DesignProbe):
+            return [design_around(arrays[0]), *arrays[1:]]
         return [np.arange(len(each)) if at in op.indices else each for at, each in enumerate(arrays)]

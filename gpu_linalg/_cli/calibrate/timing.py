@@ -1,6 +1,7 @@
 """Times probes on both routes, from small to large, for as long as time and memory allow."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -91,7 +92,7 @@ def _time(trial: Trial, arrays: list[Array]) -> Timing:
     arguments = list[Any](arrays)
     with ExitStack() as stack:
         if trial.resident:
-            largest = max(range(len(arrays)), key=lambda index: arrays[index].size)
+            largest = max(range(len(arrays)), key=lambda index: math.prod(arrays[index].shape))
             with policy_context(mode="gpu"):
                 arguments[largest] = stack.enter_context(resident(arrays[largest]))
         stack.enter_context(policy_context(mode=trial.route))

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gpu_linalg import policy_context
+from gpu_linalg._cli.calibrate.design_probes import DESIGN_PROBES, DesignProbe
 from gpu_linalg._cli.calibrate.probes import Operands, probe_of_each_op, runnable
 from gpu_linalg._cli.doctor.findings import Finding, cause_of
-from gpu_linalg._plan.op import Probe
+from gpu_linalg._plan.op import OPS, Probe
 from gpu_linalg.diagnostics import Record, capture
 
 _ENTRIES = 200_000  # enough to reach the library's own kernels, rather than plain NumPy
@@ -24,7 +25,11 @@ def _check(name: str, probe: Probe, operands: Operands, route: str, fix: str) ->
     if record.route != route:
         text = f"did not finish there in {probe.dtype}. {record.detail}"
         return Finding(name, text, "problem", _fix_after(records, fix))
-    if not probe.bind(_ENTRIES).kernel.spot_check(arrays, [result], np.random.default_rng(0)):
+    call = probe.bind(_ENTRIES)
+    if isinstance(probe, DesignProbe):
+        call = OPS[probe.function].bind(*arrays)
+        arrays = [operand.values for operand in call.operands]
+    if not call.kernel.spot_check(arrays, [result], np.random.default_rng(0)):
         return Finding(name, f"gave a wrong result in {probe.dtype} ({record.kernel})", "problem", fix)
     return Finding(name, record.kernel)
 
@@ -52,6 +57,7 @@ def _check_types(name: str, probe: Probe, operands: Operands, route: str, fix: s
 
 def self_test(ordinals: list[int]) -> list[Finding]:
     operands, probes = Operands(), probe_of_each_op()
+    probes |= {f"a design's {probe.bind(1).op}": probe for probe in DESIGN_PROBES}
     with policy_context(mode="cpu"):
         fix = "python -m pip install --force-reinstall numpy scipy"
         findings = [_check_types(f"{op} on the CPU", probe, operands, "cpu", fix) for op, probe in probes.items()]

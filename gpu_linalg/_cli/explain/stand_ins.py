@@ -85,10 +85,11 @@ def fleet_of(card: Card, policy: Policy) -> Fleet:
 
 
 def with_resident(call: Call) -> Call:
-    """The same call, with its largest operand declared resident."""
+    """The same call, with its largest operand declared resident, or all the parts of a design that comes first."""
     operands = list(call.operands)
     largest = max(range(len(operands)), key=lambda index: operands[index].size)
-    operands[largest] = cast(Dense, operands[largest])._replace(store=Store(operands[largest].values, owned=False))
+    for index in range(len(operands) - len(call.shown) + 1) if call.shown else [largest]:
+        operands[index] = cast(Dense, operands[index])._replace(store=Store(operands[index].values, owned=False))
     return call._replace(operands=tuple(operands))
 
 

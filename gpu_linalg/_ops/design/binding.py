@@ -9,7 +9,9 @@ from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.reading import as_out
 from gpu_linalg._ops.design.kernels import Cross, DesignKernel, Gram, Product, RowForms, scratch_bytes
+from gpu_linalg._ops.design.limits import check_fits
 from gpu_linalg._ops.design.operands import COLUMNS, OTHERS, ROWS, Argument, Operands, as_argument, shape_of
+from gpu_linalg._ops.design.work import Count, Row, count_of, row_of, symmetric_count_of
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import UNIT_AXIS, Axes
 
@@ -34,6 +36,7 @@ def bind_matmul(a: Any, b: Any, out: Any) -> Call:
 def bind_gram(x: Any, weights: Any, out: Any) -> Call:
     n, p = shape_of(x)
     vector = _as_weights(weights, (n, p), "gram")
+    check_fits("gram", p, p, [x])
     operands = Operands(n, p)
     kernel = Gram(operands.blocks(x, COLUMNS), _add_weights(operands, vector))
     return _call("xtwx", operands, kernel, (COLUMNS, COLUMNS), out)
@@ -52,6 +55,8 @@ def bind_row_forms(op: str, x: Any, a: Any, out: Any) -> Call:
     n, p = _matrix_shape(left, op)
     if shape_of(middle) != (p, p):
         raise ValueError(f"{op}: a of shape {shape_of(middle)} must be square with the columns of x, {(n, p)}")
+    if not isinstance(middle, Dense):
+        check_fits(op, p, p, [left])
     operands = Operands(n, p)
     kernel = RowForms(operands.blocks(left, COLUMNS), operands.array(middle, (COLUMNS, COLUMNS)))
     return _call(op, operands, kernel, (ROWS,), out)
@@ -77,6 +82,7 @@ def _bind_cross(op: str, x: Argument, y: Argument, weights: Argument | None, out
     """XᵀWY, where `x` may have been given as Xᵀ."""
     (n, *others), own = shape_of(y), shape_of(x)[:-1] if x_transposed else shape_of(x)[1:]
     operands = Operands(n, *own or (1,), *others)
+    check_fits("matmul" if x_transposed else "crossprod", operands.extents[COLUMNS], operands.extents[OTHERS], [x, y])
     left, right = operands.blocks(x, COLUMNS, transposed=x_transposed), operands.blocks(y, OTHERS)
     turned = x_transposed and isinstance(x, Dense) and bool(own)
     kernel = Cross(left, right, _add_weights(operands, weights), left_transposed=turned)
@@ -84,8 +90,8 @@ def _bind_cross(op: str, x: Argument, y: Argument, weights: Argument | None, out
 
 
 def _call(op: str, operands: Operands, kernel: DesignKernel, result: Axes, out: Any) -> Call:
-    geometry = operands.geometry(result, 1)
-    n, p, q = geometry.extents[ROWS : OTHERS + 1]
+    count = _count(kernel, operands)
+    geometry, (n, p, q) = operands.geometry(result, count.narrowest), operands.extents[ROWS : OTHERS + 1]
     kernel.scratch = scratch_bytes(n, p + q, 0 if ROWS in result else math.prod(geometry.result_shape))
     return Call(
         op=op,
@@ -93,11 +99,20 @@ def _call(op: str, operands: Operands, kernel: DesignKernel, result: Axes, out: 
         shapes=tuple(operands.shapes),
         geometry=geometry,
         results=(Result(FLOAT64),),
-        flops=2 * n * len(kernel.form) * q,
+        flops=round(2 * n * count.scattered) + 2 * n * count.dense,
         kernel=kernel,
         out=as_out(out, geometry.result_shape, FLOAT64),
         shown=tuple(operands.shown),
+        design=(count.rates, 2 * n * count.dense),
     )
+
+
+def _count(kernel: DesignKernel, operands: Operands) -> Count:
+    n, _, others = operands.extents[ROWS : OTHERS + 1]
+    row = row_of(kernel.form, operands.operands, n)
+    if isinstance(kernel, Cross):
+        return count_of(row, row_of(kernel.right, operands.operands, n))
+    return count_of(row, Row(0, others)) if isinstance(kernel, Product) else symmetric_count_of(row)
 
 
 def _matrix_shape(x: Argument, function: str) -> Shape:

@@ -45,7 +45,7 @@ class Operands:
         self.operands: list[Dense] = []
         self.shapes: list[Shape] = []
         self.shown: list[Shown] = []
-        self._extents = [1, rows, columns, others]
+        self.extents = [1, rows, columns, others]
         self._axes: list[Axes] = []
         self._types: list[DType] = []
         self._ragged: dict[int, Ragged] = {}
@@ -59,7 +59,7 @@ class Operands:
         """One that has the call's rows, first or, if `transposed`, last. `columns` is its other axis."""
         if isinstance(argument, Dense) or (isinstance(argument, Blocks) and argument._transposed != transposed):
             axes = (ROWS,) if len(shape_of(argument)) == 1 else (columns, ROWS) if transposed else (ROWS, columns)
-            return (Term((), self.array(argument, axes), self._extents[columns]),)
+            return (Term((), self.array(argument, axes), self.extents[columns]),)
         self._show(argument)
         if isinstance(argument, Blocks):
             return self._parts(put_together(argument._form, argument._parts))
@@ -69,15 +69,15 @@ class Operands:
         return self._parts([SparseRows(*parts, rows.shape[1])])
 
     def geometry(self, result: Axes, narrowest: int) -> Geometry:
-        splittable = (ROWS,) * (self._extents[ROWS] > 1)
-        extents, types, ragged = tuple(self._extents), (*self._types, FLOAT64), tuple(self._ragged.items())
+        splittable = (ROWS,) * (self.extents[ROWS] > 1)
+        extents, types, ragged = tuple(self.extents), (*self._types, FLOAT64), tuple(self._ragged.items())
         return Geometry(extents, tuple(self._axes), (result,), splittable, 1, narrowest, types, ragged=ragged)
 
     def _parts(self, blocks: Sequence[Block[Any]]) -> Form:
         blocks = [block for block in blocks if block.width]
         if not any(isinstance(block, SparseRows) or block.margins or block.numbers is not None for block in blocks):
             # Without a part, a kernel could not tell how many rows a stripe has.
-            blocks = [Term((), np.broadcast_to(np.uint8(1), (self._extents[ROWS], 1))) for _ in blocks]
+            blocks = [Term((), np.broadcast_to(np.uint8(1), (self.extents[ROWS], 1))) for _ in blocks]
         positions: dict[int, int] = {}
 
         def position_of(part: Any, along: str) -> int:
@@ -104,8 +104,8 @@ class Operands:
         return len(self.operands) - 1
 
     def _axis(self, extent: int) -> int:
-        self._extents.append(extent)
-        return len(self._extents) - 1
+        self.extents.append(extent)
+        return len(self.extents) - 1
 
     def _show(self, argument: Argument) -> None:
         self.shapes.append(shape_of(argument))

@@ -77,11 +77,12 @@ def collapse_diagonal(panel: Panel, table: Array, parts: Sequence[Array], out: A
 
 def spread_diagonal(panel: Panel, a: Array, parts: Sequence[Array]) -> Array:
     """From a panel's own part of `a` to its table with itself."""
-    block = a[block_at(panel, panel)]
+    block: Array = a[block_at(panel, panel)]
     if not panel.keyed:
         return block[None]
     if len(panel.members) > 1:
-        return spread(panel, spread(panel, block, parts)[:, 0].T, parts)[:, 0].diagonal()[:, None, None]
+        square = spread(panel, spread(panel, block, parts)[:, 0].T, parts)[:, 0]
+        return square.diagonal()[:, None, None]
     (member,) = panel.members
     sizes = [key.width if key.basis is None else key.width**2 for key in member.keys]
     table = _diagonal_cells(member, block).reshape(*sizes, -1)

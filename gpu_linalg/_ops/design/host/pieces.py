@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gpu_linalg._ops.design.host.loops import Entries, constants, index_type, ow
 from gpu_linalg._ops.design.host.pairs import Pair
 from gpu_linalg._ops.design.host.panels import Member, Panel
 
+Made = TypeVar("Made")
 Order = Literal["C", "F"]
 # Smaller pieces suit the cache; larger ones mean fewer hand-offs of the GIL, which cost more the more threads queue.
 PIECE_BYTES = 2**21
@@ -76,8 +77,7 @@ class Piece:
 
     def entries(self, panel: Panel) -> Entries:
         """Of a sparse panel."""
-        entries: Entries = self._ready.get((Piece._entries, panel)) or self._once(Piece._entries, panel)
-        return entries
+        return self._once(Piece._entries, panel)
 
     def owners(self, panel: Panel) -> Array:
         return self._once(Piece._owners, panel)
@@ -100,9 +100,10 @@ class Piece:
         keys += self.key(wide)
         return Entries(self.counting, keys, amounts)
 
-    def _once(self, make: Callable[..., Any], *arguments: Hashable) -> Any:
+    def _once(self, make: Callable[..., Made], *arguments: Hashable) -> Made:
         name = make, *arguments
-        if (found := self._ready.get(name)) is None:
+        found: Made | None = self._ready.get(name)
+        if found is None:
             found = self._ready[name] = make(self, *arguments)
         return found
 
@@ -155,9 +156,12 @@ class Piece:
         margin = panel.members[0].looked_up[position]
         assert margin.basis is not None
         basis, codes = self._parts[margin.basis], self._parts[margin.codes][self.rows]
-        if not basis.flags.c_contiguous:  # `take` would copy all of it
-            return basis[codes]
-        return basis.take(codes, 0, self.buffer((panel, position), margin.width), "clip")
+        found = self.buffer((panel, position), margin.width)
+        if basis.flags.c_contiguous:
+            basis.take(codes, 0, found, "clip")
+        else:  # `take` would copy all of it
+            found[...] = basis[codes]
+        return found
 
     def _reordered(self, panel: Panel, order: Order) -> Array:
         return self._copied((panel, order), self.values(panel), order)

@@ -1,0 +1,29 @@
+"""Refusing a result that no memory can hold, before any work is done."""
+
+from collections.abc import Sequence
+
+from gpu_linalg._backends.host.memory import host_memory
+from gpu_linalg._operands.design.handle import Blocks
+
+_SURELY_FITS = 1 << 28
+_MOST_BLAMED = 3
+
+
+def check_fits(function: str, rows: int, columns: int, arguments: Sequence[object]) -> None:
+    """For a dense matrix whose size the designs among the `arguments` decide."""
+    needed = 8 * rows * columns
+    if needed <= _SURELY_FITS or (memory := host_memory()) is None or needed <= memory:
+        return
+    blocks = {
+        (block.width, name)
+        for design in arguments
+        if isinstance(design, Blocks)
+        for block, name in zip(design._form, design._names, strict=True)
+    }
+    widest = sorted(blocks, reverse=True)[:_MOST_BLAMED]
+    blamed = [f"{name} ({width:,} columns)" for width, name in widest if 10 * width >= widest[0][0]]
+    raise MemoryError(
+        f"{function}: a dense {rows:,} x {columns:,} matrix takes {needed / 1e9:,.1f} GB, and this machine has "
+        f"{memory / 1e9:,.1f} GB. The design's widest part is {', then '.join(blamed)}. Merge rare levels, or use a "
+        "method that needs only X @ b and X.T @ v"
+    )
