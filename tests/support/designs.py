@@ -68,7 +68,7 @@ def sparse_block(values):
 
 
 def design_of(rows, blocks):
-    return Design(rows, [columns_piece(block, None, f"block {index}") for index, block in enumerate(blocks)])
+    return Design(rows, [columns_piece(block, (), f"block {index}") for index, block in enumerate(blocks)])
 
 
 def random_design(random, rows, kinds=None, most_levels=12):

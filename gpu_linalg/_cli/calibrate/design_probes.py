@@ -40,7 +40,7 @@ def _design(numbers: Array, codes: Callable[[int], Array]) -> Design:
     margins = [Margin(codes(levels), levels, levels) for levels in _FACTOR_LEVELS]
     margins.append(Margin(codes(len(_BASIS)), len(_BASIS), _BASIS.shape[1], _BASIS))
     blocks: Sequence[Term[Any]] = [Term((), numbers, _NUMBERS), *[Term((margin,)) for margin in margins]]
-    return Design(len(numbers), [columns_piece(block, None, "probe") for block in blocks])
+    return Design(len(numbers), [columns_piece(block, (), "probe") for block in blocks])
 
 
 @functools.cache
