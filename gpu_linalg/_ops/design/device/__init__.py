@@ -7,10 +7,10 @@ from gpu_linalg._backends.device.blas import DeviceBlas, as_matrix
 from gpu_linalg._operands.design.blocks import Block
 from gpu_linalg._ops.cross.mirror import mirror
 from gpu_linalg._ops.design.device import wide
-from gpu_linalg._ops.design.device.column_sums import column_sums
+from gpu_linalg._ops.design.device.column_sums import plan_column_sums
 from gpu_linalg._ops.design.device.look_up import Lookup
 from gpu_linalg._ops.design.device.queueing import Command
-from gpu_linalg._ops.design.device.row_sums import row_sums
+from gpu_linalg._ops.design.device.row_sums import plan_row_sums
 from gpu_linalg._ops.design.device.strips import Strip, in_panels, part_of, rows_in, strips_of
 from gpu_linalg._ops.design.device.tabulate import Rows
 
@@ -27,13 +27,13 @@ def product(blas: DeviceBlas, x: Blocks, b: DeviceArray, out: DeviceArray) -> No
         else:
             lookups.append(Lookup(strip.axes, own))
     if lookups:
-        _queue(blas, row_sums(tuple(lookups), out, adds, blas.scratch))
+        _queue(blas, plan_row_sums(tuple(lookups), out, adds, blas.scratch))
 
 
 def row_forms(blas: DeviceBlas, x: Blocks, a: DeviceArray, out: DeviceArray) -> None:
     strips, middle = strips_of(x), a.with_axis(2)
     lookups = [Lookup(left.axes + right.axes, part_of(middle, left, right)) for left in strips for right in strips]
-    _queue(blas, row_sums(tuple(lookups), out.with_axis(1), blas.add, blas.scratch))
+    _queue(blas, plan_row_sums(tuple(lookups), out.with_axis(1), blas.add, blas.scratch))
 
 
 def cross(blas: DeviceBlas, x: Blocks, y: Blocks, weights: DeviceArray | None, out: DeviceArray) -> None:
@@ -65,7 +65,7 @@ def _add_pairs(blas: DeviceBlas, pairs: Sequence[tuple[Strip, Strip]], rows: Row
             wide.add_lower_gram(blas, x, rows.weights, part_of(out, left, right))
         else:
             wide.add_cross(blas, x, y, rows.weights, part_of(out, left, right))
-    _queue(blas, column_sums(tuple(tabulated), rows, out, blas.scratch))
+    _queue(blas, plan_column_sums(tuple(tabulated), rows, out, blas.scratch))
 
 
 def _queue(blas: DeviceBlas, commands: Iterable[Command]) -> None:

@@ -25,7 +25,7 @@ _Wanted = tuple[tuple[Axis, ...], list[Pair]]  # a table's axes, and the pairs t
 
 
 @functools.lru_cache(maxsize=64)
-def column_sums(
+def plan_column_sums(
     strips: tuple[tuple[Strip, Strip], ...], rows: Rows, out: DeviceArray, scratch: DeviceArray
 ) -> list[Command]:
     """The commands that add each pair's block to `out`."""

@@ -11,7 +11,7 @@ from gpu_linalg._ops.design.device.queueing import Command, Shelf, in_stages
 
 
 @functools.lru_cache(maxsize=64)
-def row_sums(lookups: tuple[Lookup, ...], out: DeviceArray, adds: bool, scratch: DeviceArray) -> list[Command]:
+def plan_row_sums(lookups: tuple[Lookup, ...], out: DeviceArray, adds: bool, scratch: DeviceArray) -> list[Command]:
     """The commands that put the sum of the lookups in `out`, or add it."""
     commands: list[Command] = []
     shelf = Shelf(scratch)
