@@ -10,6 +10,7 @@ from benchmarks.bench import Bench, recording_errors
 from benchmarks.results import REMAINDER, Row
 from benchmarks.sections import (
     contested,
+    designs,
     factors,
     glum_fit,
     gram_cpu,
@@ -50,6 +51,7 @@ SECTIONS = {
     "maps": Section("Elementwise functions and sums of Arrays on the GPU", maps.maps),
     "wls": Section("wls from NumPy arrays, upload counted", least_squares.wls),
     "glum": Section("Poisson fit in glum from NumPy arrays, upload counted", glum_fit.glum_fit),
+    "designs": Section("Designs of factors, smooths and sparse columns", designs.designs),
     "memory": Section("Memory", memory.memory),
     "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),
     "scaling": Section("Ten times the rows", scaling.scaling),
@@ -61,6 +63,7 @@ SECTIONS = {
     "layers": Section("linear and conv on the GPU, NumPy to NumPy", layers_gpu.from_numpy),
     "cpu": Section("gram on the CPU, all cores", gram_cpu.all_cores),
     "cpu-2": Section("gram on the CPU, two cores", gram_cpu.two_cores, "pinned"),
+    "designs-cpu-2": Section("The insurance design on the CPU, two cores", designs.on_two_cores, "pinned"),
     "irls-cpu": Section("The README's loop on the CPU, all cores", irls.on_all_cores),
     "irls-cpu-2": Section("The README's loop on the CPU, two cores", irls.on_two_cores, "pinned"),
     "layers-cpu": Section("conv and linear on the CPU", layers_cpu.layers),
