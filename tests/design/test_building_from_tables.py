@@ -317,6 +317,16 @@ def test_later_writes_to_a_categorical_do_not_reach_the_codes():
     assert_array_equal(x.toarray(), [[1, 0], [0, 1], [0, 1]])
 
 
+@pytest.mark.skipif(int(pd.__version__.partition(".")[0]) < 3, reason="needs pandas' copy on write")
+def test_a_frame_that_is_changed_for_a_prediction_leaves_the_design_as_it_was():
+    frame, by = pd.DataFrame({"age": [30.0, 40.0], "treated": [0.0, 1.0]}), pd.Series([1.0, 2.0])
+    x, slopes = gl.hstack([gl.design(frame)]), gl.factor([0, 0], by=by)
+    frame.loc[:, "treated"] = 1.0
+    by.iloc[0] = 9.0
+    assert_array_equal(gl.hstack([x, slopes]).toarray(), [[30, 0, 1], [40, 1, 2]])
+    assert_array_equal(x.transform(frame).toarray(), [[30, 1], [40, 1]])
+
+
 def test_rows_in_another_order_are_paired_by_position_with_a_warning():
     frame = pd.DataFrame({"age": [1.0, 2.0, 3.0], "region": list("nsn")})
     shuffled = frame.iloc[[2, 0, 1]]

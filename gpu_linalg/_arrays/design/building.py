@@ -10,7 +10,7 @@ from gpu_linalg._arrays.design import pieces
 from gpu_linalg._arrays.design.from_tabmat import is_tabmat, read_tabmat
 from gpu_linalg._arrays.design.levels import as_levels, coded
 from gpu_linalg._arrays.design.matrix import Design
-from gpu_linalg._arrays.design.numeric import real_numbers, sparse_rows
+from gpu_linalg._arrays.design.numeric import borrowed, real_numbers, sparse_rows
 from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, code_type, frozen
 from gpu_linalg._arrays.design.tables import as_table, label_of, read_table
 from gpu_linalg._operands.alignment import warn_if_misaligned
@@ -25,7 +25,7 @@ from gpu_linalg._operands.tables import column_title
 def design(data: Any, *, intercept: bool = False, drop_first: bool = False) -> Design:
     """Make a design matrix of a table, with a factor for each categorical or text column.
 
-    Numeric columns are borrowed where they can be, so leave them unchanged while the design is in use.
+    Numbers are borrowed where they can be, so a later write to an array, or to a frame of pandas 2, shows in it.
 
     Parameters
     ----------
@@ -255,7 +255,7 @@ def _scaled(piece: Piece, rows: int, source: Any, name: str, by: Any) -> Design:
     warn_if_misaligned([origin_of(source, name), origin_of(by, "by")], ["n", "n"])
     assert isinstance(piece.block, Term)
     assert isinstance(piece.naming, tuple)
-    term = Term(piece.block.margins, scale.reshape(rows, 1))
+    term = Term(piece.block.margins, borrowed(scale.reshape(rows, 1), by))
     piece = Piece(term, f"{piece.title}:{variable}", (*piece.naming, (None, (variable,))))
     labels = row_labels(source)
     return Design(rows, [piece], None, row_labels(by) if labels is None else labels)

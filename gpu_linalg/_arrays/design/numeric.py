@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._arrays.design.pieces import Piece, frozen, numbers
+from gpu_linalg._arrays.design.pieces import frozen
 from gpu_linalg._loading import load
 from gpu_linalg._operands.containers import as_numbers
 from gpu_linalg._operands.design.blocks import SparseRows
@@ -13,6 +13,20 @@ from gpu_linalg._operands.entries import missing_values
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._signals import reraise_if_from_handler
+
+
+class _WithSources:
+    """The base of an array that keeps pandas' objects alive. From version 3, pandas then copies before it writes."""
+
+    def __init__(self, array: Array, sources: Sequence[Any]) -> None:
+        self.base, self.__array_interface__ = array, array.__array_interface__
+        self.sources = [source.copy(deep=False) for source in sources]
+
+
+def borrowed(array: Array, *sources: Any) -> Array:
+    """`array`, which was read from the `sources`, out of reach of their own later writes where that is free."""
+    own = [source for source in sources if library_of(source) == "pandas" and hasattr(source, "axes")]
+    return np.asarray(_WithSources(array, own)) if own else array
 
 
 def real_numbers(value: Any, name: str) -> Array:
@@ -35,18 +49,18 @@ def _has_nan(array: Array) -> bool:
     return bool(np.isnan(array.min(initial=0)))
 
 
-def side_by_side(columns: Sequence[tuple[Any, Array]]) -> Iterator[Piece]:
-    """Labelled vectors. Those that are evenly spaced in one buffer, as in a pandas frame, become one block."""
+def side_by_side(vectors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+    """Runs of them as matrices, with no copy. A run is evenly spaced in one buffer, as in a pandas frame."""
     start = 0
-    while start < len(columns):
-        first, stop, step = columns[start][1], start + 1, None
-        while stop < len(columns) and (gap := _gap(columns[stop - 1][1], columns[stop][1])) and step in (None, gap):
+    while start < len(vectors):
+        first, stop, step = vectors[start], start + 1, None
+        while stop < len(vectors) and (gap := _gap(vectors[stop - 1], vectors[stop])) and step in (None, gap):
             stop, step = stop + 1, gap
         matrix = first[:, None]
         if step is not None:
             shape, strides = (len(first), stop - start), (first.strides[0], step)
             matrix = np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
-        yield numbers(matrix, [label for label, _ in columns[start:stop]])
+        yield slice(start, stop), matrix
         start = stop
 
 

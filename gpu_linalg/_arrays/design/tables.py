@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._arrays.design.levels import coded
-from gpu_linalg._arrays.design.numeric import real_numbers, side_by_side
-from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, indicators
+from gpu_linalg._arrays.design.numeric import borrowed, real_numbers, side_by_side
+from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, indicators, numbers
 from gpu_linalg._loading import load
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
@@ -34,6 +34,7 @@ class Table(NamedTuple):
 
 class _Column(NamedTuple):
     label: Any
+    source: Any
     values: Array  # its numbers, or its codes
     levels: Array | None = None
 
@@ -63,10 +64,10 @@ def read_table(table: Table, name: str, intercept: bool, drop_first: bool) -> tu
     for position, label in enumerate(table.labels):
         column, title = table.column_at(position), _title(label, name)
         if _is_factor(column):
-            read.append(_Column(label, *coded(column, title)))
+            read.append(_Column(label, column, *coded(column, title)))
         else:
-            read.append(_Column(label, _vector(column, title)))
-    recipe = tuple([(label, levels) for label, _, levels in read]), intercept, drop_first
+            read.append(_Column(label, column, _vector(column, title)))
+    recipe = tuple([(each.label, each.levels) for each in read]), intercept, drop_first
     return list(_pieces(read, intercept, drop_first)), recipe
 
 
@@ -76,11 +77,11 @@ def follow_recipe(recipe: Recipe, table: Table, name: str) -> list[Piece]:
     for (label, levels), position in zip(variables, _positions([v[0] for v in variables], table, name), strict=True):
         column, title = table.column_at(position), _title(label, name)
         if levels is not None:
-            read.append(_Column(label, *coded(column, title, levels)))
+            read.append(_Column(label, column, *coded(column, title, levels)))
         elif table.rows and _is_factor(column):
             raise ValueError(f"{title} is categorical or text, but held numbers when the design was made")
         else:
-            read.append(_Column(label, _vector(column, title) if table.rows else np.empty(0)))
+            read.append(_Column(label, column, _vector(column, title) if table.rows else np.empty(0)))
     return list(_pieces(read, intercept, drop_first))
 
 
@@ -104,13 +105,14 @@ def _positions(labels: list[Any], table: Table, name: str) -> Iterator[int]:
 def _pieces(read: list[_Column], intercept: bool, drop_first: bool) -> Iterator[Piece]:
     if intercept:
         yield INTERCEPT
-    for are_numbers, run in itertools.groupby(read, key=lambda column: column.levels is None):
-        if are_numbers:
-            yield from side_by_side([(label, values) for label, values, _ in run])
+    for _, neighbours in itertools.groupby(read, key=lambda column: column.levels is None):
+        labels, sources, values, levels = zip(*neighbours, strict=True)
+        if levels[0] is None:
+            for run, matrix in side_by_side(values):
+                yield numbers(borrowed(matrix, *sources[run]), labels[run])
         else:
-            for label, codes, levels in run:
-                assert levels is not None
-                yield indicators(codes, levels, "factor" if label is None else str(label), drop_first)
+            for label, codes, own in zip(labels, values, levels, strict=True):
+                yield indicators(codes, own, "factor" if label is None else str(label), drop_first)
 
 
 def _title(label: Any, name: str) -> str:
