@@ -28,6 +28,7 @@ double2 make_double2(double x, double y) { return {x, y}; }
 
 extern "C" {
 alignas(16) double stages[1 << 15];
+bool backwards;  // the order of the blocks
 }
 
 struct Copy { double* to; const double* from; int size, bytes; };
@@ -137,11 +138,13 @@ const char* launch(void (*kernel)(Argument), const int* sizes, const void* argum
   running = kernel, readable = ranges, mistake = nullptr, shared_bytes = sizes[4];
   memcpy(&copy, argument, sizeof copy);
   blockDim = {(unsigned)sizes[2], (unsigned)sizes[3]};
-  for (blockIdx.y = 0; blockIdx.y < sizes[1]; ++blockIdx.y)
-    for (blockIdx.x = 0; blockIdx.x < sizes[0]; ++blockIdx.x)
-      run_block([] {
-        running(copy);
-        current->state = Thread::DONE;
-      });
+  for (unsigned turn = 0, count = sizes[0] * sizes[1]; turn < count; ++turn) {
+    const unsigned block = backwards ? count - 1 - turn : turn;
+    blockIdx = {block % sizes[0], block / sizes[0]};
+    run_block([] {
+      running(copy);
+      current->state = Thread::DONE;
+    });
+  }
   return mistake;
 }

@@ -27,6 +27,8 @@ _FUNCTIONS = {
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 _FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}
 _PROGRAM = Program(HOPPER_CARD)
+# The order of a launch's blocks.
+BACKWARDS = False
 
 
 @functools.cache
@@ -59,6 +61,7 @@ def _run(library, kernel, lock, *arguments):
         sizes = np.array([*launch.grid, *launch.block, 0], np.intc)
         with lock:  # the emulator has one block's threads
             library.set_grid(*launch.grid)
+            ctypes.c_bool.in_dll(library, "backwards").value = BACKWARDS
             mistake = run(sizes.ctypes, launch.argument, None)
         assert mistake is None, mistake
 

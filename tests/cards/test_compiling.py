@@ -10,6 +10,7 @@ from gpu_linalg._backends.cuda.posing import POSES
 from gpu_linalg._backends.device.own_kernel import KernelUnavailable
 from gpu_linalg._ops.cross.forms import AMPERE, HOPPER, PLAIN, form_for
 from gpu_linalg._ops.cross.fused import CROSS
+from gpu_linalg._ops.design.device.tabulate import TABULATE
 from tests.cards.emulator import Program
 from tests.cards.samples import CARDS, HOPPER_CARD, laid_out
 
@@ -73,6 +74,14 @@ def test_each_form_compiles_to_its_instructions(nvrtc, capability, instructions)
     assert f".target sm_{capability.replace('.', '')}\n" in ptx
     assert ptx.endswith("\0")
     assert {each for each in ("fma.rn.f64", "cp.async", "m8n8k4", "m16n8k8") if each in ptx} == instructions
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", [(6, 1), (7, 5), (9, 0)], ids=str)
+def test_the_kernels_of_designs_compile(nvrtc, capability):
+    if capability < (7, 5) and not compiler.nvrtc_version().startswith("12."):
+        pytest.skip("only CUDA 12 compiles for such a card")
+    assert compiler.compiled(TABULATE.package, TABULATE.file, {}, capability).startswith(b"\x7fELF")
 
 
 def test_a_card_that_is_newer_than_the_compiler_is_named(nvrtc):

@@ -11,7 +11,7 @@ import gpu_linalg as gl
 from gpu_linalg._operands.design.blocks import Margin, Term
 from gpu_linalg._operands.design.expanding import expanded
 from gpu_linalg._ops.design.kernels import DesignKernel
-from tests.cards.entries import emulate_designs
+from tests.cards import entries
 from tests.support.designs import (
     KINDS,
     SPREADS,
@@ -53,7 +53,7 @@ def device(request, folder, monkeypatch):
         return result
 
     if request.param == "source":
-        emulate_designs(folder, monkeypatch)
+        entries.emulate_designs(folder, monkeypatch)
     with (Route("gpu-1", (0,)) if request.param == "card" else ONE_SIMULATED).active():
         yield call
 
@@ -192,3 +192,13 @@ def test_each_level_keeps_its_own_scale_and_its_own_infinities(device, determini
     for level in range(7):
         terms = [*map(Fraction, v[codes == level])]
         assert abs(Fraction(sums[level]) - sum(terms)) <= sum(map(abs, terms)) / 10**14
+
+
+def test_deterministic_sums_repeat_their_bits(device, monkeypatch):
+    """On a card the order of the additions changes by itself. The emulator is told to run its blocks backwards."""
+    random, n = np.random.default_rng(12), 30_000
+    x, _ = random_design(random, n, ["factor", "dense", "smooth", "sparse"], 40)
+    w = random.standard_normal(n) * 10.0 ** random.integers(-8, 8, n)
+    first = device(gl.gram, x, w, deterministic=True)
+    monkeypatch.setattr(entries, "BACKWARDS", True)
+    np.testing.assert_array_equal(device(gl.gram, x, w, deterministic=True), first)

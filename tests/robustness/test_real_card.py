@@ -45,6 +45,8 @@ def test_arrays_are_shared_through_dlpack(name):
         ("ragged_shapes", "racecheck", ["multiply", "add_up", "mirror"]),
         ("ragged_entries", "memcheck", []),
         ("ragged_entries", "racecheck", ["real", "integer"]),
+        ("ragged_designs", "memcheck", []),
+        ("ragged_designs", "racecheck", ["tabulate", "collect", "fold"]),
         ("ragged_layers float64", "memcheck", []),
         ("ragged_layers float16", "memcheck", []),
     ],

@@ -26,14 +26,24 @@ def product(blas: DeviceBlas, x: Blocks, b: DeviceArray, out: DeviceArray) -> No
             adds = True
         else:
             lookups.append(Lookup(strip.axes, own))
-    if lookups:
-        _queue(blas, plan_row_sums(tuple(lookups), out, adds, blas.scratch))
+    _queue(blas, plan_row_sums(tuple(lookups), out, adds, blas.scratch))
 
 
 def row_forms(blas: DeviceBlas, x: Blocks, a: DeviceArray, out: DeviceArray) -> None:
-    strips, middle = strips_of(x), a.with_axis(2)
-    lookups = [Lookup(left.axes + right.axes, part_of(middle, left, right)) for left in strips for right in strips]
-    _queue(blas, plan_row_sums(tuple(lookups), out.with_axis(1), blas.add, blas.scratch))
+    strips, middle, adds = strips_of(x), a.with_axis(2), blas.add
+    pairs = [(left, right) for left in strips for right in strips]
+    widest = max(strips, key=lambda strip: strip.width if strip.numbers else 0)
+    if (
+        (numbers := widest.numbers)
+        and not adds
+        and wide.is_plain(a)
+        and wide.suits_blas(numbers, numbers, blas.scratch)
+    ):
+        wide.row_forms(blas, numbers, part_of(a, widest, widest), out)
+        pairs.remove((widest, widest))
+        adds = True
+    lookups = [Lookup(left.axes + right.axes, part_of(middle, left, right)) for left, right in pairs]
+    _queue(blas, plan_row_sums(tuple(lookups), out.with_axis(1), adds, blas.scratch))
 
 
 def cross(blas: DeviceBlas, x: Blocks, y: Blocks, weights: DeviceArray | None, out: DeviceArray) -> None:

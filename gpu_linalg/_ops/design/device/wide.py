@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from gpu_linalg._backends.device.array import FLOAT64, DeviceArray, dense
 from gpu_linalg._backends.device.blas import DeviceBlas
+from gpu_linalg._backends.host.layout import ceil_div
 from gpu_linalg._ops.cross import device as plain
 from gpu_linalg._ops.design.device.strips import NARROW_COLUMNS
+from gpu_linalg._ops.row_dots import row_dots
 
 # Against a few columns, the design's own kernels keep up with BLAS to about this width.
 _WIDE_COLUMNS = 32
 # At a time, for converting them to be worth its launches.
 _FEWEST_ROWS = 64
+_ALIGNED_ITEMS = 32
 
 
 def suits_blas(x: DeviceArray, other: DeviceArray, scratch: DeviceArray) -> bool:
@@ -45,14 +48,25 @@ def multiply(blas: DeviceBlas, x: DeviceArray, b: DeviceArray, out: DeviceArray,
         blas.multiply(rows, b, out.rows(*span), adds)
 
 
+def row_forms(blas: DeviceBlas, x: DeviceArray, a: DeviceArray, out: DeviceArray) -> None:
+    for (first, _), rest, (rows,) in _plain_rows(blas, (x,)):
+        count, step = rows.shape[0], rest.scratch.size // x.shape[1]
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            product = dense(rest.scratch.address, (stop - start, x.shape[1]), not rows.as_column_major()[0])
+            blas.gemm(rows.rows(start, stop), a, product, False)
+            row_dots(blas, rows.rows(start, stop), product, out.rows(first + start, first + stop))
+
+
 def _plain_rows(
     blas: DeviceBlas, arrays: Sequence[DeviceArray]
 ) -> Iterator[tuple[tuple[int, int], DeviceBlas, list[DeviceArray]]]:
     """Ranges of rows, what adds their products, and the arrays' rows, converted into the scratch memory if need be."""
     count, scratch = arrays[0].shape[0], blas.scratch
     columns = sum([array.size // count for array in arrays if not is_plain(array)])
-    step = min(scratch.size // 4 * 2 // columns, count) if columns else count
-    rest = DeviceBlas(blas.routines, blas.stream, scratch.rows(step * columns, scratch.size), (True,), last=False)
+    step = min(scratch.size // 2 // columns, count) if columns else count
+    used = ceil_div(step * columns, _ALIGNED_ITEMS) * _ALIGNED_ITEMS
+    rest = DeviceBlas(blas.routines, blas.stream, scratch.rows(used, scratch.size), (True,), last=False)
     for start in range(0, count, step):
         span, address = (start, min(start + step, count)), scratch.address
         pieces = [array.rows(*span) for array in arrays]
