@@ -11,6 +11,7 @@ from dask.base import is_dask_collection
 
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._operands.alignment import warn_if_misaligned
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.entries import numeric_type
 from gpu_linalg._operands.labels import origin_of
 from gpu_linalg._operands.libraries import library_of
@@ -38,6 +39,8 @@ def as_array(value: Any, name: str) -> Any:
         raise TypeError(f"{name} is a {type(value).__name__}, not a Dask array; convert it with {_conversion(value)}")
     if value is None:
         return None
+    if isinstance(value, Blocks):
+        raise TypeError(f"{name} is a Design, which Dask cannot split; call the function of gpu_linalg itself")
     if isinstance(value, Resident):
         return value.numpy()
     operand = as_operand(value, name)

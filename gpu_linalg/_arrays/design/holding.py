@@ -28,8 +28,13 @@ from gpu_linalg.policy import get_policy
 _WIDEST_GRAM = 4096
 
 
-def held_blocks(kind: type[Resident], rows: int, blocks: Sequence[Block[Array]], copy: bool) -> list[Block[Resident]]:
-    """Still on the host. Parts along the rows are of this `kind`, and the others are plain."""
+def held_blocks(
+    kind: type[Resident], rows: int, blocks: Sequence[Block[Array]], copy: bool, lend: bool = True
+) -> list[Block[Resident]]:
+    """Still on the host. Parts along the rows are of this `kind`, and the others are plain.
+
+    Without `lend` the caller's arrays keep their flags, which suits a hold that ends with the call that made it.
+    """
     form, arrays, alongs = taken_apart(blocks)
     if "rows" not in alongs:  # an intercept alone, whose results need some rows to lie beside
         form, arrays, alongs = taken_apart([Term((), np.broadcast_to(np.uint8(1), (rows, 1))) for _ in blocks])
@@ -39,7 +44,7 @@ def held_blocks(kind: type[Resident], rows: int, blocks: Sequence[Block[Array]],
         for position, (given, along) in enumerate(zip(arrays, alongs, strict=True)):
             array, loan = frozen(given.copy(order="K") if copy else given.view()), Loan()
             undo.callback(loan.end)
-            if (owner := _owner_of(array)) is not array:
+            if lend and (owner := _owner_of(array)) is not array:
                 loan.begin(owner)
             settings: dict[str, Any] = {"owned": False, "dtype": type_on_devices(Dense(array)), "on_close": loan.end}
             if along == "entries":

@@ -269,12 +269,12 @@ class Design(Blocks, ComparedByIdentity):
             pieces = _held_pieces(kind, state["rows"], pieces, copy=False)
         Design.__init__(self, state["rows"], pieces, state["recipes"], None, state["transposed"])
 
-    def _held_as(self, kind: type[Resident], copy: bool, dtype: Any) -> "Design":
+    def _held_as(self, kind: type[Resident], copy: bool, dtype: Any, lend: bool = True) -> "Design":
         if dtype is not None and np.dtype(dtype) != self.dtype:
             raise TypeError(f"a design's products are float64, so it cannot be resident as {np.dtype(dtype)}")
         if kind._keeps_rows and isinstance(self._held_rows(), kind) and not copy:
             return self
-        pieces = _held_pieces(kind, self._rows, self._pieces_on_host(), copy)
+        pieces = _held_pieces(kind, self._rows, self._pieces_on_host(), copy, lend)
         held = Design(self._rows, pieces, self._recipes, self._row_labels, self._transposed)
         try:
             send_up(held)
@@ -296,8 +296,10 @@ class Design(Blocks, ComparedByIdentity):
         return self._pieces([part.numpy() if isinstance(part, Resident) else part for part in self._parts])
 
 
-def _held_pieces(kind: type[Resident], rows: int, pieces: Sequence[Piece], copy: bool) -> list[Piece]:
-    blocks = held_blocks(kind, rows, [piece.block for piece in pieces], copy) if pieces else []
+def _held_pieces(
+    kind: type[Resident], rows: int, pieces: Sequence[Piece], copy: bool, lend: bool = True
+) -> list[Piece]:
+    blocks = held_blocks(kind, rows, [piece.block for piece in pieces], copy, lend) if pieces else []
     return [piece._replace(block=block) for piece, block in zip(pieces, blocks, strict=True)]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
@@ -14,7 +15,7 @@ from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.dense import Dense
-from gpu_linalg._operands.labels import column_labels
+from gpu_linalg._operands.labels import column_labels, origin_of
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -23,6 +24,7 @@ from gpu_linalg._ops.products import as_design, fitting_dtype
 from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register
+from gpu_linalg._plan.plan import plan_for
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg._signals import in_own_context
 from gpu_linalg.policy import get_policy
@@ -47,7 +49,7 @@ def wls(
 
     Parameters
     ----------
-    x : (n, p) array_like, sparse matrix or Resident
+    x : (n, p) array_like, sparse matrix, Design or Resident
         The design. No intercept is added.
     y : (n,) or (n, q) array_like
         The response, or a column for each of q fits.
@@ -104,7 +106,7 @@ def wls_if_gpu(
 class Problem(NamedTuple):
     """The arguments, checked as far as shapes and types go."""
 
-    x: Operand
+    x: Operand | Design
     y: Operand
     weights: Operand | None
     penalty: Operand | None
@@ -121,7 +123,9 @@ class Problem(NamedTuple):
 def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> Problem:
     if not isinstance(dependent, str) or dependent not in ("raise", "zero"):
         raise ValueError(f"wls: dependent must be 'raise' or 'zero', not {dependent!r}")
-    design, response = as_design(x, "wls"), as_operand(y, "y")
+    design, response = x if isinstance(x, Design) else as_design(x, "wls"), as_operand(y, "y")
+    if isinstance(design, Design) and design._transposed:
+        raise ValueError("wls: x is the transpose of a design, which has no blocks of columns; pass its toarray()")
     vector = None if weights is None else as_operand(weights, "weights")
     square = None if penalty is None else as_operand(penalty, "penalty")
     (n, p), y_shape = design.shape, response.shape
@@ -136,11 +140,14 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
     for name, operand in named.items():
         if operand is not None and operand.dtype.kind == "c":
             raise ValueError(f"wls: {name} is complex, and only real least squares is supported")
-    origins = [None if operand is None else operand.origin for operand in named.values()]
-    warn_if_misaligned(origins, ["np", "nq", "n1", "pp"])
+    origins = [None if operand is None else operand.origin for operand in (response, vector, square)]
+    own = origin_of(design._row_labels, "x") if isinstance(design, Design) else design.origin
+    warn_if_misaligned([own, *origins], ["np", "nq", "n1", "pp"])
     # As in NumPy, a Python number does not widen the result.
-    typed = (design, response, vector, None if type(penalty) in (int, float, bool) else square)
-    narrow = fitting_dtype([operand for operand in typed if operand is not None]).itemsize <= 4
+    others = [
+        each for each in (response, vector, None if type(penalty) in (int, float, bool) else square) if each is not None
+    ]
+    narrow = not isinstance(design, Design) and fitting_dtype([design, *others]).itemsize <= 4
     return Problem(design, response, vector, square, np.dtype(np.float32 if narrow else np.float64))
 
 
@@ -157,8 +164,10 @@ def finite_values(operand: Operand, name: str) -> Array:
     return array
 
 
-def _stays(operand: Operand) -> bool:
-    """Whether it is an `Array` whose rows are on the devices."""
+def _stays(operand: Operand | Design) -> bool:
+    """Whether it is an `Array`, or a design of them, whose rows are on the devices."""
+    if isinstance(operand, Design):
+        return (part := operand._held_rows()) is not None and _stays(part._operand())
     store = operand.device_store
     return operand.keeper is not None and not operand.transposed and store is not None and bool(store.shards)
 
@@ -175,6 +184,7 @@ def _finite_in_place(operand: Operand, name: str) -> Any:
 @in_own_context
 def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
     load("gpu_linalg._fit.wls.solver")  # a program that makes no fit need not import it
+    from gpu_linalg._fit.wls.design_rows import DesignRows
     from gpu_linalg._fit.wls.penalty import Penalty
     from gpu_linalg._fit.wls.solver import solve
 
@@ -185,16 +195,22 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
         vector = None if problem.weights is None else checked(problem.weights, "weights").reshape(-1)
         values = problem.penalty_values()
     with ExitStack() as stack:
-        rows = LocalRows(_held(problem, stack, only_gpu=only_gpu), response, vector)
+        kind = DesignRows if isinstance(x, Design) else LocalRows
+        rows = kind(_held(problem, stack, only_gpu=only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
-        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", column_labels(x))
+        labels = x.columns if isinstance(x, Design) else column_labels(x)
+        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", labels)
     return problem.coefficients(beta)
 
 
 def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
     """X in the form that is cheapest to pass over again and again."""
     design = problem.x
+    if isinstance(design, Design):
+        if design._held_rows() is None and plan_for(_first_step(design, problem.weights), get_policy()).routing.workers:
+            return stack.enter_context(design._held_as(Resident, False, None, lend=False))
+        return design
     if isinstance(design, Sparse):
         return as_rows(design.values)
     if _stays(design):
@@ -220,7 +236,7 @@ class _LentForOneFit(Store):
         return super().bytes_to_upload(workers) if self.is_placed_for(workers) else self.array.size * 8
 
 
-def _first_step(design: Operand, weights: Operand | None) -> Call:
+def _first_step(design: Operand | Design, weights: Operand | None) -> Call:
     """XᵀWX as a fit calls it, priced with the other passes that an upload of X would serve."""
     vector = None if weights is None else Dense(np.broadcast_to(0.0, design.shape[0]), bare=True)
     return GRAM.bind(design, gram_weights(design, vector))._replace(later_passes=_LATER_PASSES)

@@ -1,4 +1,4 @@
-"""Reading a dense or sparse X on the host as small dense blocks of rows."""
+"""Reading X on the host as small dense blocks of rows."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ def block_rows(width: int) -> int:
 
 
 def bands(x: Any, rows: Array, responses: int, step: int) -> Iterator[Band]:
-    """`x` is an array, read `step` rows at a time, or the result of `as_rows`. Blocks leave room for `responses`."""
+    """An `x` that is not sparse is read `step` rows at a time. Blocks leave room for `responses`."""
     if not is_sparse(x):
         yield Band(np.arange(x.shape[1]), _dense_blocks(x, rows, step))
         return
@@ -48,11 +48,12 @@ def blocks(x: Any, rows: Array, responses: int = 0) -> Iterator[tuple[Array, Arr
                 yield some, columns, values[:, used]
 
 
-def _dense_blocks(x: Array, rows: Array, step: int) -> Iterator[tuple[Array, Array]]:
+def _dense_blocks(x: Any, rows: Array, step: int) -> Iterator[tuple[Array, Array]]:
+    # `take` is much the quicker, but would copy the whole of any other X.
+    in_c_order = isinstance(x, np.ndarray) and x.flags.c_contiguous and x.flags.aligned
     for start in range(0, len(rows), step):
         some = rows[start : start + step]
-        # `take` is much the quicker, but would copy the whole of an X that is not in C order.
-        values = x.take(some, axis=0) if x.flags.c_contiguous and x.flags.aligned else x[some]
+        values = x.take(some, axis=0) if in_c_order else x[some]
         yield some, values.astype(np.float64, copy=False)
 
 

@@ -25,7 +25,7 @@ class _Digits(NamedTuple):
 
 @np.errstate(all="ignore")
 def exact_sums(x: Any, y: Array, weights: Array | None) -> Array:
-    """`x` is an array or the result of `as_rows`, and `y` a matrix. The result holds `Decimal`s."""
+    """A `HostPass`. The result holds `Decimal`s."""
     p, width = x.shape[1], x.shape[1] + y.shape[1]
     rows = counted_rows(len(y), weights)
     if weights is not None:  # a block of like weights has fewer digits

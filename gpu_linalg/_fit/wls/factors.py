@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 from gpu_linalg._fit.wls.errors import indefinite
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_above
 from gpu_linalg._fit.wls.qr import Span, Triangles
-from gpu_linalg._fit.wls.rows import NormalEquations, Rows
+from gpu_linalg._fit.wls.rows import NormalEquations
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cho_solve import cho_solve
@@ -120,13 +120,15 @@ def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON)
 
 
-def refined(start: Start, rows: Rows, penalised: Callable[[Array], Array], scale: Array) -> Refined:
+def refined(
+    start: Start, gradient: Callable[[Array], Array], penalised: Callable[[Array], Array], scale: Array
+) -> Refined:
     """Correct each column of β while that helps. A correction is trusted only if the next one is smaller."""
     beta = best = start.beta
     doubt = least = np.full(beta.shape[1], np.inf)
     active = np.ones(beta.shape[1], bool)
     for _ in range(_MOST_REFINEMENTS):
-        step = start.step(rows.gradient(beta) - penalised(beta))
+        step = start.step(gradient(beta) - penalised(beta))
         size, whole = np.abs(step * scale).max(axis=0), np.abs(beta * scale).max(axis=0)
         # What such a step leaves is about condition × ε of it, which is below β's own rounding.
         last = active & (size <= whole * max(EPSILON, 0.01 / start.condition))

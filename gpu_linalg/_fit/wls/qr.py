@@ -49,7 +49,7 @@ class Triangles(NamedTuple):
 
 @np.errstate(all="ignore")
 def triangles_of(x: Any, y: Array, weights: Array | None) -> Triangles:
-    """`x` is an array or the result of `as_rows`, and `y` a matrix."""
+    """A `HostPass`."""
     signed = np.broadcast_to(1.0, len(y)) if weights is None else weights
     spans = []
 

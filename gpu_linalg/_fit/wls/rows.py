@@ -13,7 +13,7 @@ from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.path import run
 
 Result = TypeVar("Result")
-# Takes X as an array or the result of `as_rows`, Y as a matrix, and the weights.
+# Takes X as an array, an `Expandable` or the result of `as_rows`, Y as a matrix, and the weights.
 HostPass = Callable[[Any, Array, Array | None], Result]
 
 
@@ -86,7 +86,7 @@ class LocalRows:
         x, weights = self._x, self._weights
         if self._gram is None:
             self._gram = gram(x, gram_weights(x, weights))
-        moments = _as_columns(crossprod(x, self._y, weights))
+        moments = as_columns(crossprod(x, self._y, weights))
         unsigned = self._gram if weights is None or not (weights < 0).any() else gram(x, np.abs(weights))
         return NormalEquations(self._gram, moments, unsigned.diagonal().copy())
 
@@ -94,12 +94,12 @@ class LocalRows:
         residuals = matmul(self._x, beta if self._y.ndim == 2 else beta[:, 0])
         with np.errstate(all="ignore"):
             np.subtract(self._y, residuals, out=residuals)
-        return _as_columns(crossprod(self._x, residuals, self._weights))
+        return as_columns(crossprod(self._x, residuals, self._weights))
 
     @np.errstate(divide="ignore")
     def response_exponents(self) -> ResponseExponents:
-        halves = 0.0 if self._weights is None else np.log2(np.abs(_on_host(self._weights)))[:, None] / 2
-        logs = np.log2(np.abs(_as_columns(_on_host(self._y)))) + halves
+        halves = 0.0 if self._weights is None else np.log2(np.abs(on_host(self._weights)))[:, None] / 2
+        logs = np.log2(np.abs(as_columns(on_host(self._y)))) + halves
         present = logs > -np.inf
         underflow = np.asarray((present & (logs + halves < -1000)).any(axis=0))
         return ResponseExponents(
@@ -107,10 +107,10 @@ class LocalRows:
         )
 
     def on_host(self, function: HostPass[Result]) -> list[Result]:
-        return [function(_on_host(self._x), _as_columns(_on_host(self._y)), _on_host(self._weights))]
+        return [function(on_host(self._x), as_columns(on_host(self._y)), on_host(self._weights))]
 
 
-def _on_host(array: Any) -> Any:
+def on_host(array: Any) -> Any:
     return array._current_values() if hasattr(array, "_current_values") else array
 
 
@@ -119,8 +119,10 @@ def counted_rows(n: int, weights: Array | None) -> Array:
 
 
 def x_is_finite(x: Any, y: Array, weights: Array | None) -> bool:
-    return all_finite(x.data if is_sparse(x) else x)
+    if is_sparse(x):
+        return all_finite(x.data)
+    return all_finite(x) if isinstance(x, np.ndarray) else bool(x.is_finite())
 
 
-def _as_columns(array: Array) -> Array:
+def as_columns(array: Array) -> Array:
     return array if array.ndim == 2 else array[:, None]

@@ -8,6 +8,8 @@ import numpy as np
 
 from gpu_linalg._fit.wls import errors, factors, qr, trust
 from gpu_linalg._fit.wls.dependence import dependent_at_any_scale, dependent_in
+from gpu_linalg._fit.wls.design_rows import DesignRows
+from gpu_linalg._fit.wls.null_space import reduced_rank
 from gpu_linalg._fit.wls.penalty import Penalty, power_of_two_above
 from gpu_linalg._fit.wls.records import recorded
 from gpu_linalg._fit.wls.rows import Rows, x_is_finite
@@ -54,19 +56,22 @@ class _Fit:
     def _by_cholesky(self, start: factors.Start) -> Array:
         if not start.beta.size:
             return self._narrowed(start.beta)
-        fit = factors.refined(start, self.rows, self.penalty.times, self.scale)
+        fit = factors.refined(start, self.rows.gradient, self.penalty.times, self.scale)
         if trust.cholesky_sufficed(start, fit, self.scale, self.penalty, self.rows):
             return self._narrowed(fit.beta)
         return self._exactly(np.arange(len(fit.beta)))
 
     def _by_qr(self) -> Array:
         rows, penalty, (n, p, q) = self.rows, self.penalty, self.shape
-        from_gram = penalty and trust.in_range(np.sqrt(self.equations.squares))
-        triangles = factors.triangles_from_gram(self.equations) if from_gram else None
-        with recorded("qr", n if triangles is None else p, p, q):
+        in_range = trust.in_range(np.sqrt(self.equations.squares))
+        triangles = factors.triangles_from_gram(self.equations) if penalty and in_range else None
+        reduced = None
+        if triangles is None and in_range and isinstance(rows, DesignRows):
+            reduced = reduced_rank(rows, self.equations)
+        with recorded("qr", n if triangles is None and reduced is None else p, p, q):
             dependent: list[int] = []
             if triangles is None:
-                triangles = qr.merged(rows.on_host(qr.triangles_of), p)
+                triangles = qr.merged(rows.on_host(qr.triangles_of), p) if reduced is None else reduced.triangles
                 dependent = self._dependent(triangles)
             data, roots = np.vstack([triangles.positive, triangles.negative]), penalty.roots()
             # An empty column that is penalised on its own has the coefficient 0, and QR would blur that.
@@ -80,7 +85,7 @@ class _Fit:
             return self._exactly(columns)
         if not q:
             return self._narrowed(start.beta)
-        fit = factors.refined(start, rows, roots.times, self.scale)
+        fit = factors.refined(start, rows.gradient if reduced is None else reduced.gradient, roots.times, self.scale)
         if trust.qr_sufficed(start, fit, data, self.scale, penalty, rows):
             return self._narrowed(fit.beta)
         return self._exactly(columns, functools.partial(start.step_within, columns))
