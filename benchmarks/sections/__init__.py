@@ -51,6 +51,7 @@ SECTIONS = {
     "maps": Section("Elementwise functions and sums of Arrays on the GPU", maps.maps),
     "wls": Section("wls from NumPy arrays, upload counted", least_squares.wls),
     "glum": Section("Poisson fit in glum from NumPy arrays, upload counted", glum_fit.glum_fit),
+    "glum-design": Section("Poisson fit in glum from a DataFrame with factors, all counted", glum_fit.glum_design),
     "designs": Section("Designs of factors, smooths and sparse columns", designs.designs),
     "memory": Section("Memory", memory.memory),
     "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),

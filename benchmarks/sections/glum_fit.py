@@ -1,4 +1,4 @@
-"""glum's Poisson fit against the same fit through the subclass, from NumPy arrays, the upload counted."""
+"""glum's Poisson fit against the same fit through the subclass, from NumPy arrays or a table, the upload counted."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpu_linalg as gl
-from benchmarks import peers
+from benchmarks import insurance, peers
 from benchmarks.bench import Bench, Readings
 from benchmarks.checks import WrongResultError
 from benchmarks.data import LARGEST_SHAPE, ORDERS, Array, Order, label
@@ -33,18 +33,33 @@ def glum_fit(bench: Bench) -> None:
         bench.row(label(shape, order), _row, shape, order)
 
 
-def _row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
-    glum = peers.load("glum")
-    from gpu_linalg.glum import GeneralizedLinearRegressor
+def glum_design(bench: Bench) -> None:
+    rows = bench.data.rows(insurance.ROWS)
+    bench.row(f"insurance table, {rows:,} × {insurance.COLUMNS:,}", _insurance_row, rows)
 
+
+def _row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
     [x] = bench.data.arrays(shape, order=order)
     rng = np.random.default_rng(3)
     y = rng.poisson(np.exp(x @ rng.normal(scale=0.3 / np.sqrt(shape[1]), size=shape[1]))).astype(float)
+    _compare_fits(bench, row, x, y, at_least=8)
+
+
+def _insurance_row(bench: Bench, row: Row, rows: int) -> None:
+    table, rng = insurance.table(rows), np.random.default_rng(3)
+    with gl.policy_context(mode="cpu"):
+        eta = gl.design(table) @ rng.normal(scale=0.1, size=insurance.COLUMNS)
+    _compare_fits(bench, row, table, rng.poisson(np.exp(eta - 1)).astype(float), at_least=3, alpha=1e-4)
+
+
+def _compare_fits(bench: Bench, row: Row, x: Any, y: Array, *, at_least: float, alpha: float | None = None) -> None:
+    glum = peers.load("glum")
+    from gpu_linalg.glum import GeneralizedLinearRegressor
 
     fits: list[Fit] = []
 
     def trial() -> Readings:
-        fits.append(_timed_fit(GeneralizedLinearRegressor, x, y))
+        fits.append(_timed_fit(GeneralizedLinearRegressor, x, y, alpha))
         return {row.name: fits[-1].seconds}
 
     trial()  # the first compiles kernels and fills pools
@@ -61,13 +76,13 @@ def _row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
     row.errors += sorted({fault for record in records for fault in record.faults})
 
     if bench.with_peers:
-        peer = _timed_fit(glum.GeneralizedLinearRegressor, x, y)
+        peer = _timed_fit(glum.GeneralizedLinearRegressor, x, y, alpha)
         row.timings["glum"] = Timing(peer.seconds, 1)
         gap = np.abs([_coefficients(fit) - _coefficients(peer) for fit in fits]).max()
         if not gap <= TOLERANCE:
             raise WrongResultError(f"the coefficients differ from glum's by {gap:.3g}")
         row.notes.append(f"coefficients within {gap:.1g} of glum's")
-    row.compare("glum", at_least=8)
+    row.compare("glum", at_least=at_least)
 
 
 class _UploadClock(logging.Handler):
@@ -80,7 +95,7 @@ class _UploadClock(logging.Handler):
             self.seconds += event["elapsed"]
 
 
-def _timed_fit(estimator: Any, x: Array, y: Array) -> Fit:
+def _timed_fit(estimator: Any, x: Any, y: Array, alpha: float | None) -> Fit:
     logger, clock = logging.getLogger("gpu_linalg"), _UploadClock()
     level = logger.level
     logger.setLevel(logging.DEBUG)
@@ -89,7 +104,7 @@ def _timed_fit(estimator: Any, x: Array, y: Array) -> Fit:
     try:
         with gl.diagnostics.capture() as records:
             start = time.perf_counter()
-            model = estimator(family="poisson").fit(x, y)
+            model = estimator(family="poisson", alpha=alpha).fit(x, y)
             return Fit(time.perf_counter() - start, model, records, clock.seconds)
     finally:
         logger.removeHandler(clock)

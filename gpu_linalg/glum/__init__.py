@@ -1,4 +1,4 @@
-"""Drop-in subclasses of glum's estimators, whose dense design matrix is resident while they fit."""
+"""Drop-in subclasses of glum's estimators, whose design matrix is resident while they fit."""
 
 from gpu_linalg.glum._requirements import require_glum
 

@@ -44,8 +44,8 @@ True
 
 ESTIMATOR = """A generalised linear model with an optional elastic-net penalty: glum's class, fitted through gpu_linalg.
 
-The dense columns of X are resident while `fit` runs. The parameters, the solvers and the fitted attributes are
-those of `glum.GeneralizedLinearRegressor`, whose manual has the details.
+X is resident while `fit` runs, its categorical and sparse columns too. The parameters, the solvers and the fitted
+attributes are those of `glum.GeneralizedLinearRegressor`, whose manual has the details.
 
 Parameters
 ----------
@@ -74,7 +74,7 @@ l1_ratio : float or sequence of float
     kind="GeneralizedLinearRegressorCV", arguments='family="poisson", l1_ratio=1, n_alphas=5, cv=2'
 )
 
-_FIT = """Fit the model, with the dense columns of X resident until it returns.
+_FIT = """Fit the model, with X resident until it returns.
 
 Parameters
 ----------
@@ -100,6 +100,8 @@ Raises
 ------
 ValueError
     If a parameter or the data is not allowed, as with NaN, or a response outside the family's range.
+TypeError
+    If X is a `gpu_linalg.Design`.
 DeviceError
     If the mode is "gpu" and no device can do the work.
 
@@ -120,7 +122,7 @@ FIT_CV = _FIT.format(kind="GeneralizedLinearRegressorCV", arguments="alphas=[1e-
 
 COVARIANCE_MATRIX = """The covariance matrix of the fitted coefficients, the intercept first.
 
-After the fit, glum computes it on the CPU. To have it routed, pass `store_covariance_matrix=True` to `fit`.
+X is resident until it returns. To share the fit's upload, pass `store_covariance_matrix=True` to `fit`.
 
 Parameters
 ----------

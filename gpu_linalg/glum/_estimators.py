@@ -1,11 +1,9 @@
-"""glum's estimators, with the design matrix swapped once glum has checked it.
+"""glum's estimators, with X swapped for a matrix whose products are routed."""
 
-Swapping it earlier does nothing: glum unwraps any tabmat subclass that is passed to `fit`.
-"""
-
+import copy
 import functools
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,15 +12,24 @@ import joblib  # type: ignore[import-untyped]
 import numpy as np
 import tabmat  # type: ignore[import-untyped]
 from glum._glm import GeneralizedLinearRegressorBase  # type: ignore[import-untyped]
+from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg.glum import _docstrings
-from gpu_linalg.glum._covariance import robust_covariance
-from gpu_linalg.glum._inputs import refuse_hidden_faults
+from gpu_linalg.glum._frames import PlainFrame
+from gpu_linalg.glum._inputs import refuse_designs, refuse_hidden_faults
 from gpu_linalg.glum._matrix import RoutedMatrix
+from gpu_linalg.glum._sources import Source, source_of
 
-# What the running fit has to release. It is not kept on the estimator, which glum pickles in the middle of a fit.
-_cleanup: ContextVar[ExitStack] = ContextVar("gpu_linalg_glum_cleanup")
+# What the running method has to release. It is not kept on the estimator, which glum pickles in the middle of a fit.
+_cleanup: ContextVar[ExitStack | None] = ContextVar("gpu_linalg_glum_cleanup", default=None)
+
+
+@contextmanager
+def _keeping_x_resident() -> Iterator[None]:
+    with ExitStack() as cleanup:
+        cleanup.callback(_cleanup.reset, _cleanup.set(cleanup))
+        yield
 
 
 def _releasing(fit: Callable[..., Any], docstring: str) -> Callable[..., Any]:
@@ -30,8 +37,7 @@ def _releasing(fit: Callable[..., Any], docstring: str) -> Callable[..., Any]:
 
     @functools.wraps(fit)
     def fit_and_release(self: Any, *args: Any, context: Any = None, **kwargs: Any) -> Any:
-        with ExitStack() as cleanup:
-            cleanup.callback(_cleanup.reset, _cleanup.set(cleanup))
+        with _keeping_x_resident():
             return fit(self, *args, context=_past_this_frame(context), **kwargs)
 
     fit_and_release.__doc__ = docstring
@@ -47,42 +53,59 @@ class _ResidentDesign(GeneralizedLinearRegressorBase):  # type: ignore[misc]
     def _set_up_and_check_fit_args(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, force_all_finite: Any, context: Any = None
     ) -> tuple[Any, ...]:
+        refuse_designs(X)
         given = X if isinstance(X, gl.Resident) else None
         X = X if given is None else given.numpy()
         for name, value in {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}.items():
             refuse_hidden_faults(value, name)
-        check = functools.partial(super()._set_up_and_check_fit_args, X, y, sample_weight, offset, context=context)
-        if not (force_all_finite and isinstance(X, np.ndarray)):
-            design, *rest = check(force_all_finite=force_all_finite)
-            return _made_resident(design, given), *rest
+        set_up = GeneralizedLinearRegressorBase._set_up_and_check_fit_args
+        check = functools.partial(set_up, self, X, y, sample_weight, offset, context=context)
 
         # glum's search for NaN reads all of X on one core. A product finds out as much, and only if it finds
         # something does glum search, so that the error is its own.
-        with np.errstate(invalid="ignore"):
-            design, y, weights, *rest = check(force_all_finite=False)
-        design = _made_resident(design, given)
-        if not (np.isfinite(weights.sum()) and design.has_finite_means()):
-            check(force_all_finite=force_all_finite)
-        return design, y, weights, *rest
+        if force_all_finite and isinstance(X, np.ndarray):
+            with np.errstate(invalid="ignore"):
+                matrix, y, weights, *rest = check(force_all_finite=False)
+            source = source_of(matrix)
+            assert source is not None
+            matrix = _routed(
+                source._replace(operand=given) if given is not None and given.dtype == source.dtype else source
+            )
+            if not (np.isfinite(weights.sum()) and matrix.has_finite_means()):
+                check(force_all_finite=force_all_finite)
+            return matrix, y, weights, *rest
+
+        if self.formula is None and self.copy_X is not False and (frame := PlainFrame.of(X)):
+            # glum sets up the model from a few rows, and checks the vectors beside an empty column.
+            sample, empty = frame.sample(), tabmat.SparseMatrix(sparse.csc_matrix((len(X), 1)))
+            *_, P1, P2 = set_up(self, sample, np.zeros(len(sample)), None, None, force_all_finite)
+            if (matrix := _routed_if_finite(frame.source(self))) is not None:
+                _, *vectors, _, _ = set_up(copy.copy(self), empty, y, sample_weight, offset, force_all_finite)
+                return matrix, *vectors, P1, P2
+
+        matrix, *rest = check(force_all_finite=force_all_finite)
+        source = source_of(matrix)
+        return matrix if source is None else _routed(source), *rest
+
+    def _convert_from_df(self, df: Any, context: Any = None) -> Any:
+        frame = PlainFrame.of(df) if hasattr(self, "has_missing_category_") else None
+        if frame and not hasattr(self, "X_model_spec_") and frame.is_coded_as_for(self):
+            matrix = _routed_if_finite(frame.source(self))
+            if matrix is not None:
+                return matrix
+        return _routed_or_left(super()._convert_from_df(df, context))
+
+    def _compute_linear_predictor(self, X: Any, *args: Any, context: Any = None, **kwargs: Any) -> Any:
+        return super()._compute_linear_predictor(_routed_or_left(X), *args, context=_past_this_frame(context), **kwargs)
 
     @functools.wraps(GeneralizedLinearRegressorBase.covariance_matrix)
     def covariance_matrix(self, X: Any = None, *args: Any, context: Any = None, **kwargs: Any) -> Any:
-        if any(isinstance(block, RoutedMatrix) for block in _blocks(X)):  # only `fit` has such a matrix to pass
-            return self._store_covariance_matrix(X, **kwargs)
-        return super().covariance_matrix(X, *args, context=_past_this_frame(context), **kwargs)
+        with _keeping_x_resident():
+            X = _routed_or_left(X)
+            X = X.in_float64() if isinstance(X, RoutedMatrix) else X  # glum mixes the types, which tabmat refuses
+            return super().covariance_matrix(X, *args, context=_past_this_frame(context), **kwargs)
 
     covariance_matrix.__doc__ = _docstrings.COVARIANCE_MATRIX
-
-    def _store_covariance_matrix(
-        self, X: Any, *, y: Any, sample_weight: Any, offset: Any, robust: bool, clusters: Any, **options: Any
-    ) -> Any:
-        # Without `mu`, glum would call `predict`, which copies X and checks it again.
-        mu = self.link_instance.inverse(X.matvec(self.coef_) + self.intercept_ + (0 if offset is None else offset))
-        # Even where its result is replaced, this call gives glum's own warnings and errors.
-        super().covariance_matrix(X, y, sample_weight, offset, mu=mu, robust=False, clusters=clusters, **options)
-        if robust and clusters is None:
-            self.covariance_matrix_ = robust_covariance(self, X, y, mu, sample_weight)
-        return self.covariance_matrix_
 
 
 class GeneralizedLinearRegressor(_ResidentDesign, glum.GeneralizedLinearRegressor):  # type: ignore[misc]
@@ -97,23 +120,30 @@ class GeneralizedLinearRegressorCV(_ResidentDesign, glum.GeneralizedLinearRegres
     fit = _releasing(glum.GeneralizedLinearRegressorCV.fit, _docstrings.FIT_CV)
 
 
-def _blocks(design: Any) -> list[Any]:
-    return design.matrices if isinstance(design, tabmat.SplitMatrix) else [design]
+def _routed_or_left(X: Any) -> Any:
+    """X as it is if glum has something to convert or to refuse."""
+    refuse_designs(X)
+    matrix = None if isinstance(X, RoutedMatrix) else _routed_if_finite(source_of(X))
+    return X if matrix is None else matrix
 
 
-def _made_resident(design: Any, given: gl.Resident | None) -> Any:
-    """The design with its dense columns resident until the fit ends. tabmat keeps the sparse and categorical ones."""
-    if isinstance(design, tabmat.SplitMatrix):
-        return tabmat.SplitMatrix([_made_resident(block, None) for block in design.matrices], design.indices)
-    if not isinstance(design, tabmat.DenseMatrix):
-        return design
-    array, cleanup = design.unpack(), _cleanup.get()
-    if given is not None and given.dtype == array.dtype:
-        resident = given
-    else:
+def _routed_if_finite(source: Source | None) -> RoutedMatrix | None:
+    matrix = None if source is None else _routed(source)
+    return matrix if matrix is not None and matrix.has_finite_means() else None
+
+
+def _routed(source: Source) -> RoutedMatrix:
+    """Resident until the running method ends, unless that only predicts."""
+    operand, cleanup = source.operand, _cleanup.get()
+    if cleanup is None:
+        return RoutedMatrix(source)
+    if isinstance(operand, np.ndarray):
         # Lending a view leaves the caller's array writeable, for other threads too.
-        resident = cleanup.enter_context(gl.resident(array.view()))
-    if resident.devices:
+        operand = cleanup.enter_context(gl.resident(operand.view()))
+    elif not isinstance(operand, gl.Resident):
+        design = gl.design(operand) if sparse.issparse(operand) else operand
+        operand = cleanup.enter_context(design._held_as(gl.Resident, False, None, lend=False))
+    if operand.devices:
         # Worker processes would each start CUDA and upload X again, outside the caller's policy.
         cleanup.enter_context(joblib.parallel_config(backend="sequential"))
-    return RoutedMatrix(array, design.column_names, design.term_names, resident=resident)
+    return RoutedMatrix(source._replace(operand=operand))

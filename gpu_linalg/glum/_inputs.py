@@ -6,6 +6,7 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe
 
 from gpu_linalg._operands.containers import in_memory
+from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.entries import numeric_type
 
 _LEFT_TO_GLUM = frozenset({type(None), bool, int, float, str, list, tuple})
@@ -23,3 +24,8 @@ def refuse_hidden_faults(value: Any, name: str) -> None:
     array = np.asanyarray(in_memory(value, name))
     if array.dtype.kind not in "US" and not (array.dtype.kind == "O" and str in map(type, array.flat)):
         numeric_type(array, name)
+
+
+def refuse_designs(X: Any) -> None:
+    if isinstance(X, Blocks):
+        raise TypeError("X is a Design, which glum cannot read; pass the table or the tabmat matrix itself")

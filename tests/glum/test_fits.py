@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
 import tabmat
 
 import gpu_linalg as gl
@@ -102,7 +101,7 @@ def test_frames_with_categoricals(route, uploads, kind, l1_ratio):
     table, y = frame()
     penalty = {"l1_ratio": l1_ratio} | ({"alpha": 0.02} if kind == PLAIN else {})
     ours, theirs, _ = fit_both(route, kind, table, y, weights_and_offset(), drop_first=True, **penalty)
-    assert uploads() == ([ROWS * (COLUMNS + 1) * 8] if route.ordinals else [])
+    assert uploads() == ([gl.design(table).nbytes] if route.ordinals else [])
     assert_close(ours.predict(table[:50]), theirs.predict(table[:50]))
 
 
@@ -190,16 +189,6 @@ def test_float32_stays_float32(route, kind):
         ours, theirs = (model.fit(x.astype(np.float32), y) for model in estimators(kind))
     assert {(record.dtype, record.route) for record in records} == {("float32", "gpu" if route.ordinals else "cpu")}
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4, strict=True)
-
-
-@simulated_route
-@both_kinds
-def test_sparse_input_is_left_to_tabmat(route, kind):
-    x, y = problem()
-    with gl.diagnostics.capture() as records:
-        ours, theirs = (model.fit(scipy.sparse.csc_matrix(x * (x > 1)), y) for model in estimators(kind))
-    assert records == []
-    assert_close(ours.coef_, theirs.coef_)
 
 
 @over_routes(lambda route: route.tight)

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import tabmat
 
 import gpu_linalg as gl
 from gpu_linalg.glum._matrix import RoutedMatrix
-from tests.glum.problems import COLUMNS, ROWS, assert_close, problem, routes_without_a_gpu
+from gpu_linalg.glum._sources import source_of
+from tests.glum.problems import ROWS, assert_close, frame, problem, routes_without_a_gpu
 
 SUBSETS = {
     "none": lambda length: None,
@@ -16,21 +18,33 @@ SUBSETS = {
 }
 
 
+def with_blocks():
+    """Of every kind, with their columns interleaved."""
+    matrix = tabmat.from_df(frame()[0], drop_first=True)
+    return matrix, matrix.toarray()
+
+
+def dense_alone():
+    x, _ = problem()
+    return x.view(), x
+
+
 @routes_without_a_gpu
+@pytest.mark.parametrize("data", [dense_alone, with_blocks])
 @pytest.mark.parametrize("fold", [False, True])
 @pytest.mark.parametrize("row_subset", SUBSETS)
 @pytest.mark.parametrize("column_subset", SUBSETS)
-def test_products_over_subsets_with_weights_of_any_sign(route, fold, row_subset, column_subset):
-    x, _ = problem()
-    rng = np.random.default_rng(0)
-    with gl.resident(x.view()) as resident:
-        matrix = RoutedMatrix(x, resident=resident)
+def test_products_over_subsets_with_weights_of_any_sign(route, data, fold, row_subset, column_subset):
+    given, x = data()
+    rng, source = np.random.default_rng(0), source_of(given)
+    with gl.resident(source.operand) as resident:
+        matrix = RoutedMatrix(source._replace(operand=resident))
         if fold:
             chosen = rng.integers(0, ROWS, 400)
             matrix, x = matrix[chosen, :], x[chosen]
-        rows, cols = SUBSETS[row_subset](len(x)), SUBSETS[column_subset](COLUMNS)
+        rows, cols = SUBSETS[row_subset](len(x)), SUBSETS[column_subset](x.shape[1])
         i, j = (slice(None) if indices is None else indices for indices in (rows, cols))
-        d, v = rng.normal(size=len(x)), rng.normal(size=COLUMNS)
+        d, v = rng.normal(size=len(x)), rng.normal(size=x.shape[1])
         standardized, *_ = matrix.standardize(np.full(len(x), 1 / len(x)), True, True)
 
         for actual, dense in (matrix, x), (standardized, (x - x.mean(axis=0)) / x.std(axis=0)):
@@ -49,5 +63,5 @@ def test_products_over_subsets_with_weights_of_any_sign(route, fold, row_subset,
 def test_deviations_keep_their_digits(route, mean):
     x, _ = problem()
     x[:, 3] += mean
-    *_, deviations = RoutedMatrix(x).standardize(np.full(ROWS, 1 / ROWS), True, True)
+    *_, deviations = RoutedMatrix(source_of(x)).standardize(np.full(ROWS, 1 / ROWS), True, True)
     np.testing.assert_allclose(deviations, x.std(axis=0), rtol=1e-10)
