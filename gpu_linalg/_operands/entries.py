@@ -11,7 +11,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._signals import reraise_if_from_handler
 
 NUMERIC_KINDS = "biufc"
-USE_DESIGN = "; gpu_linalg.design makes a matrix of a table with such columns"
+USE_DESIGN = "; gpu_linalg.design takes a table with such columns, and gpu_linalg.factor a single one"
 
 _KIND_NAMES = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")

@@ -35,6 +35,8 @@ VALUES = {
     "swapped-bytes": lambda: INDEX.astype(">i4"),
     "floats": lambda: np.array([np.inf, -0.5, np.inf, 0.0]),
     "dates": lambda: np.array(DAYS, "M8[ns]"),
+    "nanoseconds": lambda: INDEX.astype("M8[ns]"),
+    "months": lambda: INDEX.astype("m8[M]"),
     "nothing-masked": lambda: np.ma.array(INDEX),
     "resident": lambda: gl.resident(INDEX.copy()),
     "array": lambda: gl.asarray(INDEX, copy=True) + 1,
@@ -68,10 +70,16 @@ def mixed():
 def test_a_factor_of_any_column(kind):
     values = VALUES[kind]()
     assert_array_equal(gl.factor(values).toarray(), np.eye(3)[INDEX])
-    levels = np.asarray(values)[[0, 3, 1]] if kind not in ("tuples", "arrow-zoned", "polars-zoned") else None
-    levels = [list(values)[position] for position in (0, 3, 1)] if kind == "tuples" else levels
-    levels = [ZONED[position] for position in (0, 3, 1)] if levels is None else levels
+    entries = values if kind == "tuples" else ZONED if "zoned" in kind else np.asarray(values)
+    levels = [entries[position] for position in (0, 3, 1)]
     assert_array_equal(gl.factor(values, levels=levels).toarray(), np.eye(3)[2 - INDEX])
+
+
+@pytest.mark.parametrize("kind", ["dates", "polars-dates", "arrow-dates"])
+def test_a_day_is_one_level_in_any_type(kind):
+    days = sorted(set(DAYS))
+    for levels in days, np.array(days, "M8[D]"), list(np.array(days, "M8[ns]")), pd.to_datetime(days):
+        assert_array_equal(gl.factor(VALUES[kind](), levels=levels).toarray(), np.eye(3)[INDEX])
 
 
 def test_a_factor_with_levels_drop_first_and_by():
@@ -94,12 +102,17 @@ def test_codes_take_the_fewest_bytes(levels, size):
     assert gl.indexed(beta, last).nbytes == 2 * size + beta.nbytes
 
 
-def test_a_million_levels_cost_no_names():
-    x = gl.factor(np.arange(10**6))
+def test_a_million_levels_multiply_vectors_and_cost_no_names():
+    ids = np.arange(10**6)[::-1]
+    x = gl.factor(pd.Series(ids, name="id"))
+    assert_array_equal(x @ np.arange(1e6), ids)
+    assert_array_equal(x.T @ ids, np.arange(1e6))
+    with pytest.raises(MemoryError, match=r"id \(1,000,000 columns\)"):
+        gl.gram(gl.hstack([ids, x]))
     tracemalloc.start()
     try:
         pairs = gl.tensor(x, x)
-        assert (len(pairs.columns), pairs.columns[-2]) == (10**12, "factor[999999]:factor[999998]")
+        assert (len(pairs.columns), pairs.columns[-2]) == (10**12, "id[999999]:id[999998]")
         assert len(repr(pairs)) < 1000
         assert tracemalloc.get_traced_memory()[1] < 10**5
     finally:

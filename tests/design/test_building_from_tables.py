@@ -241,6 +241,12 @@ def test_names_that_repeat_or_are_not_text():
     assert_array_equal(x.transform(frame.iloc[:, [3, 0, 2, 1]]).toarray(), [[1, 1, 0, 2, 3], [4, 0, 1, 5, 6]])
     with pytest.raises(ValueError, match="column 'v' of new_table comes 1 times, and 2 in the design"):
         x.transform(frame.iloc[:, 1:])
+    nameless = pd.DataFrame([[1.0, 2.0]], columns=[np.nan, np.nan])
+    assert_array_equal(gl.design(nameless).transform(nameless).toarray(), nameless)
+    alike = pd.DataFrame([[1.0, 2.0]], columns=[0, "0"])
+    assert_array_equal(gl.design(alike).transform(alike.iloc[:, ::-1]).toarray(), alike)
+    with pytest.raises(ValueError, match="column '0' of the design is not in"):
+        gl.design(alike).transform(alike[[0]])
     numbered = gl.design(pd.DataFrame([[1.0, 2.0]]))
     assert_array_equal(numbered.transform(in_arrow([0]).from_pydict({"1": [7], "0": [8]})).toarray(), [[8, 7]])
 

@@ -291,7 +291,7 @@ def _as_codes(index: Any, name: str, levels: int) -> Array:
     if len(codes) and codes.dtype.kind not in "iu":
         if np.isnan(codes).any():
             raise missing_values(name)
-        raise ValueError(f"{name} must hold integers, not {codes.dtype}")
+        raise ValueError(f"{name} must hold integers, in a type for integers, but reads as {codes.dtype}")
     if len(codes) and not 0 <= int(codes.min()) <= int(codes.max()) < levels:
         row = np.argmax((codes < 0) | (codes >= levels))
         raise ValueError(f"{name} is out of range, first in row {row:,}: basis has {levels:,} rows, counted from 0")

@@ -1,5 +1,6 @@
 """Any column as a factor's codes and levels. Errors reach the log, so they name no level."""
 
+import datetime
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -65,13 +66,21 @@ def _recoded(found: Found, levels: Array, name: str) -> Array:
 
 
 def _as_objects(levels: Array) -> list[Any]:
-    """Equal levels have equal hashes, which NumPy's dates in different units need not."""
-    if levels.dtype.kind not in "Mm":
-        return list(levels.tolist())
-    rounded = levels.astype(f"{levels.dtype.kind}8[us]")
-    return [
-        plain if same else own for plain, same, own in zip(rounded.tolist(), rounded == levels, levels, strict=True)
-    ]
+    """Such that one moment has one hash, whatever its type and unit."""
+    objects: list[Any] = list(levels) if levels.dtype.kind in "Mm" else levels.tolist()
+    if {datetime.date, np.datetime64, np.timedelta64}.isdisjoint(map(type, objects)):
+        return objects
+    return list(map(_in_microseconds, objects))
+
+
+def _in_microseconds(level: Any) -> Any:
+    if type(level) is datetime.date:
+        return datetime.datetime.combine(level, datetime.time())
+    if isinstance(level, np.datetime64 | np.timedelta64):
+        unit = np.dtype(f"{level.dtype.kind}8[us]")
+        if np.can_cast(level.dtype, unit, "same_kind") and (rounded := level.astype(unit)) == level:
+            return rounded.item()
+    return level
 
 
 def _sorting(levels: Array, name: str) -> Array:

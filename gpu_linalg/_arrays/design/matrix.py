@@ -248,8 +248,8 @@ class Design(Blocks, ComparedByIdentity):
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError(
-            f"a design of shape {self.shape} is never expanded unasked; its toarray() does that, "
-            f"in {8 * self._rows * self._width:,} bytes"
+            f"a design of shape {self.shape} is never expanded unasked; multiply it with gpu_linalg.matmul, "
+            f"or call its toarray(), which takes {8 * self._rows * self._width:,} bytes"
         )
 
     def __repr__(self) -> str:

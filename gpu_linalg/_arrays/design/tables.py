@@ -48,14 +48,18 @@ def as_table(data: Any) -> Table | None:
             return Table(data.columns, data.to_series, len(data))
         case "pyarrow" if isinstance(data, library.Table | library.RecordBatch):
             return Table(data.column_names, data.column, data.num_rows)
-        case "pandas" | "polars" | "pyarrow" if hasattr(data, "__len__") and getattr(data, "ndim", 1) == 1:
+        case "pandas" | "polars" | "pyarrow" if _is_column(data):
             return Table([label_of(data)], lambda _: data, len(data))
     return None
 
 
+def _is_column(value: object) -> bool:
+    return hasattr(type(value), "__array__") and hasattr(type(value), "__len__")
+
+
 def label_of(column: object) -> Any:
     """None if it has no name."""
-    label = getattr(column, "name", None) if library_of(column) in ("pandas", "polars", "xarray") else None
+    label = getattr(column, "name", None) if library_of(column) and _is_column(column) else None
     return None if isinstance(label, str) and not label else label
 
 
@@ -87,19 +91,26 @@ def follow_recipe(recipe: Recipe, table: Table, name: str) -> list[Piece]:
 
 def _positions(labels: list[Any], table: Table, name: str) -> Iterator[int]:
     """Columns of one name are matched in order. Only pandas has names that are not text, so 0 also finds "0"."""
-    places: dict[Any, list[int]] = {}
+    places: dict[tuple[str, bool], list[int]] = {}
     for position, label in enumerate(table.labels):
-        places.setdefault(label, []).append(position)
-    as_text = {str(label): found for label, found in places.items()}
-    wanted, taken = Counter(labels), Counter[Any]()
+        places.setdefault(_key(label), []).append(position)
+    wanted, taken = Counter(map(_key, labels)), Counter[tuple[str, bool]]()
     for label in labels:
-        found = places.get(label) or as_text.get(str(label), [])
+        text, is_text = key = _key(label)
+        found = places.get(key, [])
+        if not found and (text, not is_text) not in wanted:
+            found = places.get((text, not is_text), [])
         if not found:
             raise ValueError(f"{column_title(label, 'the design')} is not in {name}")
-        if len(found) != wanted[label]:
-            raise ValueError(f"{column_title(label, name)} comes {len(found)} times, and {wanted[label]} in the design")
-        yield found[taken[label]]
-        taken[label] += 1
+        if len(found) != wanted[key]:
+            raise ValueError(f"{column_title(label, name)} comes {len(found)} times, and {wanted[key]} in the design")
+        yield found[taken[key]]
+        taken[key] += 1
+
+
+def _key(label: object) -> tuple[str, bool]:
+    """NaN, which can be a label, does not equal itself."""
+    return str(label), isinstance(label, str)
 
 
 def _pieces(read: list[_Column], intercept: bool, drop_first: bool) -> Iterator[Piece]:
