@@ -12,7 +12,7 @@ from gpu_linalg._ops.design.device.look_up import Lookup
 from gpu_linalg._ops.design.device.queueing import Command
 from gpu_linalg._ops.design.device.row_sums import plan_row_sums
 from gpu_linalg._ops.design.device.strips import Strip, in_panels, part_of, rows_in, strips_of
-from gpu_linalg._ops.design.device.tabulate import Rows
+from gpu_linalg._ops.design.device.tabulate import TABULATE, Rows
 
 Blocks = Sequence[Block[DeviceArray]]
 
@@ -48,20 +48,22 @@ def row_forms(blas: DeviceBlas, x: Blocks, a: DeviceArray, out: DeviceArray) -> 
 
 def cross(blas: DeviceBlas, x: Blocks, y: Blocks, weights: DeviceArray | None, out: DeviceArray) -> None:
     lefts, rights = in_panels(strips_of(x)), in_panels(strips_of(y))
-    rows = Rows(rows_in(lefts), weights, blas.deterministic)
-    _add_pairs(blas, [(left, right) for left in lefts for right in rights], rows, out)
+    rows = Rows(rows_in(lefts), blas.deterministic)
+    _add_pairs(blas, [(left, right) for left in lefts for right in rights], rows, weights, out)
 
 
 def gram(blas: DeviceBlas, x: Blocks, weights: DeviceArray | None, out: DeviceArray) -> None:
     """Stripes add up only the blocks of the lower triangle, which the last one mirrors."""
     strips, square = in_panels(strips_of(x)), out.T if out.as_column_major()[0] else out
     pairs = [(left, right) for position, left in enumerate(strips) for right in strips[: position + 1]]
-    _add_pairs(blas, pairs, Rows(rows_in(strips), weights, blas.deterministic), square)
+    _add_pairs(blas, pairs, Rows(rows_in(strips), blas.deterministic), weights, square)
     if blas.last:
         mirror(blas, square)
 
 
-def _add_pairs(blas: DeviceBlas, pairs: Sequence[tuple[Strip, Strip]], rows: Rows, out: DeviceArray) -> None:
+def _add_pairs(
+    blas: DeviceBlas, pairs: Sequence[tuple[Strip, Strip]], rows: Rows, weights: DeviceArray | None, out: DeviceArray
+) -> None:
     """Of a strip that is paired with its very self, only the lower triangle is needed."""
     if not blas.add:
         target = out.T if out.as_column_major()[0] else out
@@ -72,10 +74,12 @@ def _add_pairs(blas: DeviceBlas, pairs: Sequence[tuple[Strip, Strip]], rows: Row
         if not (x and y and wide.suits_blas(x, y, blas.scratch)):
             tabulated.append((left, right))
         elif left is right:
-            wide.add_lower_gram(blas, x, rows.weights, part_of(out, left, right))
+            wide.add_lower_gram(blas, x, weights, part_of(out, left, right))
         else:
-            wide.add_cross(blas, x, y, rows.weights, part_of(out, left, right))
-    _queue(blas, plan_column_sums(tuple(tabulated), rows, out, blas.scratch))
+            wide.add_cross(blas, x, y, weights, part_of(out, left, right))
+    for tables, work, folds in plan_column_sums(tuple(tabulated), rows, out, blas.scratch):
+        blas.launch(TABULATE, tables, rows, work, weights)
+        _queue(blas, folds)
 
 
 def _queue(blas: DeviceBlas, commands: Iterable[Command]) -> None:

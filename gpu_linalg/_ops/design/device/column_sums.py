@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.device.walks import boxes_of
@@ -12,7 +13,7 @@ from gpu_linalg._ops.design.device.fold import Fold
 from gpu_linalg._ops.design.device.pairs import Pair, cheapest_pair, folds_of
 from gpu_linalg._ops.design.device.queueing import Command, Shelf, in_stages
 from gpu_linalg._ops.design.device.strips import Strip, part_of
-from gpu_linalg._ops.design.device.tabulate import SMALL_CELLS, TABULATE, WORDS_PER_EXACT_CELL, Rows, Table, is_small
+from gpu_linalg._ops.design.device.tabulate import SMALL_CELLS, WORDS_PER_EXACT_CELL, Rows, Table, is_small
 
 # The cells of a joint table: few beside the rows, and few enough for the card's cache.
 _FEWEST_JOINT_CELLS, _MOST_JOINT_CELLS, _ROWS_PER_CELL = 1 << 12, 1 << 18, 16
@@ -24,11 +25,19 @@ _MOST_CELLS = 1 << 28
 _Wanted = tuple[tuple[Axis, ...], list[Pair]]  # a table's axes, and the pairs that are made from it
 
 
+class Round(NamedTuple):
+    """Tables that fit in the scratch memory together."""
+
+    tables: tuple[Table, ...]
+    work: DeviceArray  # for `TABULATE`
+    folds: list[Command]
+
+
 @functools.lru_cache(maxsize=64)
 def plan_column_sums(
     strips: tuple[tuple[Strip, Strip], ...], rows: Rows, out: DeviceArray, scratch: DeviceArray
-) -> list[Command]:
-    """The commands that add each pair's block to `out`."""
+) -> list[Round]:
+    """How to add each pair's block to `out`. It holds for any weights, so a fit plans only once."""
     words = WORDS_PER_EXACT_CELL if rows.deterministic else 1
     room = min(scratch.size // (2 + words), _MOST_CELLS)
     shelf, interim = Shelf(scratch.rows(0, room)), Shelf(scratch.rows(room, 2 * room))
@@ -36,11 +45,8 @@ def plan_column_sums(
     pairs = [cheapest_pair(a.axes + b.axes, part_of(out, a, b), rows.size, room) for a, b in strips]
     joint_cells = min(max(rows.size // _ROWS_PER_CELL, _FEWEST_JOINT_CELLS), _MOST_JOINT_CELLS, room)
 
-    commands: list[Command] = []
-    for batch in _batches(_in_windows(_joint_tables(pairs, rows, joint_cells), room), shelf):
-        commands.append((TABULATE, (tuple([table for table, _ in batch]), rows, work)))
-        commands += _folding(batch, interim)
-    return commands
+    batches = _batches(_in_windows(_joint_tables(pairs, rows, joint_cells), room), shelf)
+    return [Round(tuple([table for table, _ in batch]), work, list(_folding(batch, interim))) for batch in batches]
 
 
 def _joint_tables(pairs: Sequence[Pair], rows: Rows, most_cells: int) -> Iterator[_Wanted]:

@@ -40,7 +40,6 @@ class Table(NamedTuple):
 
 class Rows(NamedTuple):
     size: int
-    weights: Any  # or None
     deterministic: bool
 
 
@@ -58,7 +57,9 @@ def _function_for(axes: tuple[Axis, ...], rows: Rows) -> str:
 
 
 @remembered
-def _launches(program: Program, tables: tuple[Table, ...], rows: Rows, work: DeviceArray) -> list[Launch]:
+def _launches(
+    program: Program, tables: tuple[Table, ...], rows: Rows, work: DeviceArray, weights: DeviceArray | None
+) -> list[Launch]:
     room = work.size // (WORDS_PER_EXACT_CELL if rows.deterministic else 1)
     copies = [_copies_of(table, rows, room) for table in tables]
     used = max([count * table.sums.size for count, table in zip(copies, tables, strict=True)])
@@ -72,7 +73,7 @@ def _launches(program: Program, tables: tuple[Table, ...], rows: Rows, work: Dev
     launches = [Launch((ceil_div(used, THREADS), 1), packed_sums(used, 1, passes[-1]) + bytes(16), function="clear")]
     for table, count in zip(tables, copies, strict=True):
         sums = [packed_sums(table.sums.size, count, which) for which in passes]
-        launches += _passes_over_rows(program, table, rows, sums)
+        launches += _passes_over_rows(program, table, rows, weights, sums)
         abreast = THREADS if count <= 16 else 16
         collection = sums[-1] + struct.pack("QI4x", table.sums.address, abreast)
         launches.append(Launch((ceil_div(table.sums.size, abreast), 1), collection, function="collect"))
@@ -84,7 +85,9 @@ def _copies_of(table: Table, rows: Rows, room: int) -> int:
     return max(min(min(room, _COPIED_CELLS, additions // 4) // table.sums.size, most), 1)
 
 
-def _passes_over_rows(program: Program, table: Table, rows: Rows, passes: list[bytes]) -> Iterator[Launch]:
+def _passes_over_rows(
+    program: Program, table: Table, rows: Rows, weights: DeviceArray | None, passes: list[bytes]
+) -> Iterator[Launch]:
     packed, lanes, (keys, sparse, factors) = PackedAxes(), lanes_in(table.axes), kinds_in(table.axes)
     packed.add(table.axes, table.sums.strides)
     function = _function_for(table.axes, rows)
@@ -95,15 +98,15 @@ def _passes_over_rows(program: Program, table: Table, rows: Rows, passes: list[b
     grid = across, ceil_div(rows.size, rows_per_block)
     rest = struct.pack("2q3i2I4x", rows.size, rows_per_block, keys, sparse, factors, lanes, abreast)
     for sums in passes:
-        yield Launch(grid, bytes(packed) + sums + packed_array(rows.weights) + rest, function=function)
+        yield Launch(grid, bytes(packed) + sums + packed_array(weights) + rest, function=function)
 
 
-def _in_numpy(tables: tuple[Table, ...], rows: Rows, work: Array) -> None:
+def _in_numpy(tables: tuple[Table, ...], rows: Rows, work: Array, weights: Array | None) -> None:
     work[:] = np.nan
     for axes, sums in tables:
         sums[...] = -0.0
         for owners, places, values in listed_entries(axes, rows.size):
-            terms = values if rows.weights is None else values * rows.weights[owners]
+            terms = values if weights is None else values * weights[owners]
             np.add.at(sums[None], (np.zeros_like(owners), *places), terms + 0.0)
 
 
