@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
@@ -33,17 +32,20 @@ class Fit(NamedTuple):
     deviation: float  # of the noise
 
 
-def cubic_splines(share: Array, size: int) -> sparse.csr_array:
-    """`size` evenly spaced B-splines, at points between 0 and 1. Each row has four entries."""
-    return BSpline.design_matrix(share, np.arange(-3, size + 1) / (size - 3), 3)
+def cubic_splines(share: Array, size: int) -> Array:
+    """`size` evenly spaced B-splines, at points between 0 and 1."""
+    return BSpline.design_matrix(share, np.arange(-3, size + 1) / (size - 3), 3).toarray()
 
 
-def design(years: Array, *, trend: bool = True, season: bool = True) -> sparse.csr_array:
-    slow = cubic_splines((years - FIRST_YEAR) / (LAST_YEAR - FIRST_YEAR), TREND_SIZE)
+def design(years: Array, *, trend: bool = True, season: bool = True) -> gl.Design:
+    """Each smooth is evaluated once for each distinct value of its variable."""
+    dates, which_date = np.unique(years, return_inverse=True)
+    slow = cubic_splines((dates - FIRST_YEAR) / (LAST_YEAR - FIRST_YEAR), TREND_SIZE)
+    days, which_day = np.unique((years % 1).round(12), return_inverse=True)
     # The last three splines are the first three, a year on.
-    wrap = sparse.csr_array(np.eye(SEASON_SIZE)[np.arange(SEASON_SIZE + 3) % SEASON_SIZE])
-    cyclic = cubic_splines(years % 1, SEASON_SIZE + 3) @ wrap
-    return sparse.hstack([slow * trend, cyclic * season], format="csr")
+    wrap = np.eye(SEASON_SIZE)[np.arange(SEASON_SIZE + 3) % SEASON_SIZE]
+    cyclic = cubic_splines(days, SEASON_SIZE + 3) @ wrap
+    return gl.hstack([gl.indexed(slow * trend, which_date), gl.indexed(cyclic * season, which_day)])
 
 
 def penalty(smoothing: Array) -> Array:
@@ -58,32 +60,34 @@ def penalty(smoothing: Array) -> Array:
 
 def fit(years: Array, y: Array) -> Fit:
     x = design(years)
-    information = gl.gram(x)
+    information, moments = gl.gram(x), gl.crossprod(x, y)
     ranks = np.array([TREND_SIZE - 2, SEASON_SIZE - 1])
     residual_freedom = len(y) - 2  # no penalty reaches a straight line
 
-    def solved(smoothing: Array) -> tuple[Array, Array, float]:
-        """The coefficients, the Cholesky factor of XᵀX + S, and the noise's variance."""
+    def solved(smoothing: Array) -> tuple[Array, float]:
+        """The Cholesky factor of XᵀX + S, and the noise's variance."""
         s = penalty(smoothing)
-        beta = gl.wls(x, y, penalty=s)
+        factor = gl.cholesky(information + s)
+        beta = gl.cho_solve((factor, False), moments)
         residuals = y - gl.matmul(x, beta)
-        return beta, gl.cholesky(information + s), (residuals @ residuals + beta @ s @ beta) / residual_freedom
+        return factor, (residuals @ residuals + beta @ s @ beta) / residual_freedom
 
     def reml(logs: Array) -> float:
         """Minus twice the restricted log likelihood, but for a constant."""
-        _, factor, variance = solved(np.exp(logs))
+        factor, variance = solved(np.exp(logs))
         return residual_freedom * np.log(variance) + 2 * np.log(factor.diagonal()).sum() - ranks @ logs
 
     options = {"initial_simplex": [[0, 0], [2, 0], [0, 2]], "xatol": 1e-3}
     search = minimize(reml, [0, 0], method="Nelder-Mead", options=options)
     if not search.success:
         raise ArithmeticError(search.message)
-    beta, factor, variance = solved(smoothing := np.exp(search.x))
+    factor, variance = solved(smoothing := np.exp(search.x))
+    beta = gl.wls(x, y, penalty=penalty(smoothing))  # to more digits than the search needs
     inverse = gl.cho_solve((factor, False), np.eye(len(beta)))
     return Fit(smoothing, beta, variance * inverse, (inverse * information).sum(axis=1), variance**0.5)
 
 
-def predict(model: Fit, x: sparse.csr_array) -> tuple[Array, Array]:
+def predict(model: Fit, x: gl.Design | Array) -> tuple[Array, Array]:
     """The fitted values and their standard errors."""
     return gl.matmul(x, model.beta), np.sqrt(gl.quadratic_diag(x, model.covariance))
 
@@ -103,7 +107,7 @@ def mauna_loa() -> tuple[Array, Array]:
 
 
 def plot(figure: Any, model: Fit, years: Array, y: Array) -> None:
-    def draw(axes: Any, at: Array, x: sparse.csr_array, title: str, unit: str) -> None:
+    def draw(axes: Any, at: Array, x: gl.Design | Array, title: str, unit: str) -> None:
         values, errors = predict(model, x)
         axes.fill_between(at, values - 2 * errors, values + 2 * errors, alpha=0.35, lw=0, label="± 2 standard errors")
         axes.plot(at, values, lw=1, label="fit")
@@ -115,7 +119,7 @@ def plot(figure: Any, model: Fit, years: Array, y: Array) -> None:
     trend.scatter(years, y, **dots)
     draw(trend, span, design(span, season=False), "Trend", "CO₂ (ppm)")
     middles = np.linspace(years.min() + 0.5, years.max() - 0.5, 600)
-    change = design(middles + 0.5, season=False) - design(middles - 0.5, season=False)
+    change = design(middles + 0.5, season=False).toarray() - design(middles - 0.5, season=False).toarray()
     draw(growth, middles, change, "Growth of the trend", "ppm a year")
     share = np.linspace(0, 1, 200)
     season.scatter(365 * (years % 1), y - gl.matmul(design(years, season=False), model.beta), **dots)
