@@ -347,6 +347,16 @@ def test_rows_in_another_order_are_paired_by_position_with_a_warning():
         assert_array_equal(x.toarray(), build(shuffled.reset_index(drop=True)).toarray())
 
 
+@pytest.mark.parametrize("hold", [lambda x: x, gl.resident, gl.asarray], ids=["plain", "resident", "array"])
+def test_a_product_warns_of_weights_in_another_order(hold):
+    frame = pd.DataFrame({"region": list("nsn"), "age": [1.0, 2.0, 3.0]}, index=[7, 8, 9])
+    x, shuffled = hold(gl.design(frame, intercept=True)), frame["age"].iloc[[2, 0, 1]]
+    for product in gl.gram, gl.crossprod, lambda x, v: x.T @ v:
+        expected = product(x, shuffled.set_axis(frame.index))
+        with pytest.warns(UserWarning, match="the rows of the design"):
+            assert_array_equal(product(x, shuffled), expected)
+
+
 def test_a_plain_operand_points_to_design():
     for dtype in "category", object, "string":
         with pytest.raises(ValueError, match=r"column 'v' of x .* gpu_linalg\.design"):

@@ -10,6 +10,7 @@ from gpu_linalg._memory.row_sizes import Offsets
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.design.blocks import Block, Form, SparseRows, Term, put_together
 from gpu_linalg._operands.design.handle import Blocks
+from gpu_linalg._operands.labels import Origin, origin_of
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -62,7 +63,8 @@ class Operands:
             return (Term((), self.array(argument, axes), self.extents[columns]),)
         self._show(argument)
         if isinstance(argument, Blocks):
-            return self._parts(put_together(argument._form, argument._parts))
+            origin = origin_of(argument._row_labels, "the design")
+            return self._parts(put_together(argument._form, argument._parts), origin)
         matrix = argument.values.T if transposed else argument.values
         rows = as_rows(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix)
         parts = rows.indptr[:-1], rows.indptr[1:], rows.indices, rows.data
@@ -73,7 +75,7 @@ class Operands:
         extents, types, ragged = tuple(self.extents), (*self._types, FLOAT64), tuple(self._ragged.items())
         return Geometry(extents, tuple(self._axes), (result,), splittable, 1, narrowest, types, ragged=ragged)
 
-    def _parts(self, blocks: Sequence[Block[Any]]) -> Form:
+    def _parts(self, blocks: Sequence[Block[Any]], origin: Origin | None = None) -> Form:
         blocks = [block for block in blocks if block.width]
         if not any(isinstance(block, SparseRows) or block.margins or block.numbers is not None for block in blocks):
             # Without a part, a kernel could not tell how many rows a stripe has.
@@ -84,6 +86,8 @@ class Operands:
             if id(part) not in positions:
                 operand = as_operand(part, "x")
                 assert isinstance(operand, Dense)
+                if origin and not positions:  # the first part lies along the rows, and stands for them all
+                    operand = operand._replace(origin=origin)
                 first = self._axis(operand.shape[0]) if along == "levels" else ROWS
                 axes = (first, *map(self._axis, operand.shape[1:]))
                 positions[id(part)] = self._add(operand, axes, type_on_devices(operand))
