@@ -19,10 +19,11 @@ from gpu_linalg._ops.reduce import kernel as reducing
 from tests.cards.emulator import ENTRY, Program
 from tests.cards.samples import HOPPER_CARD
 
+_TABULATING = ("tabulate", "tabulate_small", "tabulate_narrow", "tabulate_any")
 _FUNCTIONS = {
     "map.cu": ("light", "integer", "heavy", "take"),
     "reduce.cu": ("real", "integer"),
-    "design.cu": ("clear", "tabulate", "tabulate_small", "tabulate_any", "collect", "fold", "look_up", "look_up_any"),
+    "design.cu": (*_TABULATING, "clear", "collect", "fold", "look_up", "look_up_any"),
 }
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 _FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
 from gpu_linalg._operands.design.blocks import Block, Margin, SparseRows, Term, column_ranges
 from gpu_linalg._ops.design.device.axes import Axis, Kind, Source
+from gpu_linalg._ops.design.device.tabulate import NARROW_PAIR
 
-# Blocks of fewer numbers than this are read together, up to so many of them.
+# Blocks of fewer numbers than this are read together, in panels.
 NARROW_COLUMNS = 8
-_PANEL_ARRAYS = 24
+_PANEL_COLUMNS = NARROW_PAIR // 2
 
 
 class Strip(NamedTuple):
@@ -44,19 +45,31 @@ def rows_in(strips: Sequence[Strip]) -> int:
 
 def in_panels(strips: Sequence[Strip]) -> list[Strip]:
     """Narrow blocks of numbers become parts of one source, so that a table takes them all in one pass over the rows."""
-    narrow = {strip.start: strip.numbers for strip in strips if strip.numbers and strip.width < NARROW_COLUMNS}
-    starts, joined = list(narrow), [strip for strip in strips if strip.start not in narrow]
-    for position in range(0, len(starts), _PANEL_ARRAYS):
-        members = {start: narrow[start] for start in starts[position : position + _PANEL_ARRAYS]}
-        panel = Source(Kind.NUMBERS, sum([matrix.shape[1] for matrix in members.values()]), tuple(members.values()))
-        first = 0
-        for start, matrix in members.items():
-            run = Strip(start, (Axis(panel, first, 0),))
-            if first and joined[-1].start + joined[-1].width == start:
-                run = joined.pop()
-            joined.append(Strip(run.start, (run.axes[0]._replace(size=run.width + matrix.shape[1]),)))
-            first += matrix.shape[1]
+    panels: list[dict[int, DeviceArray]] = []
+    joined, free = [], 0
+    for strip in strips:
+        if not strip.numbers or strip.width >= NARROW_COLUMNS:
+            joined.append(strip)
+            continue
+        if strip.width > free:
+            panels.append({})
+            free = _PANEL_COLUMNS
+        panels[-1][strip.start] = strip.numbers
+        free -= strip.width
+    joined += [run for panel in panels for run in _runs_in(panel)]
     return sorted(joined, key=lambda strip: strip.start)
+
+
+def _runs_in(panel: dict[int, DeviceArray]) -> list[Strip]:
+    """Its matrices are listed under their first columns. Those that adjoin in the design make one strip."""
+    source = Source(Kind.NUMBERS, sum([matrix.shape[1] for matrix in panel.values()]), tuple(panel.values()))
+    runs: list[Strip] = []
+    taken = 0
+    for start, matrix in panel.items():
+        before = runs.pop().width if runs and runs[-1].start + runs[-1].width == start else 0
+        runs.append(Strip(start - before, (Axis(source, taken - before, before + matrix.shape[1]),)))
+        taken += matrix.shape[1]
+    return runs
 
 
 def part_of(matrix: DeviceArray, *strips: Strip) -> DeviceArray:

@@ -30,7 +30,7 @@ WORDS_PER_EXACT_CELL = 3
 _COPIED_CELLS = 1 << 20
 _MOST_COPIES = 512
 # As in tabulate.cuh.
-SMALL_CELLS = 4096
+SMALL_CELLS, NARROW_PAIR = 4096, 32
 
 
 class Table(NamedTuple):
@@ -52,6 +52,8 @@ def _function_for(axes: tuple[Axis, ...], rows: Rows) -> str:
     keys, sparse, factors = kinds_in(axes)
     if sparse or factors > 2:
         return "tabulate_any"
+    if len(axes) == factors == 2 and axes[0].size + axes[1].size <= NARROW_PAIR:
+        return "tabulate_narrow"
     fits = math.prod([axis.size for axis in axes]) <= SMALL_CELLS
     return "tabulate_small" if fits and keys and not rows.deterministic else "tabulate"
 
