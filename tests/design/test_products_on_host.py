@@ -6,7 +6,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg._backends.host import pools, team
 from gpu_linalg._operands.design.blocks import Margin, Term
-from gpu_linalg._ops.design.host import cells, lookups, pairs, pieces, sums
+from gpu_linalg._ops.design.host import cells, lookups, pairs, panels, pieces, sums, writing
 from tests.design.test_products import check_products
 from tests.support.designs import KINDS, assert_close, design_of, random_codes, random_design
 from tests.support.memory import peak_of
@@ -33,6 +33,7 @@ def _in_many_pieces(monkeypatch):
     monkeypatch.setattr(sums, "_MOST_CELLS", 2000)
     monkeypatch.setattr(lookups, "_MOST_CELLS", 100)
     monkeypatch.setattr(lookups, "_ENTRY_PAIRS_AT_ONCE", 30)
+    monkeypatch.setattr(writing, "_BAND_ENTRIES", 50)
     monkeypatch.setattr(cells, "_SQUARES_AT_ONCE", 40)
 
 
@@ -41,7 +42,8 @@ def _in_many_pieces(monkeypatch):
 def test_any_choice_of_tables_gives_the_same(monkeypatch, seed):
     random = np.random.default_rng([3, seed])
     monkeypatch.setattr(pairs, "_cheapest", lambda options, _: options[random.integers(len(options))])
-    monkeypatch.setattr(pairs, "_FREE_CELLS", int(random.choice([4, 4096])))
+    for module in (pairs, panels):
+        monkeypatch.setattr(module, "LEAST_JOINT_LEVELS", 64 if seed % 2 else 3)
     (x, dense), (y, other) = (random_design(random, 500, random.choice(KINDS, 4), most_levels=6) for _ in range(2))
     check_products(HOST, x, dense, random)
     assert_close(x.T @ y, dense.T @ other, abs(dense.T) @ abs(other))
@@ -91,7 +93,7 @@ def test_more_threads_do_not_multiply_large_tables(monkeypatch):
 
 @pytest.mark.slow
 def test_no_product_expands_the_design(monkeypatch):
-    random, n = np.random.default_rng(0), 400_000
+    random, n = np.random.default_rng(0), 1_000_000
     use_threads(monkeypatch, 2)
     smooths = [gl.indexed(random.random((200, 8)), random.integers(200, size=n)) for _ in range(3)]
     x = gl.hstack([gl.tensor(*smooths[:2]), smooths[2], random.random((n, 3)).astype(np.float32)])

@@ -12,6 +12,8 @@ from gpu_linalg.policy._ops import DESIGN_PAIRS, DESIGN_PASSES
 _JOINT_LEVELS = 400
 # Two bases with more levels than this between them have no table with other blocks, so one is looked up for each row.
 _TABULATED_LEVELS = 4096
+# Finding the entries of a sparse row takes as long as this many more would.
+_FINDING_A_ROW = 3
 
 
 class Row(NamedTuple):
@@ -35,7 +37,8 @@ def row_of(form: Form, operands: Sequence[Operand], rows: int) -> Row:
     dense = 0
     for block in form:
         if isinstance(block, SparseRows):
-            scattered += operands[block.values].size / max(rows, 1)
+            entries = operands[block.values].size / max(rows, 1)
+            scattered += entries + _FINDING_A_ROW * min(entries, 1)
         elif not block.margins:
             dense += block.columns
         elif block.numbers is None and (levels := _levels(block)) <= _JOINT_LEVELS:

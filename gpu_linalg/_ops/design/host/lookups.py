@@ -1,7 +1,7 @@
 """XB and the diagonal of XAXᵀ. A task looks a range of rows up in tables that all threads share."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.design.host import loops
 from gpu_linalg._ops.design.host.cells import block_at, spread, spread_diagonal
-from gpu_linalg._ops.design.host.pairs import Pair, product_panels, symmetric_pairs
+from gpu_linalg._ops.design.host.pairs import Pair, groups_of, product_panels, runs_within, symmetric_pairs
 from gpu_linalg._ops.design.host.panels import Panel, sizes_of
 from gpu_linalg._ops.design.host.pieces import Piece, piece_rows
 
@@ -26,7 +26,8 @@ def product(blocks: Sequence[Block[Array]], b: Array, out: Array) -> None:
     form, parts, _ = taken_apart(blocks)
     rows, others = out.shape
     planned = product_panels(form, others, sizes_of(form, parts, rows))
-    for index, wave in enumerate(_waves([panel.levels * panel.values * others for panel, _ in planned])):
+    cells = [panel.levels * panel.values * others for panel, _ in planned]
+    for index, wave in enumerate(runs_within(cells, _MOST_CELLS)):
         panels = [panel for panel, _ in planned[wave]]
         tables = [
             np.ascontiguousarray(spread(panel, np.asarray(b[panel.columns], FLOAT64), parts).swapaxes(0, 1))
@@ -37,24 +38,14 @@ def product(blocks: Sequence[Block[Array]], b: Array, out: Array) -> None:
             for panel, table in zip(panels, tables, strict=True):
                 _add_product(panel, piece, table, total)
 
-        _fill(out, add, parts, panels, sum([cost for _, cost in planned[wave]]), adds=index > 0)
+        _fill(out, add, parts, panels, tables, sum([cost for _, cost in planned[wave]]), adds=index > 0)
 
 
 def row_forms(blocks: Sequence[Block[Array]], a: Array, out: Array) -> None:
     form, parts, _ = taken_apart(blocks)
     planned = symmetric_pairs(form, sizes_of(form, parts, len(out)))
-    for index, wave in enumerate(_waves([pair.cells for pair in planned])):
-        _add_wave_of_forms(planned[wave], a, parts, out, adds=index > 0)
-
-
-def _waves(cells: Sequence[int]) -> Iterator[slice]:
-    start = held = 0
-    for index, each in enumerate(cells):
-        if held and held + each > _MOST_CELLS:
-            yield slice(start, index)
-            start, held = index, 0
-        held += each
-    yield slice(start, None)
+    for index, wave in enumerate(groups_of(planned, _MOST_CELLS)):
+        _add_wave_of_forms(wave, a, parts, out, adds=index > 0)
 
 
 def _fill(
@@ -62,6 +53,7 @@ def _fill(
     add: Callable[[Piece, Array], None],
     parts: Sequence[Array],
     panels: Sequence[Panel],
+    tables: Iterable[Array],
     cost: float,
     *,
     adds: bool,
@@ -69,7 +61,7 @@ def _fill(
     """`add` adds a piece's rows to a C-ordered matrix."""
     (rows, others), threads = out.shape, team.threads_for(cost + team.ENTRY_COST * out.size)
     ranges = spans(rows, ceil_div(rows, team.tasks_for(cost, threads)))
-    step = piece_rows(panels, threads, others)
+    step = piece_rows(panels, threads, max([table.size for table in tables]), others)
     in_place = out.flags.c_contiguous and out.flags.aligned
 
     def task(index: int) -> None:
@@ -107,7 +99,9 @@ def _add_wave_of_forms(pairs: Sequence[Pair], a: Array, parts: Sequence[Array], 
 
     team.run(make, len(pairs), team.threads_for(sum([pair.cost(0) for pair in pairs])), uses_blas=True)
     panels = [panel for pair in pairs for panel in pair[:2]]
-    _fill(out[:, None], add, parts, panels, len(out) * sum([pair.row_cost for pair in pairs]), adds=adds)
+    _fill(
+        out[:, None], add, parts, panels, tables.values(), len(out) * sum([pair.row_cost for pair in pairs]), adds=adds
+    )
 
 
 def _table_of(pair: Pair, a: Array, parts: Sequence[Array]) -> Array:

@@ -3,18 +3,19 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpu_linalg._operands.design.blocks import Form, Term
-from gpu_linalg._ops.design.host.panels import Member, Panel, Sizes, choices_of
+from gpu_linalg._ops.design.host.panels import LEAST_JOINT_LEVELS, WIDE_NUMBERS, Member, Panel, Sizes, choices_of
 
-# A joint code's table with another's stays near a core's own cache, and its table with a vector within it.
-_JOINT_CELLS = 160_000
+# A joint code's tables stay in a core's own cache, where those with numbers have to lie together.
+CACHED_CELLS = 48_000
+_JOINT_CELLS = 150**2
+_CELLS_BESIDE_NUMBERS = 2**14
 _MOST_JOINT_LEVELS = 4096
-# A cell costs as much as several rows do, and a NumPy call as much as this many cells.
+# A cell costs as much as several rows do.
 _ROWS_FOR_A_CELL = 8
-_FREE_CELLS = 4096
 # No basis is made a key at the price of a larger table.
 _MOST_CELLS = 1 << 22
 # Costs are in the team's flops, of which a scattered addition takes this many.
@@ -49,9 +50,9 @@ class Pair(NamedTuple):
         preparing = 0.3 * (narrow.looked_up + wide.looked_up) + 0.3 * narrow.values * narrow.valued
         if not (narrow.keyed or wide.keyed):
             return SCATTER_COST * (preparing + 0.2 * wide.values + 0.04 * narrow.values * wide.values)
-        misses = min(self.cells / 2**20, 5)
+        misses = min(self.cells / 2**17, 5) * (1 + wide.values / 8)
         each = 1 + misses + (0.3 * wide.values + 1 if wide.values > 1 else 0) + 4 * narrow.sparse
-        return SCATTER_COST * (preparing + narrow.entries * wide.entries * narrow.values * each + 8 * wide.sparse)
+        return SCATTER_COST * (preparing + narrow.entries * wide.entries * narrow.values * each + 20 * wide.sparse)
 
     def cost(self, rows: int) -> float:
         bases = self.narrow.basis_width * self.wide.basis_width if self.is_diagonal else self.narrow.basis_width
@@ -60,11 +61,18 @@ class Pair(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def symmetric_pairs(form: Form, sizes: Sizes) -> list[Pair]:
-    choices = choices_of(form, sizes, math.isqrt(_joint_cells(sizes)))
+    """Small factors are joined in one way to meet each other, and in another to meet the numbers."""
+    choices = choices_of(form, sizes, _joint_levels(form, sizes))
+    numbers = [ways for ways in choices if ways[0].only_numbers]
+    others = [ways for ways in choices if not ways[0].only_numbers]
     pairs = []
-    for index, ways in enumerate(choices):
-        pairs.append(_cheapest([Pair(way, way) for way in ways], sizes))
-        pairs += [_cheapest(_pairings(ways, others), sizes) for others in choices[index + 1 :]]
+    for alike in (numbers, others):
+        for index, ways in enumerate(alike):
+            pairs.append(_cheapest([Pair(way, way) for way in ways], sizes))
+            pairs += [_cheapest(_pairings(ways, later), sizes) for later in alike[index + 1 :]]
+    for ways in numbers:
+        rejoined = choices_of(form, sizes, _levels_beside(ways[0].values, sizes))
+        pairs += [_cheapest(_pairings(ways, other), sizes) for other in rejoined if not other[0].only_numbers]
     return pairs
 
 
@@ -88,15 +96,36 @@ def product_panels(form: Form, others: int, sizes: Sizes) -> list[tuple[Panel, f
     return [(pair.narrow, pair.cost(sizes.rows) + SCATTER_COST * sizes.rows * pair.narrow.values / 4) for pair in pairs]
 
 
-def _joint_cells(sizes: Sizes) -> int:
-    return min(max(sizes.rows // _ROWS_FOR_A_CELL, _FREE_CELLS), _JOINT_CELLS)
+def groups_of(pairs: Sequence[Pair], most_cells: int) -> Iterator[list[Pair]]:
+    """Tables to work on together. Rows of many values want short pieces, and large tables long ones."""
+    kinds: dict[tuple[bool, ...], list[Pair]] = {}
+    for pair in pairs:
+        kind = pair.wide.values > 1, pair.wide.values > WIDE_NUMBERS, pair.cells > CACHED_CELLS
+        kinds.setdefault(kind, []).append(pair)
+    for alike in kinds.values():
+        yield from [alike[run] for run in runs_within([pair.cells for pair in alike], most_cells)]
+
+
+def runs_within(cells: Sequence[int], most: int) -> Iterator[slice]:
+    """Consecutive tables of no more than so many cells, unless one alone has more."""
+    start = held = 0
+    for index, each in enumerate(cells):
+        if held and held + each > most:
+            yield slice(start, index)
+            start, held = index, 0
+        held += each
+    yield slice(start, None)
 
 
 def _joint_levels(other: Form, sizes: Sizes) -> int:
-    cells = _joint_cells(sizes)
     if all(isinstance(block, Term) and not block.margins for block in other):
-        return min(max(cells // sum([block.width for block in other]), 2), _MOST_JOINT_LEVELS)
-    return math.isqrt(cells)
+        return _levels_beside(sum([block.width for block in other]), sizes)
+    return max(math.isqrt(min(sizes.rows // _ROWS_FOR_A_CELL, _JOINT_CELLS)), LEAST_JOINT_LEVELS)
+
+
+def _levels_beside(numbers: int, sizes: Sizes) -> int:
+    levels = min(sizes.rows // _ROWS_FOR_A_CELL, _CELLS_BESIDE_NUMBERS) // numbers
+    return min(max(levels, LEAST_JOINT_LEVELS), _MOST_JOINT_LEVELS)
 
 
 def _pairings(lefts: Iterable[Panel], rights: Iterable[Panel]) -> list[Pair]:

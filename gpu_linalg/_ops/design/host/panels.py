@@ -18,6 +18,8 @@ from gpu_linalg._operands.protocol import Array
 # Narrower dense blocks are copied side by side, up to the second width.
 WIDE_NUMBERS = 32
 _MOST_JOINED_NUMBERS = 128
+# Beside a factor this small the intercept is a factor of one level, and otherwise a column of numbers.
+LEAST_JOINT_LEVELS = 64
 
 
 class Sizes(NamedTuple):
@@ -60,6 +62,7 @@ class Panel:
         self.valued = not self.keyed or bool(members[0].looked_up) or members[0].term.numbers is not None
         self.levels = math.prod([member.levels for member in members])
         self.values = members[0].values if self.keyed else sum([member.values for member in members])
+        self.only_numbers = not (self.keyed or members[0].looked_up)
         self.looked_up = sum([margin.width for member in members for margin in member.looked_up])
         self.basis_width = max([key.width for key in self.keys if key.basis is not None], default=0)
         self.width = sum([member.block.width for member in members])
@@ -82,8 +85,10 @@ def choices_of(form: Form, sizes: Sizes, joint_levels: int) -> list[list[Panel]]
             numbers.append(ways[0])
         else:
             choices.append([Panel([way]) for way in ways])
-    if not any(member.keys for member in small):  # intercepts
-        numbers, small = sorted(numbers + small, key=lambda member: member.columns.start), []
+    if not any(member.keys and member.levels <= LEAST_JOINT_LEVELS for member in small):
+        intercepts = [member for member in small if not member.keys]
+        small = [member for member in small if member.keys]
+        numbers = sorted(numbers + intercepts, key=lambda member: member.columns.start)
     return [[Panel(group)] for group in (*_side_by_side(numbers), *_joint(small, joint_levels))] + choices
 
 

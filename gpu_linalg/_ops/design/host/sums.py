@@ -13,10 +13,11 @@ from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cross.tiles import tiled_cross
 from gpu_linalg._ops.design.host import loops
-from gpu_linalg._ops.design.host.cells import block_at, collapse_diagonal, collapsed
-from gpu_linalg._ops.design.host.pairs import Pair, cross_pairs, symmetric_pairs
+from gpu_linalg._ops.design.host.cells import block_at
+from gpu_linalg._ops.design.host.pairs import Pair, cross_pairs, groups_of, symmetric_pairs
 from gpu_linalg._ops.design.host.panels import WIDE_NUMBERS, Panel, sizes_of
 from gpu_linalg._ops.design.host.pieces import Piece, piece_rows
+from gpu_linalg._ops.design.host.writing import Writer
 
 # All threads' tables together have at most this many cells for each row, within these limits. One table may be larger.
 _CELLS_FOR_A_ROW = 4
@@ -40,9 +41,10 @@ def cross(left: Sequence[Block[Array]], right: Sequence[Block[Array]], weights: 
             _dense_block(pair, parts, weights, out, symmetric)
         else:
             pairs.append(pair)
-    threads = team.threads_for(sum([pair.cost(rows) for pair in pairs]) + team.ENTRY_COST * out.size)
-    for wave in _waves(pairs, rows, threads):
-        _sum_wave(wave, parts, weights, out, symmetric, threads)
+    writer = Writer(pairs, parts, out, symmetric)
+    threads = team.threads_for(sum([pair.cost(rows) for pair in writer.needed]) + team.ENTRY_COST * out.size)
+    for wave in _waves(writer.needed, rows, threads):
+        writer.write(_summed(wave, parts, weights, threads), threads)
 
 
 class _Bundle(NamedTuple):
@@ -53,14 +55,15 @@ class _Bundle(NamedTuple):
 def _waves(pairs: Sequence[Pair], rows: int, threads: int) -> Iterator[list[_Bundle]]:
     """Bundles whose tables are in memory together."""
     budget = min(max(_CELLS_FOR_A_ROW * rows, _LEAST_CELLS), _MOST_CELLS)
-    groups = list(_groups(pairs, budget // threads))
+    groups = list(groups_of(pairs, budget // threads))
     costs = [sum([pair.row_cost for pair in group]) for group in groups]
-    tasks = threads if len(groups) == 1 or threads == 1 else 2 * threads
     wave: list[_Bundle] = []
     held = 0
     for cost, group in sorted(zip(costs, groups, strict=True), key=lambda each: -each[0]):
         cells = sum([pair.cells for pair in group])
-        copies = max(min(round(tasks * cost / sum(costs)), threads, budget // cells), 1)
+        # Each thread takes a part of a bundle whose copies cost little, which balances their work best.
+        wanted = max(round(threads * cost / sum(costs)), rows // cells)
+        copies = max(min(wanted, threads, team.threads_for(rows * cost), budget // cells), 1)
         if wave and held + copies * cells > 2 * budget:
             yield wave
             wave, held = [], 0
@@ -70,49 +73,26 @@ def _waves(pairs: Sequence[Pair], rows: int, threads: int) -> Iterator[list[_Bun
         yield wave
 
 
-def _groups(pairs: Sequence[Pair], most_cells: int) -> Iterator[list[Pair]]:
-    """Rows of many values come in short pieces, which would slow the other tables down."""
-    for kind in (0, 1, 2):
-        group: list[Pair] = []
-        cells = 0
-        for pair in pairs:
-            if (pair.wide.values > 1) + (pair.wide.values > WIDE_NUMBERS) == kind:
-                if group and cells + pair.cells > most_cells:
-                    yield group
-                    group, cells = [], 0
-                group.append(pair)
-                cells += pair.cells
-        if group:
-            yield group
-
-
-def _sum_wave(
-    wave: list[_Bundle], parts: Sequence[Array], weights: Array | None, out: Array, symmetric: bool, threads: int
-) -> None:
+def _summed(
+    wave: list[_Bundle], parts: Sequence[Array], weights: Array | None, threads: int
+) -> dict[Pair, list[Array]]:
+    """Each pair's table for each of its ranges."""
     tasks = [(bundle, index) for bundle in wave for index in range(len(bundle.ranges))]
-    copies: dict[Pair, dict[int, Array]] = {pair: {} for bundle in wave for pair in bundle.pairs}
-    pairs = sorted(copies, key=lambda pair: -pair.cells)
+    copies = {pair: [np.empty(0)] * len(bundle.ranges) for bundle in wave for pair in bundle.pairs}
 
     def add_up(task: int) -> None:
         bundle, index = tasks[task]
         rows, piece = bundle.ranges[index], Piece(parts, weights)
         tables = [np.zeros((_lanes(pair, rows), *pair.shape)) for pair in bundle.pairs]
-        for _ in piece.walk(rows, piece_rows([panel for pair in bundle.pairs for panel in pair[:2]], threads)):
+        panels = [panel for pair in bundle.pairs for panel in pair[:2]]
+        for _ in piece.walk(rows, piece_rows(panels, threads, max([pair.cells for pair in bundle.pairs]))):
             for pair, table in zip(bundle.pairs, tables, strict=True):
                 _add_piece(pair, piece, table)
         for pair, table in zip(bundle.pairs, tables, strict=True):
             copies[pair][index] = table[0] if len(table) == 1 else table.sum(axis=0)
 
-    def finish(task: int) -> None:
-        own = copies.pop(pairs[task])
-        total = own.pop(0)
-        for index in sorted(own):
-            total += own.pop(index)
-        _write(pairs[task], total, parts, out, symmetric)
-
     team.run(add_up, len(tasks), threads, uses_blas=True)
-    written = sum([pair.cells * len(copies[pair]) + pair.narrow.width * pair.wide.width for pair in pairs])
-    team.run(finish, len(pairs), min(threads, team.threads_for(2 * team.ENTRY_COST * written)), uses_blas=True)
+    return copies
 
 
 def _lanes(pair: Pair, rows: slice) -> int:
@@ -147,23 +127,8 @@ def _add_piece(pair: Pair, piece: Piece, lanes: Array) -> None:
             loops.add_in_one_row(table, piece.cells(pair, amounts).keys, amounts)
 
 
-def _write(pair: Pair, table: Array, parts: Sequence[Array], out: Array, symmetric: bool) -> None:
-    narrow, wide, turned = pair
-    if pair.is_diagonal:
-        collapse_diagonal(wide, table[:, 0].swapaxes(0, 1), parts, out)
-        return
-    half = collapsed(narrow, table.reshape(narrow.values, narrow.levels, -1).swapaxes(0, 1), parts)
-    block = collapsed(wide, half.T.reshape(wide.levels, wide.values, -1), parts)
-    if narrow is wide:
-        mirror(block)
-    if turned or symmetric:
-        out[block_at(wide, narrow)] = block
-    if not turned or symmetric:
-        out[block_at(narrow, wide)] = block.T
-
-
 def _is_wide_numbers(panel: Panel) -> bool:
-    return len(panel.members) == 1 and not panel.members[0].term.margins and panel.values > WIDE_NUMBERS
+    return len(panel.members) == 1 and panel.only_numbers and panel.values > WIDE_NUMBERS
 
 
 def _dense_block(pair: Pair, parts: Sequence[Array], weights: Array | None, out: Array, symmetric: bool) -> None:
