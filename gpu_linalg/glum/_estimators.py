@@ -58,34 +58,14 @@ class _ResidentDesign(GeneralizedLinearRegressorBase):  # type: ignore[misc]
         X = X if given is None else given.numpy()
         for name, value in {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}.items():
             refuse_hidden_faults(value, name)
-        set_up = GeneralizedLinearRegressorBase._set_up_and_check_fit_args
-        check = functools.partial(set_up, self, X, y, sample_weight, offset, context=context)
-
-        # glum's search for NaN reads all of X on one core. A product finds out as much, and only if it finds
-        # something does glum search, so that the error is its own.
+        check = functools.partial(super()._set_up_and_check_fit_args, X, y, sample_weight, offset, context=context)
         if force_all_finite and isinstance(X, np.ndarray):
-            with np.errstate(invalid="ignore"):
-                matrix, y, weights, *rest = check(force_all_finite=False)
-            source = source_of(matrix)
-            assert source is not None
-            matrix = _routed(
-                source._replace(operand=given) if given is not None and given.dtype == source.dtype else source
-            )
-            if not (np.isfinite(weights.sum()) and matrix.has_finite_means()):
-                check(force_all_finite=force_all_finite)
-            return matrix, y, weights, *rest
-
-        if self.formula is None and self.copy_X is not False and (frame := PlainFrame.of(X)):
-            # glum sets up the model from a few rows, and checks the vectors beside an empty column.
-            sample, empty = frame.sample(), tabmat.SparseMatrix(sparse.csc_matrix((len(X), 1)))
-            *_, P1, P2 = set_up(self, sample, np.zeros(len(sample)), None, None, force_all_finite)
-            if (matrix := _routed_if_finite(frame.source(self))) is not None:
-                _, *vectors, _, _ = set_up(copy.copy(self), empty, y, sample_weight, offset, force_all_finite)
-                return matrix, *vectors, P1, P2
-
+            return _set_up_array(check, given)
+        frame = PlainFrame.of(X) if self.formula is None and self.copy_X is not False else None
+        if frame and (arguments := _set_up_frame(self, frame, (y, sample_weight, offset), force_all_finite)):
+            return arguments
         matrix, *rest = check(force_all_finite=force_all_finite)
-        source = source_of(matrix)
-        return matrix if source is None else _routed(source), *rest
+        return _routed_for_the_fit(matrix, given), *rest
 
     def _convert_from_df(self, df: Any, context: Any = None) -> Any:
         frame = PlainFrame.of(df) if hasattr(self, "has_missing_category_") else None
@@ -118,6 +98,36 @@ class GeneralizedLinearRegressorCV(_ResidentDesign, glum.GeneralizedLinearRegres
     __doc__ = _docstrings.ESTIMATOR_CV
     __module__ = "gpu_linalg.glum"
     fit = _releasing(glum.GeneralizedLinearRegressorCV.fit, _docstrings.FIT_CV)
+
+
+def _set_up_array(check: Callable[..., tuple[Any, ...]], given: gl.Resident | None) -> tuple[Any, ...]:
+    """glum's search for NaN reads all of X on one core, and a product finds out as much.
+
+    Only if that finds something does glum search, so that the error is its own.
+    """
+    with np.errstate(invalid="ignore"):
+        matrix, y, weights, *rest = check(force_all_finite=False)
+    matrix = _routed_for_the_fit(matrix, given)
+    if not (np.isfinite(weights.sum()) and matrix.has_finite_means()):
+        check(force_all_finite=True)
+    return matrix, y, weights, *rest
+
+
+def _set_up_frame(model: Any, frame: PlainFrame, vectors: tuple[Any, ...], finite: Any) -> tuple[Any, ...] | None:
+    """glum sets up the model from a few rows, and checks the vectors beside an empty column. None if X has a NaN."""
+    set_up, sample = GeneralizedLinearRegressorBase._set_up_and_check_fit_args, frame.sample()
+    *_, P1, P2 = set_up(model, sample, np.zeros(len(sample)), None, None, finite)
+    if (matrix := _routed_if_finite(frame.source(model))) is None:
+        return None
+    empty = tabmat.SparseMatrix(sparse.csc_matrix((matrix.shape[0], 1)))
+    _, *checked, _, _ = set_up(copy.copy(model), empty, *vectors, finite)
+    return matrix, *checked, P1, P2
+
+
+def _routed_for_the_fit(matrix: Any, given: gl.Resident | None) -> Any:
+    if (source := source_of(matrix)) is None:
+        return matrix
+    return _routed(source._replace(operand=given) if given is not None and given.dtype == source.dtype else source)
 
 
 def _routed_or_left(X: Any) -> Any:

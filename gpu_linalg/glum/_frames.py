@@ -13,7 +13,7 @@ import tabmat  # type: ignore[import-untyped]
 
 import gpu_linalg as gl
 from gpu_linalg._signals import reraise_if_from_handler
-from gpu_linalg.glum._sources import Source, source_of
+from gpu_linalg.glum._sources import Source, is_worth_a_design, of_blocks
 
 # The types that tabmat takes for numbers, whichever way it reads them.
 _NUMBERS = frozenset(map(np.dtype, "?bhilqBHILQfd"))
@@ -30,14 +30,15 @@ class PlainFrame:
 
     @classmethod
     def of(cls, frame: Any) -> "PlainFrame | None":
-        """None for any other frame, and for one without categories."""
-        if type(frame) is not pd.DataFrame or frame.empty or not frame.columns.is_unique:
+        """None for any other frame, for a small one, and for one without categories."""
+        if type(frame) is not pd.DataFrame or frame.empty or not is_worth_a_design(frame.size):
             return None
         numbers = [dtype for dtype in frame.dtypes if not isinstance(dtype, pd.CategoricalDtype)]
         if len(numbers) == frame.shape[1] or not all(dtype in _NUMBERS for dtype in numbers):
             return None
         columns: dict[Any, Any] = {name: column.values for name, column in frame.items()}
-        return cls(frame, columns) if all(isinstance(name, str) for name in columns) else None
+        named = len(columns) == frame.shape[1] and all(isinstance(name, str) for name in columns)
+        return cls(frame, columns) if named else None
 
     def sample(self) -> pd.DataFrame:
         """A few rows, from which glum learns the same columns, levels and missing categories as from all of them."""
@@ -55,7 +56,7 @@ class PlainFrame:
         options = {name: getattr(model, name) for name in ("drop_first", "cat_missing_method", "cat_missing_name")}
         plain = functools.cache(functools.partial(tabmat.from_df, self._frame, **options))
         if self._rows_with_gaps or len(self._columns) - len(self._factors) > _MOST_NUMBERS:
-            return source_of(plain())
+            return of_blocks(plain())
         densities = [
             np.full(len(column.categories) - bool(model.drop_first), np.nan) if name in self._factors else np.ones(1)
             for name, column in self._columns.items()

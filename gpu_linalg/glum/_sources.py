@@ -15,6 +15,8 @@ Array = NDArray[Any]
 _TABMAT = tabmat.DenseMatrix, tabmat.SparseMatrix, tabmat.CategoricalMatrix, tabmat.SplitMatrix
 _KINDS: Any = gl.Resident, sparse.spmatrix, sparse.sparray, *_TABMAT
 _FITTED_TYPES = np.dtype(np.float64), np.dtype(np.float32)
+# With fewer stored entries, building and planning a design costs more than its products save.
+_LEAST_ENTRIES = 1_000_000
 
 
 class Source(NamedTuple):
@@ -35,8 +37,12 @@ class Source(NamedTuple):
         return self.factors + float(np.nansum(self.densities if cols is None else self.densities[cols]))
 
 
+def is_worth_a_design(entries: float) -> bool:
+    return entries >= _LEAST_ENTRIES or gl.get_policy().mode == "gpu"
+
+
 def source_of(X: Any) -> Source | None:
-    """None for what glum has to convert or refuse."""
+    """None for what glum has to convert or refuse, and for a small matrix of blocks."""
     if type(X) is not np.ndarray and not isinstance(X, _KINDS):
         return None
     if len(X.shape) != 2 or 0 in X.shape or X.dtype not in _FITTED_TYPES:
@@ -47,12 +53,22 @@ def source_of(X: Any) -> Source | None:
         return Source(X, X.dtype, lambda: tabmat.DenseMatrix(X), np.ones(X.shape[1]))
     if isinstance(X, tabmat.DenseMatrix):
         return Source(X.unpack(), X.dtype, lambda: X, np.ones(X.shape[1]))
+    if not is_worth_a_design(_stored_entries(X)):
+        return None
     if isinstance(X, tabmat.MatrixBase):
-        return _of_blocks(X)
+        return of_blocks(X)
     return Source(X, X.dtype, lambda: tabmat.SparseMatrix(X), np.full(X.shape[1], X.nnz / X.shape[0] / X.shape[1]))
 
 
-def _of_blocks(matrix: Any) -> Source:
+def _stored_entries(matrix: Any) -> int:
+    if isinstance(matrix, tabmat.SplitMatrix):
+        return sum(map(_stored_entries, matrix.matrices))
+    if isinstance(matrix, tabmat.CategoricalMatrix):
+        return len(matrix.indices)
+    return int((matrix.unpack() if isinstance(matrix, tabmat.MatrixBase) else matrix).size)
+
+
+def of_blocks(matrix: Any) -> Source:
     """The design keeps tabmat's blocks whole, however their columns are interleaved."""
     split = isinstance(matrix, tabmat.SplitMatrix)
     blocks, indices = (matrix.matrices, matrix.indices) if split else ([matrix], [np.arange(matrix.shape[1])])

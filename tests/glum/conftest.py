@@ -11,6 +11,16 @@ def _one_openmp_thread():
         yield
 
 
+@pytest.fixture(autouse=True)
+def least_entries(monkeypatch):
+    """The tests' small problems are routed as large ones are. Returns the real limit."""
+    from gpu_linalg.glum import _sources
+
+    limit = _sources._LEAST_ENTRIES
+    monkeypatch.setattr(_sources, "_LEAST_ENTRIES", 0)
+    return limit
+
+
 @pytest.fixture
 def uploads(caplog):
     """Returns the size in bytes of each resident array uploaded so far."""

@@ -9,7 +9,7 @@ import tabmat
 from scipy import sparse
 
 import gpu_linalg as gl
-from gpu_linalg.glum import _frames, _matrix
+from gpu_linalg.glum import _frames, _matrix, _sources
 from gpu_linalg.glum._sources import source_of
 from tests.glum.problems import (
     CV,
@@ -180,6 +180,18 @@ def test_a_wide_design_gives_no_square_for_its_deviations_or_a_few_columns(route
         assert_close(matrix.standardize(weights, True, True)[2], plain.toarray().std(axis=0))
         assert_close(matrix.sandwich(weights, None, cols), plain.sandwich(weights, None, cols))
     assert took(route, records) == {"gemv"}
+
+
+@routes_without_a_gpu
+@pytest.mark.parametrize("form", ["odd levels", "tabmat", "csr"])
+def test_a_small_problem_is_left_to_glum_unless_a_gpu_is_demanded(route, monkeypatch, least_entries, form):
+    monkeypatch.setattr(_sources, "_LEAST_ENTRIES", least_entries)
+    table, y = frame()
+    x = FORMS[form](table)
+    with gl.diagnostics.capture() as records:
+        ours, theirs = (model.fit(x, y) for model in estimators(PLAIN, alpha=0.02))
+    assert took(route, records) == ({"gemv", "xtwx"} if route.ordinals else set())
+    assert_close(ours.predict(x), theirs.predict(x))
 
 
 @on_the_host
