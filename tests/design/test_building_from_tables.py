@@ -288,6 +288,18 @@ def test_neighbours_in_one_buffer_are_borrowed_as_one_block(order):
     assert_array_equal(x.toarray()[:, [0, 1, 2, 5, 6]], values)
 
 
+@pytest.mark.parametrize(
+    ("types", "blocks", "size"),
+    [(["f8"] * 32, 32, 256), (["f8"] + ["i1"] * 32, 2, 40), (["i2", "f4"] * 17, 1, 136)],
+    ids=["borrowed", "joined by type", "joined in one type"],
+)
+def test_many_separate_columns_are_copied_into_few_blocks(types, blocks, size):
+    columns = {f"v{position}": (np.arange(3) - position).astype(dtype) for position, dtype in enumerate(types)}
+    x = gl.design(pd.DataFrame(columns, copy=False))
+    assert (len(x._names), x.nbytes, x.columns) == (blocks, 3 * size, list(columns))
+    assert_array_equal(x.toarray(), np.column_stack(list(columns.values())))
+
+
 def test_columns_that_are_unevenly_spaced_or_reversed_keep_their_values():
     values = np.arange(60.0).reshape(6, 10)
     for picked in [0, 1, 3, 5, 6], [4, 3, 2], [2, 2, 2]:
