@@ -185,7 +185,8 @@ def test_entries_must_be_finite(route, value, block):
 
 
 @main_routes
-def test_no_rows_no_columns_and_no_responses(route):
+def test_no_rows_columns_entries_or_responses(route):
+    assert_array_equal(gl.wls(gl.design(sparse.csr_array((3, 2))), np.ones(3), dependent="zero"), [0, 0])
     assert_array_equal(gl.wls(gl.factor([], levels=["a", "b"]), [], dependent="zero"), [0, 0])
     assert gl.wls(gl.factor(["a", "a"], drop_first=True), [1, 2]).shape == (0,)
     assert gl.wls(gl.hstack([[1, 1], gl.factor(["a", "b"])]), np.empty((2, 0)), dependent="zero").shape == (3, 0)

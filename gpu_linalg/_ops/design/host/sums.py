@@ -62,7 +62,7 @@ def _waves(pairs: Sequence[Pair], rows: int, threads: int) -> Iterator[list[_Bun
     for cost, group in sorted(zip(costs, groups, strict=True), key=lambda each: -each[0]):
         cells = sum([pair.cells for pair in group])
         # Each thread takes a part of a bundle whose copies cost little, which balances their work best.
-        wanted = max(round(threads * cost / sum(costs)), rows // cells)
+        wanted = max(round(threads * cost / (sum(costs) or 1)), rows // cells)
         copies = max(min(wanted, threads, team.threads_for(rows * cost), budget // cells), 1)
         if wave and held + copies * cells > 2 * budget:
             yield wave
