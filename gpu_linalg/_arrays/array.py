@@ -12,9 +12,11 @@ from gpu_linalg._arrays.methods import add_members_of_ndarray
 from gpu_linalg._arrays.on_host import read_only_values
 from gpu_linalg._arrays.operators import Operators
 from gpu_linalg._arrays.printing import printed_values
-from gpu_linalg._arrays.residency import HeldDesign, hold
-from gpu_linalg._operands.design.handle import Blocks
-from gpu_linalg._operands.reading import DeviceTensor, Matrixlike
+from gpu_linalg._arrays.residency import HeldDesign, hold_any
+from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, SparseMatrix
+
+if TYPE_CHECKING:
+    from gpu_linalg._arrays.design.matrix import Design
 
 
 class Array(Operators):
@@ -121,6 +123,8 @@ add_members_of_ndarray(Array)
 @overload
 def asarray(x: HeldDesign, *, copy: bool = False, dtype: DTypeLike | None = None) -> HeldDesign: ...  # type: ignore[overload-overlap]
 @overload
+def asarray(x: SparseMatrix, *, copy: bool = False, dtype: DTypeLike | None = None) -> "Design": ...  # type: ignore[overload-overlap]
+@overload
 def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Array: ...
 def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> Any:
     """Make an `Array`, so that NumPy code on `x`, and on what is computed from its rows, runs where those rows are.
@@ -130,7 +134,7 @@ def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> An
 
     Parameters
     ----------
-    x : array_like or Design
+    x : array_like, sparse matrix or Design
         Dense numbers of any shape. An `Array` is returned as it is, unless `copy` or `dtype` asks for another.
     copy : bool, default False
         Take a snapshot, and leave `x` free to change.
@@ -140,14 +144,14 @@ def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> An
     Returns
     -------
     Array or Design
-        A design gives a resident `Design`, whose products are `Array`s if they have its rows.
+        A design or a sparse matrix gives a resident `Design`, whose products are `Array`s if they have its rows.
 
     Raises
     ------
     ValueError
         If `x` holds anything but numbers, or an entry too large for `dtype`.
     TypeError
-        If `x` is sparse, or `dtype` would lose more than digits.
+        If `x` is a sparse vector, or `dtype` would lose more than digits.
     DeviceError
         If the mode is "gpu" and no device can hold it.
 
@@ -165,4 +169,4 @@ def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> An
     """
     if isinstance(x, Array) and not copy and (dtype is None or x.dtype == np.dtype(dtype)):
         return x
-    return x._held_as(Array, copy, dtype) if isinstance(x, Blocks) else hold(Array, x, copy, dtype)
+    return hold_any(Array, x, copy, dtype)

@@ -17,7 +17,7 @@ from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.sparse import Sparse
 
 
-class _SparseMatrix(Protocol):
+class SparseMatrix(Protocol):
     def toarray(self) -> Any: ...
 
 
@@ -25,7 +25,7 @@ class DeviceTensor(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
-Matrixlike = ArrayLike | Handle | Blocks | _SparseMatrix
+Matrixlike = ArrayLike | Handle | Blocks | SparseMatrix
 
 
 def as_operand(value: Any, name: str) -> Dense | Sparse:

@@ -47,6 +47,8 @@ class Call(NamedTuple):
     later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
     shown: tuple[Shown, ...] = ()  # its arguments, if those are not its operands
     design: tuple[str, int] = ("", 0)  # `Work.design` and `Work.dense_flops`
+    # If some operands only stand in for what is costly to make: the real call, for when the devices are to have it.
+    for_devices: Callable[[], "Call"] | None = None
 
     @property
     def dtype(self) -> DType:

@@ -86,6 +86,14 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     return plan
 
 
+def planned(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None = None) -> tuple[Call, Plan]:
+    """The call to run, and its plan."""
+    plan = plan_for(call, policy, key_now)
+    if call.for_devices is None or not plan.shares:
+        return call, plan
+    return planned(call.for_devices()._replace(out=call.out), policy)
+
+
 def keep(key: Hashable, entry: object, plans: dict[Hashable, Any] | None = None) -> None:
     plans = current_fleet().plans if plans is None else plans
     if len(plans) >= _MOST_PLANS:

@@ -218,7 +218,7 @@ def _share(call: Call, worker: Worker, axis: int, span: Span, budget: int, keep_
     home = _home(call, worker, axis, box) if keep_result else None
     held.append(None if home is None else (home.start, home.stop))
     moving.append(home is None or home.array.dtype != geometry.types[geometry.first_result])
-    seconds = call.flops / (gpu.speeds["float32"] / float64_ratio(gpu.device.card))  # without tensor cores
+    seconds = max(call.flops, 1) / (gpu.speeds["float32"] / float64_ratio(gpu.device.card))  # without tensor cores
     longest = max(1, min(int(geometry.extents[axis] * _LONGEST_STRIPE_SECONDS / seconds), _LONGEST_STRIPE))
     length, own = span[1] - span[0], with_narrow_operands(call, [worker], held).within(axis, *span)
     demand = Demand(own, axis, length, tuple(moving), call.kernel.scratch, gpu.device.link.stripe, longest)

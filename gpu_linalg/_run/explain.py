@@ -8,7 +8,7 @@ import numpy as np
 from gpu_linalg._operands.dense import bare_operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Op
-from gpu_linalg._plan.plan import plan_for
+from gpu_linalg._plan.plan import planned
 from gpu_linalg._run.path import foresee, run
 from gpu_linalg._run.row_results import row_result_of, with_row_result
 from gpu_linalg.diagnostics import Record
@@ -90,7 +90,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Recor
     call = bind_shapes(function, *args, **kwargs)
     if rows := row_result_of(call):
         call, _ = with_row_result(call, rows)
-    return foresee(call, plan_for(call, get_policy()))
+    return foresee(*planned(call, get_policy()))
 
 
 def bind_shapes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call:

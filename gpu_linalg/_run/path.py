@@ -10,7 +10,7 @@ from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op
-from gpu_linalg._plan.plan import Plan, keep, plan_for
+from gpu_linalg._plan.plan import Plan, keep, planned
 from gpu_linalg._plan.router import Routing, count_forgone_saving
 from gpu_linalg._run.checking import check_values
 from gpu_linalg._run.executor import execute
@@ -61,7 +61,7 @@ def run(
             if key_now is not None:
                 keep(key_now(), rows)
             (call, out), key_now = with_row_result(call, rows), None
-        plan = plan_for(call, policy, key_now)
+        call, plan = planned(call, policy, key_now)
     except BaseException as error:
         Emitter(refusal_of(op.logged_as, args[: op.operands], policy, error), policy.log).emit(perf_counter() - began)
         raise

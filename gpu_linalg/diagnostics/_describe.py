@@ -58,7 +58,7 @@ def _cause(record: RecordFields) -> str:
     if reason == "unsupported_type" and record.kernel == "take":
         return f"rows are picked on a GPU only if it holds them all, in a type that it takes ({_type(record)}, {flops})"
     if reason == "unsupported_type":
-        cause = "an operand is sparse, which no GPU route takes" if "sparse" in record.layouts else general
+        cause = "an operand is sparse, in a call or a type that no GPU takes" if "sparse" in record.layouts else general
         return f"{cause} ({_type(record)}, {flops})"
     if reason in ("empty", "invalid_input", "converted"):
         return f"{general} (shapes {shapes(record.shape)})" if record.shape else general

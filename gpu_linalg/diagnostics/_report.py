@@ -151,7 +151,7 @@ class Report:
 
     def _meaning(self, reason: str) -> str:
         if reason == "unsupported_type" and self._sparse:
-            return f"{meaning(reason)}; {counted(self._sparse, 'call')} had a sparse operand, which no GPU route takes"
+            return f"{meaning(reason)}; {counted(self._sparse, 'call')} had a sparse operand"
         return meaning(reason)
 
     def _by(self, *fields: str) -> list[dict[str, Any]]:

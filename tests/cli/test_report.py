@@ -86,14 +86,14 @@ def test_types_are_kept_apart(report):
 )
 def test_a_sparse_operand_is_called_sparse(report, tmp_path, capsys, call):
     with gl.policy_context(log=tmp_path / "real"), gl.diagnostics.capture() as records:
-        call(scipy.sparse.eye_array(5, format="csr"))
+        call(scipy.sparse.eye_array(5, format="csr", dtype=complex))
         call(np.eye(5))
     sparse, dense = records
     assert "operand is sparse" in sparse.detail
-    assert "sparse float64 -> cpu" in str(sparse)
+    assert "sparse complex128 -> cpu" in str(sparse)
     assert "sparse" not in str(dense)
     result = report((tmp_path / "real").read_bytes())
-    assert sorted(column(result["by_dtype"], "dtype", "calls")) == [("float64", 1), ("sparse float64", 1)]
+    assert sorted(column(result["by_dtype"], "dtype", "calls")) == [("float64", 1), ("sparse complex128", 1)]
     assert main(["report", str(tmp_path / "real")]) == 0
     assert "1 call had a sparse operand" in capsys.readouterr().out
 

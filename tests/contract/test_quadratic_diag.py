@@ -40,8 +40,8 @@ def test_sparse_rows_of_every_length_with_repeated_entries(route):
     values = generator.integers(1, 100, starts[-1]).astype(np.float64)
     x = scipy.sparse.csr_array((values, generator.integers(0, p, starts[-1]), starts), shape=(300, p))
     dense, a = x.toarray(), normal(p, p)
-    for middle in (a, scipy.sparse.csc_array(a)):
-        check(route, gl.quadratic_diag, x, middle, values=[dense, a], reason="unsupported_type")
+    check(route, gl.quadratic_diag, x, a, values=[dense, a])
+    check(route, gl.quadratic_diag, x, scipy.sparse.csc_array(a), values=[dense, a], reason="unsupported_type")
 
 
 @pytest.mark.slow

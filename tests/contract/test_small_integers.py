@@ -103,3 +103,13 @@ def test_without_the_compiler_the_host_widens_them(monkeypatch):
             assert device.allocated == 8 * x.size
             for record, others in products(X, x.astype(float)):
                 assert (record.route, record.bytes_in) == ("gpu", others)
+
+
+def test_a_fit_sends_them_once():
+    x = genotypes()
+    with gl.testing.simulated_devices(), gl.policy_context(mode="gpu"):
+        with gl.diagnostics.capture() as records:
+            beta = gl.wls(x, x @ whole(P))
+        assert gl.explain(gl.wls, x, np.ones(N)).bytes_in < 2 * x.nbytes
+    assert {record.route for record in records if record.shape[0] == x.shape} == {"gpu"}
+    np.testing.assert_allclose(beta, whole(P), atol=1e-12)

@@ -121,11 +121,11 @@ def test_a_sparse_matrix_against_a_stack():
 
 def test_sparse_work_is_recorded_as_such(route):
     x, (y, w) = sp.csr_array(design()), vectors(60)
-    route.assert_took(recorded(gl.gram, x, w)[1], "xtwx", ["unsupported_type"])
+    route.assert_took(recorded(gl.gram, x, w)[1], "xtwx")
     with gl.diagnostics.capture() as records:
         gl.wls(x, y, w)
     passes = [record for record in records if record.shape[0] == x.shape]
-    assert {(record.reason, record.layouts[0]) for record in passes} == {("unsupported_type", "sparse")}
+    assert {(record.route, record.layouts[0]) for record in passes} == {("gpu" if route.ordinals else "cpu", "sparse")}
 
 
 @pytest.mark.slow

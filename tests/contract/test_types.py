@@ -111,19 +111,29 @@ def test_mixed_and_nullable_columns_count_as_float64(route, form):
 
 @over_conversions
 @over_forms(lambda form: flat(form) and form.function_name != "solve_triangular" and "vector@vector" not in form.name)
-def test_sparse_matrices_stay_on_the_cpu_and_give_dense_results(route, form):
+def test_sparse_matrices_give_dense_results(route, form):
     values = [np.where(np.abs(a) > 0.7, a, 0.0) for a in form.operands()]
     matrices = [position for position, a in enumerate(values) if a.ndim == 2]
     for sparse in (scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array):
         for chosen in [*([position] for position in matrices), matrices]:
             operands = [sparse(a) if position in chosen else a for position, a in enumerate(values)]
-            check(route, form.function, *operands, values=values, reason="unsupported_type")
+            reason = None if suits_a_gpu(form.function, operands) else "unsupported_type"
+            check(route, form.function, *operands, values=values, reason=reason)
+
+
+def suits_a_gpu(function, operands):
+    formats = [getattr(operand, "format", None) for operand in operands]
+    if function is gl.matmul:
+        return None in formats
+    if function is gl.crossprod:
+        return not any(formats[2:]) and (formats[0], operands[1].ndim) != ("csc", 1)
+    return function in (gl.gram, gl.quadratic_diag) and not any(formats[1:])
 
 
 def test_sparse_dummies_are_counted_without_overflow(route):
     for dtype in (bool, np.int8):
         ones = np.ones((300, 2), dtype)
-        check(route, gl.gram, scipy.sparse.csr_array(ones), values=[ones], reason="unsupported_type")
+        check(route, gl.gram, scipy.sparse.csr_array(ones), values=[ones])
 
 
 def test_sparse_operands_of_a_solve(route):

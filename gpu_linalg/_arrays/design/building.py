@@ -56,7 +56,7 @@ def design(data: Any, *, intercept: bool = False, drop_first: bool = False) -> D
     >>> X.toarray()[1]
     array([ 1., 40.,  1.])
     """
-    return _read(data, "data", _flag(intercept, "intercept"), _flag(drop_first, "drop_first"))
+    return read_design(data, "data", _flag(intercept, "intercept"), _flag(drop_first, "drop_first"))
 
 
 def factor(values: Any, *, levels: Any = None, drop_first: bool = False, by: Any = None) -> Design:
@@ -213,7 +213,7 @@ def hstack(blocks: Iterable[Any]) -> Design:
     given = {f"blocks[{position}]": block for position, block in enumerate(blocks)}
     if not given:
         raise ValueError("blocks is empty, so the number of rows is unknown")
-    designs = [_read(block, name) for name, block in given.items()]
+    designs = [read_design(block, name) for name, block in given.items()]
     rows, labels = _common_rows(designs, list(given))
     recipes = None
     if all(each._recipes is not None for each in designs):
@@ -221,7 +221,7 @@ def hstack(blocks: Iterable[Any]) -> Design:
     return Design(rows, [piece for each in designs for piece in each._pieces()], recipes, labels)
 
 
-def _read(data: Any, name: str, intercept: bool = False, drop_first: bool = False) -> Design:
+def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool = False) -> Design:
     """Its parts are on the host."""
     data = in_memory(data, name)
     if table := as_table(data):

@@ -230,10 +230,13 @@ class _LentForOneFit(Store):
     """The loan lasts only as long as the call, so the caller's array keeps its flags, and its upload counts."""
 
     def __init__(self, array: Array) -> None:
-        super().__init__(array, owned=False, dtype=np.dtype(np.float64))  # every step of a fit computes in float64
+        """Every step of a fit computes in float64, to which a device widens small integers itself."""
+        super().__init__(array, owned=False, dtype=None if array.dtype.kind in "biu" else np.dtype(np.float64))
 
     def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
-        return super().bytes_to_upload(workers) if self.is_placed_for(workers) else self.array.size * 8
+        return (
+            super().bytes_to_upload(workers) if self.is_placed_for(workers) else self.array.size * self.dtype.itemsize
+        )
 
 
 def _first_step(design: Operand | Design, weights: Operand | None) -> Call:

@@ -10,12 +10,13 @@ from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
-from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._operands.sparse import Sparse, any_sparse
 from gpu_linalg._ops.cross.device import scratch_bytes
 from gpu_linalg._ops.cross.kernel import Cross, Gram
 from gpu_linalg._ops.cross.plain import in_type, plain_cross, plain_gram
 from gpu_linalg._ops.cross.sparse import sparse_cross, sparse_gram
 from gpu_linalg._ops.design import binding as designs
+from gpu_linalg._ops.design.plain_sparse import through_blocks
 from gpu_linalg._ops.products import as_design, fitting_dtype, plain_product
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry, geometry_of
@@ -126,7 +127,7 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
     else:
         plain = in_type(plain_gram(plain_product(geometry), p, letters), operands, dtype)
         kernel = Gram(plain, scratch_bytes(n, p, p, dtype), dtype)
-    return Call(
+    call = Call(
         op="xtwx",
         operands=operands,
         shapes=shapes,
@@ -136,6 +137,9 @@ def _bind_gram(x: Any, weights: Any = None, *, out: Any = None) -> Call:
         kernel=kernel,
         out=as_out(out, (p, p), dtype),
     )
+    if isinstance(kernel, HostOnly):
+        return through_blocks(call, lambda x, weights=None: designs.bind_gram(x, weights, None), 1)
+    return call
 
 
 def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> Call:
@@ -156,7 +160,7 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
     else:
         plain = in_type(plain_cross(plain_product(geometry), y_shape, letters), operands, dtype)
         kernel = Cross(plain, scratch_bytes(n, p, q, dtype) if letters else (0, 0), dtype)
-    return Call(
+    call = Call(
         op="xtwy",
         operands=operands,
         shapes=shapes,
@@ -166,6 +170,11 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
         kernel=kernel,
         out=as_out(out, geometry.result_shape, dtype),
     )
+    # Turning CSC into rows takes several times as long as its product with a vector.
+    by_columns = isinstance(design, Sparse) and design.values.format == "csc" and not q_letter
+    if isinstance(kernel, HostOnly) and not by_columns:
+        return through_blocks(call, lambda x, y, weights=None: designs.bind_crossprod(x, y, weights, None), 2)
+    return call
 
 
 def _with_weights(operands: tuple[Operand, ...], weights: Any, function: str) -> tuple[tuple[Operand, ...], str]:

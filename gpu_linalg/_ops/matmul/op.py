@@ -1,5 +1,6 @@
 """The function `matmul`, its binding and its probes."""
 
+import functools
 import math
 from typing import Any, overload
 
@@ -10,8 +11,9 @@ from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
-from gpu_linalg._operands.sparse import any_sparse
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.design import binding as designs
+from gpu_linalg._ops.design.plain_sparse import through_blocks
 from gpu_linalg._ops.matmul.kernel import Product
 from gpu_linalg._ops.matmul.sparse import sparse_product
 from gpu_linalg._ops.products import plain_product
@@ -88,16 +90,20 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
     dtype = np.result_type(left.dtype, right.dtype)
     geometry = geometry_of(f"{m}k,k{n}->{m}{n}", "mnk", (left.shape, right.shape), device_type(dtype))
     plain = np.matmul if stack else plain_product(geometry)
-    return Call(
+    sparse = [isinstance(operand, Sparse) for operand in (left, right)]
+    call = Call(
         op="batched_gemm" if stack else "gemm" if m and n else "gemv",
         operands=(left, right),
         shapes=shapes,
         geometry=geometry,
         results=(Result(dtype),),
         flops=2 * math.prod(geometry.extents),
-        kernel=HostOnly(sparse_product) if any_sparse((left, right)) else Product(plain, dtype),
+        kernel=HostOnly(sparse_product) if any(sparse) else Product(plain, dtype),
         out=as_out(out, geometry.result_shape, dtype),
     )
+    if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
+        return through_blocks(call, functools.partial(designs.bind_matmul, out=None), 2, by_columns=True)
+    return call
 
 
 _SQUARE = Probe("square", matmul, lambda e: ((side(e / 3),) * 2,) * 2)

@@ -9,6 +9,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.design import binding as designs
+from gpu_linalg._ops.design.plain_sparse import through_blocks
 from gpu_linalg._ops.products import as_design, fitting_dtype
 from gpu_linalg._ops.quadratic_diag.kernel import QuadraticDiag
 from gpu_linalg._ops.quadratic_diag.sparse import sparse_quadratic_diag
@@ -70,7 +71,7 @@ def _bind(x: Any, a: Any, *, out: Any = None) -> Call:
         raise ValueError(f"quadratic_diag: a of shape {a_shape} must be square with the columns of x, {(n, p)}")
     dtype = fitting_dtype(operands)
     sparse = any_sparse(operands)
-    return Call(
+    call = Call(
         op="quadratic_diag",
         operands=operands,
         shapes=shapes,
@@ -80,6 +81,7 @@ def _bind(x: Any, a: Any, *, out: Any = None) -> Call:
         kernel=HostOnly(functools.partial(sparse_quadratic_diag, dtype)) if sparse else QuadraticDiag(n, p, dtype),
         out=as_out(out, (n,), dtype),
     )
+    return through_blocks(call, lambda x, a: designs.bind_row_forms(call.op, x, a, None), 1) if sparse else call
 
 
 _PROBES = (
