@@ -6,7 +6,7 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg._backends.host import pools, team
 from gpu_linalg._operands.design.blocks import Margin, Term
-from gpu_linalg._ops.design.host import cells, lookups, pairs, panels, pieces, sums, writing
+from gpu_linalg._ops.design.host import cells, lookups, pairs, panels, pieces, small, sums, writing
 from tests.design.test_products import check_products
 from tests.support.designs import KINDS, assert_close, design_of, random_codes, random_design
 from tests.support.memory import peak_of
@@ -29,6 +29,7 @@ def use_threads(monkeypatch, count):
 @pytest.fixture
 def _in_many_pieces(monkeypatch):
     use_threads(monkeypatch, 3)
+    monkeypatch.setattr(small, "MOST_ROWS", 0)
     monkeypatch.setattr(pieces, "MOST_PIECE_ROWS", 72)
     monkeypatch.setattr(sums, "_MOST_CELLS", 2000)
     monkeypatch.setattr(lookups, "_MOST_CELLS", 100)
@@ -71,6 +72,23 @@ def test_joint_codes_at_the_edges_of_their_types(levels):
     totals = [np.bincount(own, v) for own in codes]
     np.testing.assert_array_equal(x.T @ v, np.concatenate(totals))
     np.testing.assert_array_equal(x @ np.concatenate(b), sum(each[own] for each, own in zip(b, codes, strict=True)))
+
+
+@pytest.mark.parametrize("kind", KINDS[:7])
+def test_a_small_design_of_simple_blocks_needs_no_tables(kind):
+    random = np.random.default_rng(0)
+    x, dense = random_design(random, 50, ["intercept", kind, "factor"])
+    b, v, w = (random.standard_normal(size) for size in (x.shape[1], 50, 50))
+    before = pairs.cross_pairs.cache_info(), pairs.product_panels.cache_info()
+    assert_close(x @ b, dense @ b, abs(dense) @ abs(b))
+    assert_close(gl.crossprod(x, v, w), (v * w) @ dense, abs(v * w) @ abs(dense))
+    assert (pairs.cross_pairs.cache_info(), pairs.product_panels.cache_info()) == before
+
+
+def test_nothing_spreads_in_a_small_design():
+    x = gl.hstack([gl.factor([0, 1, 1], drop_first=True, by=[np.nan, 2, 3]), gl.indexed([[1.0], [np.inf]], [0, 0, 0])])
+    np.testing.assert_array_equal(x @ np.ones(2), [1, 3, 4])
+    np.testing.assert_array_equal(x.T @ np.ones(3), [5, 3])
 
 
 def test_reruns_on_threads_give_the_same_bits(monkeypatch):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg._ops.map import elementwise
@@ -60,12 +61,28 @@ def cases(rows):
         Case("map", partial(elementwise, np.multiply), (x, weights[:, None]), x * weights[:, None]),
         Case("reduce", partial(reduced, "sum", axis=0), (x,), x.sum(axis=0)),
         Case("reduce-each-row", partial(reduced, "max", axis=1), (x,), x.max(axis=1)),
+        *_design_cases(rows),
+    ]
+
+
+def _design_cases(rows):
+    levels = np.arange(rows) % 3
+    blocks = [gl.factor(levels, drop_first=True), gl.indexed(whole(3, 2), levels[::-1]), whole(rows, 1)]
+    x = gl.hstack([*blocks, sparse.csr_array(whole(rows, 2, seed=1) * (levels[:, None] == [0, 2]))])
+    dense, weights, b, a = x.toarray(), whole_weights(rows), whole(7), whole(7, 7)
+    return [
+        Case("design-gemv", gl.matmul, (x, b), dense @ b),
+        Case("design-summed-gemv", gl.matmul, (x.T, weights), weights @ dense),
+        Case("design-xtwx", gl.gram, (x, weights), dense.T * weights @ dense),
+        Case("design-quadratic_diag", gl.quadratic_diag, (x, a), (dense @ a * dense).sum(axis=1)),
     ]
 
 
 def _largest(operands):
-    """The first, among equals."""
-    return max(operands, key=lambda operand: np.prod(operand.shape))
+    """The first, among equals. A design cannot be written to."""
+    return max(
+        [each for each in operands if not isinstance(each, gl.Design)], key=lambda operand: np.prod(operand.shape)
+    )
 
 
 class Style(NamedTuple):
@@ -75,11 +92,14 @@ class Style(NamedTuple):
     def suits(self, case):
         if self.out == "overwritten":
             return case.function in _OVERWRITE
-        return not (self.resident and self.out == "overlapping") or case.expected.shape == _largest(case.operands).shape
+        if self.out != "overlapping":
+            return True
+        largest = _largest(case.operands)
+        return case.expected.shape == largest.shape if self.resident else case.expected.size <= largest.size
 
     def arguments(self, case, stack):
         """Fresh operands and options for one call. Resident arrays are closed with `stack`."""
-        operands = [operand.copy(order="K") for operand in case.operands]
+        operands = [each if isinstance(each, gl.Design) else each.copy(order="K") for each in case.operands]
         if self.resident:
             operands = [stack.enter_context(gl.resident(operand, copy=True)) for operand in operands]
         shape, largest = case.expected.shape, _largest(operands)

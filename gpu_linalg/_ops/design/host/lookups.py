@@ -11,7 +11,7 @@ from gpu_linalg._backends.host.layout import ceil_div, spans
 from gpu_linalg._backends.host.routines import add_product, multiply
 from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.design.host import loops
+from gpu_linalg._ops.design.host import loops, small
 from gpu_linalg._ops.design.host.cells import block_at, spread, spread_diagonal
 from gpu_linalg._ops.design.host.pairs import Pair, groups_of, product_panels, runs_within, symmetric_pairs
 from gpu_linalg._ops.design.host.panels import Panel, sizes_of
@@ -23,6 +23,8 @@ _ENTRY_PAIRS_AT_ONCE = 2**18
 
 
 def product(blocks: Sequence[Block[Array]], b: Array, out: Array) -> None:
+    if small.product(blocks, b, out):
+        return
     form, parts, _ = taken_apart(blocks)
     rows, others = out.shape
     planned = product_panels(form, others, sizes_of(form, parts, rows))

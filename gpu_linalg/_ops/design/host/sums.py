@@ -12,7 +12,7 @@ from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cross.tiles import tiled_cross
-from gpu_linalg._ops.design.host import loops
+from gpu_linalg._ops.design.host import loops, small
 from gpu_linalg._ops.design.host.cells import block_at
 from gpu_linalg._ops.design.host.pairs import Pair, cross_pairs, groups_of, symmetric_pairs
 from gpu_linalg._ops.design.host.panels import WIDE_NUMBERS, Panel, sizes_of
@@ -31,6 +31,8 @@ def gram(blocks: Sequence[Block[Array]], weights: Array | None, out: Array) -> N
 
 def cross(left: Sequence[Block[Array]], right: Sequence[Block[Array]], weights: Array | None, out: Array) -> None:
     """The result is exactly symmetric if both sides are the same arrays."""
+    if small.cross(left, right, weights, out):
+        return
     form, parts, alongs = taken_apart([*left, *right])
     rows = len(parts[alongs.index("rows")])
     sizes, forms = sizes_of(form, parts, rows), (form[: len(left)], form[len(left) :])
