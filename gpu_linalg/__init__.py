@@ -2,9 +2,10 @@
 
 from gpu_linalg import diagnostics, testing
 from gpu_linalg._arrays.array import Array, asarray
+from gpu_linalg._arrays.declaring import resident
 from gpu_linalg._arrays.design.building import design, factor, hstack, indexed, tensor
 from gpu_linalg._arrays.design.matrix import Design
-from gpu_linalg._arrays.residency import empty, resident, synchronize, zeros
+from gpu_linalg._arrays.residency import empty, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
 from gpu_linalg._fit.wls import wls

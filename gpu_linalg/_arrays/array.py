@@ -7,16 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpu_linalg._arrays import indexing
+from gpu_linalg._arrays.declaring import hold_any
+from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.functions import apply_function
 from gpu_linalg._arrays.methods import add_members_of_ndarray
 from gpu_linalg._arrays.on_host import read_only_values
 from gpu_linalg._arrays.operators import Operators
 from gpu_linalg._arrays.printing import printed_values
-from gpu_linalg._arrays.residency import HeldDesign, hold_any
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, SparseMatrix
-
-if TYPE_CHECKING:
-    from gpu_linalg._arrays.design.matrix import Design
 
 
 class Array(Operators):
@@ -121,9 +119,7 @@ add_members_of_ndarray(Array)
 
 
 @overload
-def asarray(x: HeldDesign, *, copy: bool = False, dtype: DTypeLike | None = None) -> HeldDesign: ...  # type: ignore[overload-overlap]
-@overload
-def asarray(x: SparseMatrix, *, copy: bool = False, dtype: DTypeLike | None = None) -> "Design": ...  # type: ignore[overload-overlap]
+def asarray(x: Design | SparseMatrix, *, copy: bool = False, dtype: DTypeLike | None = None) -> Design: ...  # type: ignore[overload-overlap]
 @overload
 def asarray(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Array: ...
 def asarray(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> Any:

@@ -1,9 +1,8 @@
 """Making resident arrays, and waiting for their results."""
 
-import sys
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,16 +12,14 @@ from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.resident import Resident, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
-from gpu_linalg._loading import load
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.placement import has_matrix_on, place
 from gpu_linalg._memory.store import Store, live_stores
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
-from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, SparseMatrix, as_operand
+from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._ops.cross import GRAM
 from gpu_linalg._ops.matmul import MATMUL
 from gpu_linalg._plan.call import Call
@@ -31,66 +28,7 @@ from gpu_linalg._plan.router import route
 from gpu_linalg._signals import in_own_context, reraise_if_from_handler
 from gpu_linalg.policy import Policy, get_policy
 
-if TYPE_CHECKING:
-    from gpu_linalg._arrays.design.matrix import Design
-
 Held = TypeVar("Held", bound=Resident)
-HeldDesign = TypeVar("HeldDesign", bound=Blocks)
-
-
-@overload
-def resident(x: HeldDesign, *, copy: bool = False, dtype: DTypeLike | None = None) -> HeldDesign: ...  # type: ignore[overload-overlap]
-@overload
-def resident(x: SparseMatrix, *, copy: bool = False, dtype: DTypeLike | None = None) -> "Design": ...  # type: ignore[overload-overlap]
-@overload
-def resident(x: Matrixlike | DeviceTensor, *, copy: bool = False, dtype: DTypeLike | None = None) -> Resident: ...
-def resident(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> Any:
-    """Declare that `x` will be used again and again, so that it is uploaded only once.
-
-    `x` is borrowed: it is read-only until the handle closes, and must not be changed through another view. A CuPy,
-    PyTorch or JAX array on a GPU is borrowed where it lies. Any other input gives the handle a snapshot of its own.
-
-    Parameters
-    ----------
-    x : array_like, sparse matrix or Design
-        Dense numbers may have any shape. A sparse matrix is copied, into a design of one block.
-    copy : bool, default False
-        Take a snapshot, and leave `x` free to change.
-    dtype : dtype, optional
-        A floating type to convert to, in a snapshot, unless `x` has it already.
-
-    Returns
-    -------
-    Resident or Design
-        Every operation takes it in place of an array. A design gives a `Design`, which is closed in the same way.
-
-    Raises
-    ------
-    ValueError
-        If `x` holds anything but numbers, or an entry too large for `dtype`.
-    TypeError
-        If `x` is a sparse vector, or `dtype` would lose more than digits.
-    DeviceError
-        If the mode is "gpu" and no device can hold it.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> import gpu_linalg as gl
-    >>> with gl.resident(np.ones((4, 2))) as X:
-    ...     X @ np.array([1.0, 2.0])
-    array([3., 3., 3., 3.])
-    """
-    return hold_any(Resident, x, copy, dtype)
-
-
-def hold_any(kind: type[Resident], x: Any, copy: bool, dtype: DTypeLike | None) -> Any:
-    """A design or a sparse matrix gives a design."""
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
-        if x.ndim != 2:
-            raise TypeError(f"a sparse x of shape {x.shape} is no matrix, and cannot be resident; use x.toarray()")
-        x, copy = load("gpu_linalg._arrays.design.building").read_design(x, "x"), False  # it is a copy already
-    return x._held_as(kind, copy, dtype) if isinstance(x, Blocks) else hold(kind, x, copy, dtype)
 
 
 def hold(kind: type[Held], x: Any, copy: bool = False, dtype: DTypeLike | None = None) -> Held:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Worker, WorkerPlugin
 
-from gpu_linalg._arrays.residency import resident
+from gpu_linalg._arrays.declaring import resident
 from gpu_linalg._arrays.resident import Resident
 
 

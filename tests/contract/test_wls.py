@@ -131,7 +131,9 @@ def test_x_goes_up_once(route, dtype, caplog):
     with caplog.at_level("DEBUG", "gpu_linalg"), gl.diagnostics.capture() as records:
         gl.wls((9 * x).astype(dtype), y, w)
     placed = sum(entry.event.get("bytes", 0) for entry in caplog.records if hasattr(entry, "event"))
-    assert x.nbytes <= placed + sum(record.bytes_in for record in records) < 1.5 * x.nbytes
+    once = x.size * (2 if dtype is np.int16 else 8)
+    assert placed == once
+    assert sum(record.bytes_in for record in records) < 0.5 * x.nbytes
 
 
 @pytest.mark.parametrize("make", [problem, nearly_dependent])

@@ -25,10 +25,6 @@ class Blocks:
         """A copy's parts may have other strides."""
         return {**vars(self), "_key_on_host": None, "_handles": []}
 
-    def _held_as(self, kind: Any, copy: bool, dtype: Any) -> Any:
-        """What `resident` and `asarray` give for it."""
-        raise NotImplementedError
-
     def _key(self) -> Hashable:
         """All that a plan for it depends on. Text keeps its hash, so a design on the host is found at once."""
         if self._key_on_host is None:
