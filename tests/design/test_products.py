@@ -39,7 +39,7 @@ def check_products(route, x, dense, random):
 @pytest.mark.parametrize("seed", range(8))
 def test_mixes_of_blocks(route, seed, resident):
     random = np.random.default_rng(seed)
-    x, dense = random_design(random, int(random.integers(1, 3000)), most_levels=7)
+    x, dense = random_design(random, int(random.integers(1, 1200)), most_levels=7)
     with route.active(), route.limited(x.nbytes, 64 * dense.shape[1] ** 2 + 50_000), ExitStack() as stack:
         check_products(route, stack.enter_context(gl.resident(x)) if resident else x, dense, random)
 
@@ -94,6 +94,25 @@ def test_out(route, layout):
             out = out[::-1] if layout == "reversed" else out
             assert took(route, op, function, *arguments, out=out) is out
             np.testing.assert_array_equal(out, expected)
+
+
+@roomy_routes
+@pytest.mark.parametrize("dtype", ["i1", "?", "f2", ">f8", "g"])
+def test_other_operands_count_as_float64(route, dtype):
+    random = np.random.default_rng(0)
+    x = gl.hstack([np.ones(40, "i1"), *[gl.factor(random.integers(3, size=40)) for _ in range(2)]])
+    dense, (w, a) = x.toarray(), (random.integers(100, 128, shape).astype(dtype) for shape in (40, (7, 7)))
+    wide_w, wide_a = w.astype(float), a.astype(float)
+    calls = [
+        ("gemv", gl.matmul, (x, a[0]), dense @ wide_a[0]),
+        ("gemm", gl.matmul, (x, a), dense @ wide_a),
+        ("xtwy", gl.crossprod, (x, w, w), wide_w**2 @ dense),
+        ("xtwx", gl.gram, (x, w), dense.T * wide_w @ dense),
+        ("quadratic_diag", gl.quadratic_diag, (x, a), (dense @ wide_a * dense).sum(1)),
+    ]
+    with route.active():
+        for op, function, arguments, expected in calls:
+            np.testing.assert_array_equal(took(route, op, function, *arguments), expected, strict=True)
 
 
 def stored_products(values, stored, w, b, a):

@@ -77,7 +77,7 @@ def collapse_diagonal(panel: Panel, table: Array, parts: Sequence[Array], out: A
 
 def spread_diagonal(panel: Panel, a: Array, parts: Sequence[Array]) -> Array:
     """From a panel's own part of `a` to its table with itself."""
-    block: Array = a[block_at(panel, panel)]
+    block = np.asarray(a[block_at(panel, panel)], np.float64)
     if not panel.keyed:
         return block[None]
     if len(panel.members) > 1:

@@ -142,15 +142,16 @@ def _add_forms(pair: Pair, piece: Piece, table: Array, total: Array) -> None:
 
 def _add_sparse_forms(left: loops.Entries, right: loops.Entries, table: Array, total: Array) -> None:
     """Each entry on the left meets those of its row on the right."""
-    owners = loops.owners_of(left)
+    owners = loops.owners_of(left.pointers)
     counts = np.diff(right.pointers)[owners]
     ends = np.cumsum(counts, dtype=np.int64)
     cuts = np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, _ENTRY_PAIRS_AT_ONCE), "right")
     for start, stop in itertools.pairwise([*np.unique(cuts), len(ends)]):
         own = slice(start, stop)
         pointers = np.concatenate([[0], np.cumsum(counts[own], dtype=np.int64)])
-        met = np.repeat(right.pointers[owners[own]] - pointers[:-1], counts[own]) + np.arange(pointers[-1])
-        keys = np.repeat(left.keys[own] * np.int64(table.shape[1]), counts[own]) + right.keys[met]
+        meeting = loops.owners_of(pointers)
+        met = (right.pointers[owners[own]] - pointers[:-1])[meeting] + np.arange(len(meeting))
+        keys = (left.keys[own] * np.int64(table.shape[1]))[meeting] + right.keys[met]
         sums = np.zeros(stop - start)
         loops.add_looked_up(sums, loops.Entries(pointers, keys, right.values[met]), table.reshape(-1, 1))
         loops.add_in_one_row(total, owners[own], np.where(counts[own] > 0, sums * left.values[own], 0.0))

@@ -84,9 +84,11 @@ def add_sparse_cross(table: Array, left: Entries, right: Entries, weights: Array
     _compiled.csr_todense(p, q, *found, table)
 
 
-def owners_of(matrix: Entries) -> Array:
-    """The row of each entry."""
-    return np.repeat(np.arange(matrix.rows), np.diff(matrix.pointers))
+def owners_of(pointers: Array) -> Array:
+    """The row of each entry. `numpy.repeat` would hold the GIL."""
+    owners = np.empty(pointers[-1], np.intp)
+    _compiled.expandptr(len(pointers) - 1, pointers, owners)
+    return owners
 
 
 def index_type(limit: int) -> np.dtype[Any]:

@@ -111,16 +111,14 @@ def _side_by_side(members: Sequence[Member]) -> list[list[Member]]:
 
 
 def _joint(members: Sequence[Member], most_levels: int) -> list[list[Member]]:
-    """As few groups as the largest-first rule finds, each member joining the group that has the fewest levels."""
-    ordered = sorted(members, key=lambda member: -member.levels)
-    least = sum([math.log(member.levels) for member in members]) / math.log(most_levels)
-    for count in range(max(math.ceil(least - 1e-9), 1), len(members) + 1):
-        groups: list[list[Member]] = [[] for _ in range(count)]
-        levels = [1] * count
-        for member in ordered:
-            smallest = levels.index(min(levels))
-            groups[smallest].append(member)
-            levels[smallest] *= member.levels
-        if max(levels) <= most_levels:
-            return [sorted(group, key=lambda member: member.columns.start) for group in groups if group]
-    return []
+    """From the largest down, each joins the first group that has room."""
+    groups: list[list[Member]] = []
+    levels: list[int] = []
+    for member in sorted(members, key=lambda member: -member.levels):
+        at = next((at for at, taken in enumerate(levels) if taken * member.levels <= most_levels), len(groups))
+        if at == len(groups):
+            groups.append([])
+            levels.append(1)
+        groups[at].append(member)
+        levels[at] *= member.levels
+    return [sorted(group, key=lambda member: member.columns.start) for group in groups]

@@ -188,4 +188,4 @@ class Piece:
         return Entries(pointers, np.ascontiguousarray(columns[own], index), np.ascontiguousarray(values[own], FLOAT64))
 
     def _owners(self, panel: Panel) -> Array:
-        return owners_of(self.entries(panel))
+        return owners_of(self.entries(panel).pointers)

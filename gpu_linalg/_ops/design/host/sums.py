@@ -1,5 +1,7 @@
 """XᵀWX and XᵀWY. A task sums a bundle of tables over a range of rows."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,7 +33,7 @@ def gram(blocks: Sequence[Block[Array]], weights: Array | None, out: Array) -> N
 
 def cross(left: Sequence[Block[Array]], right: Sequence[Block[Array]], weights: Array | None, out: Array) -> None:
     """The result is exactly symmetric if both sides are the same arrays."""
-    if small.cross(left, right, weights, out):
+    if small.cross(left, right, weights, out) or small.cross(right, left, weights, out.T):
         return
     form, parts, alongs = taken_apart([*left, *right])
     rows = len(parts[alongs.index("rows")])
@@ -85,7 +87,7 @@ def _summed(
     def add_up(task: int) -> None:
         bundle, index = tasks[task]
         rows, piece = bundle.ranges[index], Piece(parts, weights)
-        tables = [np.zeros((_lanes(pair, rows), *pair.shape)) for pair in bundle.pairs]
+        tables = _zeros([(_lanes(pair, rows), *pair.shape) for pair in bundle.pairs])
         panels = [panel for pair in bundle.pairs for panel in pair[:2]]
         for _ in piece.walk(rows, piece_rows(panels, threads, max([pair.cells for pair in bundle.pairs]))):
             for pair, table in zip(bundle.pairs, tables, strict=True):
@@ -95,6 +97,13 @@ def _summed(
 
     team.run(add_up, len(tasks), threads, uses_blas=True)
     return copies
+
+
+def _zeros(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """In one allocation, which is large enough to get huge pages."""
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    memory = np.zeros(ends[-1])
+    return [memory[end - math.prod(shape) : end].reshape(shape) for end, shape in zip(ends, shapes, strict=True)]
 
 
 def _lanes(pair: Pair, rows: slice) -> int:
