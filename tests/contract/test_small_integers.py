@@ -5,6 +5,8 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._backends.simulated.device import Simulator
+from tests.robustness.cases import Case, Style, name_of
+from tests.robustness.test_fault_sweep import sweep
 from tests.support.layouts import c_order, f_order, stepped
 from tests.support.routes import over_routes, recorded
 
@@ -113,3 +115,11 @@ def test_a_fit_sends_them_once():
         assert gl.explain(gl.wls, x, np.ones(N)).bytes_in < 2 * x.nbytes
     assert {record.route for record in records if record.shape[0] == x.shape} == {"gpu"}
     np.testing.assert_allclose(beta, whole(P), atol=1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", [Style(False, "array"), Style(True, "fresh")], ids=name_of)
+@pytest.mark.parametrize("memory", [(100_000,), (100_000, 60_000)], ids=len)
+def test_each_command_fails(style, memory):
+    x = genotypes(rows=700)
+    sweep(Case("gemv", gl.matmul, (x, whole(P)), x @ whole(P)), style, memory)
