@@ -47,7 +47,7 @@ class Sparse:
 
     @property
     def signature(self) -> Hashable:
-        return self.form, self.shape, self.dtype, self.nbytes
+        return self.values.format, self.shape, self.dtype, self.nbytes
 
     @property
     def buffers(self) -> tuple[Array, ...]:

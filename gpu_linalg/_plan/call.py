@@ -35,6 +35,13 @@ class Shown(NamedTuple):
     resident: bool
 
 
+class DeviceForm(NamedTuple):
+    """Two ways to bind a call for the devices, without its `out`."""
+
+    priced: Callable[[], "Call"]  # from stand-ins, which depend on nothing but its signature
+    real: Callable[[], "Call"]  # which may be costly
+
+
 class Call(NamedTuple):
     op: str
     operands: tuple[Operand, ...]
@@ -47,8 +54,7 @@ class Call(NamedTuple):
     later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
     shown: tuple[Shown, ...] = ()  # its arguments, if those are not its operands
     design: tuple[str, int] = ("", 0)  # `Work.design` and `Work.dense_flops`
-    # If some operands only stand in for what is costly to make: the real call, for when the devices are to have it.
-    for_devices: Callable[[], "Call"] | None = None
+    for_devices: DeviceForm | None = None  # if the devices would be given another call
 
     @property
     def dtype(self) -> DType:

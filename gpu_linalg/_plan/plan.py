@@ -77,9 +77,10 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     plan: Plan | None = plans.get(key)
     if plan is not None and plan.policy is policy and plan.conditions.hold():
         return plan
-    plan = make_plan(call, policy, route(call, policy))
+    priced = call if call.for_devices is None else call.for_devices.priced()._replace(out=call.out)
+    plan = make_plan(priced, policy, route(priced, policy))
     if (plan.evictions or plan.routing.decision.reason == "does_not_fit") and spares.drain():
-        plan = make_plan(call, policy, route(call, policy))
+        plan = make_plan(priced, policy, route(priced, policy))
     # Each call that waits for CUDA's start brings that nearer. And another thread may have moved an operand.
     if not plan.evictions and plan.routing.decision.reason != "startup_cost" and key_now() == key:
         keep(key, plan, plans)
@@ -89,9 +90,11 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
 def planned(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None = None) -> tuple[Call, Plan]:
     """The call to run, and its plan."""
     plan = plan_for(call, policy, key_now)
-    if call.for_devices is None or not plan.shares:
+    if call.for_devices is None:
         return call, plan
-    return planned(call.for_devices()._replace(out=call.out), policy)
+    if plan.shares or plan.routing.decision.reason == "does_not_fit":  # stand-ins only bound what a stripe needs
+        return planned(call.for_devices.real()._replace(out=call.out), policy)
+    return call._replace(flops=plan.work.flops), plan
 
 
 def keep(key: Hashable, entry: object, plans: dict[Hashable, Any] | None = None) -> None:

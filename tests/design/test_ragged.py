@@ -123,8 +123,8 @@ def test_a_card_takes_as_many_rows_as_their_entries_leave_room_for(lengths):
 @pytest.mark.parametrize("how", ["design", "resident"])
 @pytest.mark.parametrize("memory", [(1 << 20,), (1 << 20,) * 3, (150_000,)], ids=["one", "three", "tight"])
 def test_matrices_of_one_shape_and_count_are_not_confused(memory, how):
-    """The last two agree in all that a plan knows, and differ where any share can end."""
-    lengths = [LENGTHS["all first"], LENGTHS["all last"], np.tile([6, 0, 0], 1000), np.tile([0, 0, 6], 1000)]
+    """The last two agree in all that a plan knows, and differ at every odd row."""
+    lengths = [LENGTHS["all first"], LENGTHS["all last"], np.tile([1, 0], 515), np.tile([0, 1], 515)]
     with gl.testing.simulated_devices(memory=memory), gl.policy_context(mode="gpu"):
         for x in [with_lengths(each) for each in lengths] * 2:
             with ExitStack() as stack:
