@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_linalg._fit.wls.design_rows import DesignRows
-from gpu_linalg._fit.wls.penalty import EPSILON, power_of_two_above
-from gpu_linalg._fit.wls.qr import Span, Triangles
+from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, power_of_two_above
+from gpu_linalg._fit.wls.qr import Span, Triangles, lengths
 from gpu_linalg._fit.wls.rows import NormalEquations
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
@@ -51,7 +51,7 @@ class _Factor(NamedTuple):
         return np.asarray(solve_triangular(self.upper, half * usable, check_finite=False) / self.scale)
 
 
-def reduced_rank(rows: DesignRows, equations: NormalEquations) -> Reduced | None:
+def reduced_rank(rows: DesignRows, equations: NormalEquations, penalty: Penalty) -> Reduced | None:
     """None unless each column is either a combination of earlier ones or clearly none."""
     load("scipy.linalg")
     from scipy.linalg import solve_triangular
@@ -68,6 +68,12 @@ def reduced_rank(rows: DesignRows, equations: NormalEquations) -> Reduced | None
         if (proven := _proven(rows, factor, vectors[:, some], columns[some])) is None:
             return None
         vectors[:, some], exact[some] = proven
+
+    # Under such a penalty some columns are judged without the others, so none may be blurred by much larger terms.
+    if penalty and not (penalty.ridge > 0).all():
+        growths = lengths(vectors * factor.scale) / factor.scale[columns, 0]
+        if (growths > 8 * math.sqrt(max(64, *rows.shape))).any():
+            return None
 
     r = factor.upper * factor.kept * factor.scale.T
     r[:, columns] = -r @ vectors

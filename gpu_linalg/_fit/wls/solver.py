@@ -67,7 +67,7 @@ class _Fit:
         triangles = factors.triangles_from_gram(self.equations) if penalty and in_range else None
         reduced = None
         if triangles is None and in_range and isinstance(rows, DesignRows):
-            reduced = reduced_rank(rows, self.equations)
+            reduced = reduced_rank(rows, self.equations, penalty)
         with recorded("qr", n if triangles is None and reduced is None else p, p, q):
             dependent: list[int] = []
             if triangles is None:
