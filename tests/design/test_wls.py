@@ -12,6 +12,7 @@ from scipy.interpolate import BSpline
 
 import gpu_linalg as gl
 from gpu_linalg._arrays.design.pieces import Piece
+from gpu_linalg._fit.wls.design_rows import DesignRows
 from tests.support.designs import KINDS, random_block
 from tests.support.memory import peak_of
 from tests.support.routes import over_routes
@@ -137,6 +138,16 @@ def test_a_singular_penalty_leaves_its_null_space_dependent(route):
 
 
 @main_routes
+def test_unpenalised_columns_are_judged_apart_from_nearly_equal_penalised_ones(route):
+    random = np.random.default_rng(0)
+    z = random.normal(size=(3, 4))
+    z[:, 1] = z[:, 0] + 1e-5 * z[:, 1]
+    x, penalty = gl.hstack([z, 0.3 * z[:, 3]]), [1e-9, 1e-9, 1e-9, 0, 0]
+    beta, _ = assert_fits_as_dense(route, x, random.normal(size=3), penalty=penalty, dependent="zero")
+    assert np.flatnonzero(beta == 0).tolist() == [4]
+
+
+@main_routes
 def test_rows_without_weight_tell_no_columns_apart(route):
     frame, y, weights = table()
     weights[frame["region"] == 5] = 0
@@ -207,15 +218,19 @@ def test_bad_arguments(route):
 
 
 @roomy_devices
-def test_a_design_is_uploaded_once_and_its_arrays_stay_writeable(route):
+def test_a_design_is_uploaded_once_and_its_arrays_stay_writeable(route, monkeypatch):
     frame, y, _ = table()
     numbers = np.random.default_rng(3).normal(size=(ROWS, 8))
+    flags, gradient = [], DesignRows.gradient
+    monkeypatch.setattr(
+        DesignRows, "gradient", lambda *given: flags.append(numbers.flags.writeable) or gradient(*given)
+    )
     with gl.diagnostics.capture() as records:
         gl.wls(gl.hstack([numbers, gl.factor(frame["region"])]), y)
     products = [record for record in records if "design" in record.layouts]
     assert len(products) >= 4
     assert all(record.resident[0] and record.bytes_in < numbers.nbytes / 2 for record in products)
-    assert numbers.flags.writeable
+    assert flags == [True]
 
 
 @pytest.mark.parametrize("hold", [gl.resident, gl.asarray])

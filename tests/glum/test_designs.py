@@ -55,8 +55,7 @@ def fit_and_predict(route, kind, x, y, fit_arguments=None, **parameters):
     assert_same_attributes(ours, theirs)
     with gl.diagnostics.capture() as records:
         assert_close(ours.predict(x), theirs.predict(x))
-    assert {record.op for record in records} == {"gemv"}
-    took(route, [record for record in records if "sparse" not in record.layouts], None)
+    assert took(route, records, None) == {"gemv"}
     return ours, theirs
 
 
