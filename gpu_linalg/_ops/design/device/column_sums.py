@@ -17,7 +17,7 @@ from gpu_linalg._ops.design.device.tabulate import SMALL_CELLS, WORDS_PER_EXACT_
 
 # The cells of a joint table: few beside the rows, and few enough for the card's cache.
 _FEWEST_JOINT_CELLS, _MOST_JOINT_CELLS, _ROWS_PER_CELL = 1 << 12, 1 << 18, 16
-# The time of a pass over the rows for a small table, against that for any other.
+# An estimate of the time of a pass over the rows for a small table, against that for any other.
 _SMALL_COST = 0.3
 # The kernels number a table's cells in 32 bits.
 _MOST_CELLS = 1 << 28

@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 
 
 def is_small(axes: tuple[Axis, ...], rows: Rows) -> bool:
-    """Whether each block of threads sums its rows in shared memory, which is several times quicker."""
+    """Whether each block of threads sums its rows in shared memory."""
     return _function_for(axes, rows) == "tabulate_small"
 
 
