@@ -223,3 +223,42 @@ def test_without_a_device_the_mode_gpu_refuses_it_and_locks_nothing():
     with gl.policy_context(mode="gpu"), pytest.raises(gl.DeviceError, match="no device can hold"):
         gl.resident(design)
     assert numbers.flags.writeable
+
+
+@pytest.mark.parametrize("setting", [{"deterministic": True}, {"verify": 1.0}], ids=str)
+def test_under_other_policies(route, setting):
+    design, _ = made()
+    with gl.policy_context(**setting), route.limited(3 * design.nbytes, 100 * KIB), gl.resident(design) as X:
+        (first, record), second = recorded(gl.gram, X), gl.gram(X)
+    route.assert_took(record, "xtwx")
+    assert record.faults == ()
+    np.testing.assert_allclose(first, design.toarray().T @ design.toarray(), atol=1e-9)
+    assert np.array_equal(first, second) or "verify" in setting
+
+
+def test_the_survivors_take_a_lost_devices_rows():
+    design, _ = made()
+    with gl.testing.simulated_devices(3) as devices, gl.policy_context(mode="gpu"), gl.resident(design) as X:
+        devices[1].fail()
+        with pytest.warns(RuntimeWarning, match="GPU 1"):
+            gl.gram(X)
+        assert_products_match(X, design.toarray())
+        assert set(X.devices) == {0, 2}
+        assert [layout.gaps for layout in layouts_of(X)] == [[]]
+        assert recorded(gl.gram, X)[1].bytes_in == 0
+
+
+def test_two_designs_of_other_layouts_meet():
+    (wide, _), narrow = made(), gl.factor(np.arange(ROWS) % 3)
+    with (
+        gl.testing.simulated_devices(3),
+        gl.policy_context(mode="gpu"),
+        gl.resident(narrow) as Y,
+        gl.resident(wide) as X,
+    ):
+        assert layouts_of(X) != layouts_of(Y)
+        gl.crossprod(Y, X)
+        result, record = recorded(gl.crossprod, Y, X)
+        assert layouts_of(X) == layouts_of(Y)
+    assert record.bytes_in == 0
+    np.testing.assert_allclose(result, narrow.toarray().T @ wide.toarray(), atol=1e-10)
