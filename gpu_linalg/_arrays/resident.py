@@ -221,7 +221,7 @@ class Resident(Handle, ComparedByIdentity):
         if wanted[0] == dlpack.CPU:
             if dl_device is None and self.devices:
                 raise BufferError(f"{self._why_not_exported()}, or use its numpy()")
-            if copy is False and (self._store.owned or place[0] != dlpack.CPU):
+            if copy is False and (self._store.owned or (place[0] != dlpack.CPU and not self._store.narrowed)):
                 raise BufferError("this resident array reaches the host only through a copy")
             # A borrowed array is read-only, which many consumers refuse, so they get a copy.
             values = self._handed_to_host()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.simulated.device import Simulator
 from tests.robustness.cases import Case, Style, name_of
 from tests.robustness.test_fault_sweep import sweep
@@ -62,6 +63,7 @@ def test_resident_ones_are_not_sent_again(route, dtype, hold):
         np.testing.assert_array_equal(X.numpy(), x, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [gl.resident, gl.asarray])
 def test_a_card_holds_what_it_could_not_as_floats(hold):
     x = genotypes(rows=40_000)
@@ -72,6 +74,7 @@ def test_a_card_holds_what_it_could_not_as_floats(hold):
     np.testing.assert_array_equal(square, x.T.astype(float) @ x)
 
 
+@pytest.mark.slow
 def test_rows_that_find_no_room_stream_in_their_own_size():
     x = genotypes(rows=40_000)
     with gl.testing.simulated_devices(memory=x.nbytes), gl.policy_context(mode="gpu"), gl.resident(x) as X:
@@ -105,6 +108,17 @@ def test_without_the_compiler_the_host_widens_them(monkeypatch):
             assert device.allocated == 8 * x.size
             for record, others in products(X, x.astype(float)):
                 assert (record.route, record.bytes_in) == ("gpu", others)
+
+
+@over_routes(lambda route: route.ordinals == (0,))
+@pytest.mark.parametrize("dtype", ["int8", "bool"])
+def test_they_are_exported_as_they_are(route, dtype):
+    x = genotypes(dtype)
+    with gl.resident(x) as X, gl.resident(x.astype(np.int64)) as wide:
+        assert (dlpack.take(X, 1).dtype, dlpack.take(X, 1).shape) == (x.dtype, x.shape)
+        assert np.shares_memory(np.from_dlpack(X, device="cpu", copy=False), x)
+        with pytest.raises(BufferError, match="hold this int64 array as float64"):
+            wide.__dlpack__()
 
 
 def test_a_fit_sends_them_once():

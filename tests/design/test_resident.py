@@ -119,6 +119,7 @@ def test_each_part_goes_up_once_in_its_own_size():
         assert device.allocated == design.nbytes
 
 
+@pytest.mark.slow
 def test_a_design_that_does_not_fit_leaves_room_for_its_vectors():
     design, _ = made(20_000)
     dense = design.toarray()
