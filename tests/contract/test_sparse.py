@@ -125,7 +125,8 @@ def test_sparse_work_is_recorded_as_such(route):
     with gl.diagnostics.capture() as records:
         gl.wls(x, y, w)
     passes = [record for record in records if record.shape[0] == x.shape]
-    assert {(record.route, record.layouts[0]) for record in passes} == {("gpu" if route.ordinals else "cpu", "sparse")}
+    held = ("gpu", "design", True) if route.ordinals else ("cpu", "sparse", False)  # a fit uploads it once
+    assert {(record.route, record.layouts[0], record.resident[0]) for record in passes} == {held}
 
 
 @pytest.mark.slow

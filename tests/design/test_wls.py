@@ -233,6 +233,21 @@ def test_a_design_is_uploaded_once_and_its_arrays_stay_writeable(route, monkeypa
     assert flags == [True]
 
 
+@roomy_devices
+@pytest.mark.parametrize("dependent", [0, 1])
+def test_a_sparse_matrix_is_uploaded_once_too(route, dependent):
+    frame, y, _ = table()
+    x = sparse.csc_array(gl.design(frame, intercept=True).toarray()[:, : 3 + dependent])
+    with gl.diagnostics.capture() as records:
+        beta = gl.wls(x, y, dependent="zero")
+    assert_allclose(beta, of_dense_form(x, y, dependent="zero"), rtol=1e-9)
+    products = [record for record in records if record.op in PRODUCTS]
+    assert len(products) >= 4
+    for record in products:
+        route.assert_took(record, record.op)
+        assert record.resident[0]
+
+
 @pytest.mark.parametrize("hold", [gl.resident, gl.asarray])
 @pytest.mark.parametrize("case", ["full factors", "smooth", "sparse"])
 def test_a_resident_design_is_used_and_left_open(route, hold, case):

@@ -75,6 +75,7 @@ def test_a_frame_is_one_resident_design(route, uploads, l1_ratio):
     assert uploads() == ([gl.design(table).nbytes] if route.ordinals else [])
 
 
+@pytest.mark.slow
 @over_routes(lambda route: route.tight)
 def test_a_frame_larger_than_device_memory(route):
     table, y = frame()
@@ -86,6 +87,7 @@ def test_a_frame_larger_than_device_memory(route):
     assert_close(ours.coef_, theirs.fit(table, y).coef_)
 
 
+@pytest.mark.slow
 @routes_without_a_gpu
 @pytest.mark.parametrize(
     "parameters",
@@ -141,6 +143,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @main_routes
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("drop_first", [False, True])
@@ -279,6 +282,7 @@ def outcome(function, *arguments):
     return None
 
 
+@pytest.mark.slow
 @simulated_route
 @pytest.mark.parametrize("fault", FAULTS)
 def test_errors_and_warnings_are_those_of_glum(route, fault):

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpu_linalg._arrays.design import building
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
@@ -195,8 +196,13 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
         vector = None if problem.weights is None else checked(problem.weights, "weights").reshape(-1)
         values = problem.penalty_values()
     with ExitStack() as stack:
-        kind = DesignRows if isinstance(x, Design) else LocalRows
-        rows = kind(_held(problem, stack, only_gpu=only_gpu), response, vector)
+        if isinstance(problem.x, Design):
+            held = _sent_up_as_design(problem, stack)
+            rows: LocalRows = DesignRows(problem.x if held is None else held, response, vector)
+        elif isinstance(problem.x, Sparse):
+            rows = LocalRows(as_rows(problem.x.values), response, vector, _sent_up_as_design(problem, stack))
+        else:
+            rows = LocalRows(_held(problem.x, problem.weights, stack, only_gpu=only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
         labels = x.columns if isinstance(x, Design) else column_labels(x)
@@ -204,15 +210,19 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
     return problem.coefficients(beta)
 
 
-def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
-    """X in the form that is cheapest to pass over again and again."""
-    design = problem.x
-    if isinstance(design, Design):
-        if design._held_rows() is None and plan_for(_first_step(design, problem.weights), get_policy()).routing.workers:
-            return stack.enter_context(design._held_as(Resident, False, None, lend=False))
-        return design
-    if isinstance(design, Sparse):
-        return as_rows(design.values)
+def _sent_up_as_design(problem: Problem, stack: ExitStack) -> Design | None:
+    """A design or a sparse X, resident for the fit. None if it is so already, or if the fit stays on the CPU."""
+    x = problem.x
+    if isinstance(x, Design) and x._held_rows() is not None:
+        return None
+    if not plan_for(_first_step(x, problem.weights), get_policy()).routing.workers:
+        return None
+    design = x if isinstance(x, Design) else building.design(x.values)
+    return stack.enter_context(design._held_as(Resident, False, None, lend=False))
+
+
+def _held(design: Operand, weights: Operand | None, stack: ExitStack, *, only_gpu: bool) -> Any:
+    """A dense X in the form that is cheapest to pass over again and again."""
     if _stays(design):
         return design.keeper
     if design.store is not None:
@@ -223,7 +233,7 @@ def _held(problem: Problem, stack: ExitStack, *, only_gpu: bool) -> Any:
     store, mode = _LentForOneFit(design.values), get_policy().mode
     if mode == "cpu" or (mode == "gpu" and only_gpu):  # there is no upload to weigh, and XᵀWX words any refusal
         return stack.enter_context(Resident(store))
-    return stack.enter_context(placed(store, _first_step(Dense(store.array, store), problem.weights)))
+    return stack.enter_context(placed(store, _first_step(Dense(store.array, store), weights)))
 
 
 class _LentForOneFit(Store):

@@ -67,12 +67,13 @@ class LocalRows:
     """`x` is a `Resident`, an array or the result of `as_rows`; `y` and `weights` are finite and float64.
 
     Beside an `x` that is an `Array` they may be `Array`s too, and then no pass of a well-conditioned fit moves them.
+    `held` is a resident form of a sparse `x`, which then takes its place in the products.
     """
 
-    def __init__(self, x: Any, y: Array, weights: Array | None) -> None:
+    def __init__(self, x: Any, y: Array, weights: Array | None, held: Any = None) -> None:
         if x.dtype.kind == "f" and x.dtype.itemsize > 8:  # long doubles would widen every product
             x = x.astype(np.float64) if is_sparse(x) else np.asarray(x, np.float64)
-        self._x, self._y, self._weights = x, y, weights
+        self._given, self._x, self._y, self._weights = x, x if held is None else held, y, weights
         self._gram: Array | None = None
         self.shape: tuple[int, int] = x.shape
         self.dtype: np.dtype[Any] = x.dtype
@@ -107,7 +108,7 @@ class LocalRows:
         )
 
     def on_host(self, function: HostPass[Result]) -> list[Result]:
-        return [function(on_host(self._x), as_columns(on_host(self._y)), on_host(self._weights))]
+        return [function(on_host(self._given), as_columns(on_host(self._y)), on_host(self._weights))]
 
 
 def on_host(array: Any) -> Any:
