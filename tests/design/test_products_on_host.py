@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import pools, team
 from gpu_linalg._operands.design.blocks import Margin, Term
-from gpu_linalg._ops.design.host import cells, lookups, pairs, panels, pieces, small, sums, writing
+from gpu_linalg._ops.design.host import cells, lookups, loops, pairs, panels, pieces, small, sums, writing
 from tests.design.test_products import check_products
 from tests.support.designs import KINDS, assert_close, design_of, random_codes, random_design
 from tests.support.memory import peak_of
@@ -89,6 +90,16 @@ def test_nothing_spreads_in_a_small_design():
     x = gl.hstack([gl.factor([0, 1, 1], drop_first=True, by=[np.nan, 2, 3]), gl.indexed([[1.0], [np.inf]], [0, 0, 0])])
     np.testing.assert_array_equal(x @ np.ones(2), [1, 3, 4])
     np.testing.assert_array_equal(x.T @ np.ones(3), [5, 3])
+
+
+@pytest.mark.parametrize(("density", "one_full_row"), [(0, False), (0.03, False), (0.03, True), (0.2, False)])
+def test_sparse_rows_of_any_length(monkeypatch, density, one_full_row):
+    monkeypatch.setattr(loops, "_MANY_ROWS", 1)
+    random = np.random.default_rng(0)
+    dense = random.standard_normal((400, 40)) * (random.random((400, 40)) < density)
+    dense[-1] += one_full_row
+    x = gl.hstack([sparse.csr_array(dense), gl.factor(random.integers(3, size=400))])
+    check_products(HOST, x, x.toarray(), random)
 
 
 def test_reruns_on_threads_give_the_same_bits(monkeypatch):

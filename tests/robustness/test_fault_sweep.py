@@ -15,6 +15,8 @@ from tests.support.routes import recorded
 # So little that calls take several stripes, and resident arrays are partly streamed on some devices.
 FLEETS = [(12_000,), (12_000, 7000), (9000, 30_000, 14_000), (9000, 15_000, 8000, 20_000)]
 PAIRS = [(case, style) for case in cases(rows=96) for style in STYLES if style.suits(case)]
+# Each part of a design takes commands of its own, so on more devices its sweep would last minutes.
+SWEEPS = [(*pair, memory) for pair in PAIRS for memory in (FLEETS[1:2] if "design" in pair[0].name else FLEETS)]
 
 
 class Trial(NamedTuple):
@@ -90,8 +92,7 @@ def sweep(case, style, memory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("memory", FLEETS, ids=len)
-@pytest.mark.parametrize(("case", "style"), PAIRS, ids=name_of)
+@pytest.mark.parametrize(("case", "style", "memory"), SWEEPS, ids=lambda value: name_of(value) or len(value))
 def test_each_command_fails(case, style, memory):
     sweep(case, style, memory)
 

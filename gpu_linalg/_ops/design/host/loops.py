@@ -15,6 +15,11 @@ from gpu_linalg._operands.protocol import Array
 _compiled: Any = importlib.import_module("scipy.sparse._sparsetools")
 # Adding to the cell that the row before added to takes five times as long, so rows take turns among copies.
 LANES = 4
+# A loop over a row this short ends where the processor does not expect it, which costs more than its entries do.
+_SHORT_ROW = 2
+_LONGEST_AMONG_SHORT = 32
+# Fewer rows do not pay for the many calls that avoid such loops.
+_MANY_ROWS = 2**16
 
 
 class Entries(NamedTuple):
@@ -84,11 +89,36 @@ def add_sparse_cross(table: Array, left: Entries, right: Entries, weights: Array
     _compiled.csr_todense(p, q, *found, table)
 
 
+def add_sparse_square(table: Array, matrix: Entries, weights: Array) -> None:
+    """table += matrixᵀ @ diag(weights) @ matrix, in the upper triangle at least."""
+    pointers, keys, values = matrix
+    short = matrix.rows >= _MANY_ROWS and len(keys) <= _SHORT_ROW * matrix.rows
+    if not short or np.diff(pointers).max() > _LONGEST_AMONG_SHORT:
+        add_sparse_cross(table, matrix, matrix, weights)
+        return
+    owners = owners_of(pointers)
+    scaled = weights.take(owners, mode="clip")
+    scaled *= values
+    add_at(table, keys, keys, scaled * values)
+    is_followed = np.zeros(len(keys), bool)
+    np.equal(owners[:-1], owners[1:], out=is_followed[:-1])
+    firsts, gap = np.flatnonzero(is_followed), 1
+    while len(firsts):  # each entry meets the one that lies `gap` further on in its row
+        amounts = scaled.take(firsts) * values[gap:].take(firsts)
+        add_at(table, keys.take(firsts), keys[gap:].take(firsts), amounts)
+        firsts, gap = firsts.compress(is_followed[gap:].take(firsts)), gap + 1
+
+
 def owners_of(pointers: Array) -> Array:
     """The row of each entry. `numpy.repeat` would hold the GIL."""
-    owners = np.empty(pointers[-1], np.intp)
-    _compiled.expandptr(len(pointers) - 1, pointers, owners)
-    return owners
+    rows, entries = len(pointers) - 1, int(pointers[-1])
+    if entries > _SHORT_ROW * rows:
+        owners = np.empty(entries, np.intp)
+        _compiled.expandptr(rows, pointers, owners)
+        return owners
+    beginning = np.zeros(entries + 1, np.intp)
+    add_in_one_row(beginning, pointers[1:], np.ones(rows, np.intp))
+    return np.cumsum(beginning[:-1], out=beginning[:-1])
 
 
 def index_type(limit: int) -> np.dtype[Any]:

@@ -115,7 +115,9 @@ def _lanes(pair: Pair, rows: slice) -> int:
 def _add_piece(pair: Pair, piece: Piece, lanes: Array) -> None:
     narrow, wide, _ = pair
     table = lanes[0].reshape(narrow.values, -1, wide.values)
-    if wide.sparse:
+    if wide.sparse and narrow is wide:
+        loops.add_sparse_square(table.reshape(wide.levels, -1), piece.entries(wide), piece.weights())
+    elif wide.sparse:
         square = table.reshape(narrow.levels, wide.levels)
         loops.add_sparse_cross(square, piece.entries(narrow), piece.entries(wide), piece.weights())
     elif narrow.sparse:
