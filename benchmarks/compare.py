@@ -106,10 +106,10 @@ def started(other: Path, scale: float, *, pinned: bool) -> Iterator[list[Side]]:
         # Both sides run these benchmarks, from a folder that holds no library.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "benchmarks").symlink_to(HERE / "benchmarks")
-        sides = []
+        sides, inherited = [], os.environ.get("PYTHONPATH", "").split(os.pathsep)
         with pinning.two_cores() if pinned else contextlib.nullcontext({}) as limits:
             for name, checkout in (("this", HERE), ("other", other)):
-                settings = {"PYTHONPATH": str(checkout)} | limits
+                settings = {"PYTHONPATH": os.pathsep.join([str(checkout), *inherited])} | limits
                 process = subprocess.Popen(
                     processes.command(turns.serve, str(checkout), scale),
                     cwd=folder,

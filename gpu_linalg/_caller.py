@@ -15,9 +15,12 @@ _NOT_THE_USERS = (
 )
 
 
-def caller() -> tuple[str, int, int]:
-    """The file and line of the first frame outside the package, and its `stacklevel` for whoever asks."""
-    frame, level = sys._getframe(1), 1
+def caller(level: int = 1) -> tuple[str, int, int]:
+    """The file and line of the first frame outside the package, and its `stacklevel` for whoever asks.
+
+    The search starts at `level`, since each frame that it looks at has to be made an object.
+    """
+    frame = sys._getframe(level)
     while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and frame.f_back is not None:
         frame, level = frame.f_back, level + 1
     return frame.f_code.co_filename, frame.f_lineno or 0, level

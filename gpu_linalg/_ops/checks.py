@@ -1,6 +1,6 @@
 """Conditions on an operand's values, checked wherever those lie."""
 
-import math
+import cmath
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -56,7 +56,10 @@ def check_all(checks: Sequence[Check], *values: Array) -> None:
 
 def surely_finite(array: Array) -> bool:
     """The squares' sum is finite if all entries are, barring overflow, and costs a third as much as looking."""
-    return array.size <= _LONGEST_UNTHREADED_DOT and math.isfinite(abs(np.vdot(array, array)))
+    if array.size > _LONGEST_UNTHREADED_DOT:
+        return False
+    flat = array.ravel("K")
+    return cmath.isfinite(flat.dot(flat))
 
 
 def _finds_none(blas: DeviceBlas, values: DeviceArray, *, zeros: bool) -> bool:

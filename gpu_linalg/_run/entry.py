@@ -1,6 +1,6 @@
 """The entry of every public operation: find the call's plan by its arguments, and replay it if that can be done."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import copy_context
 from time import perf_counter
 from typing import Any
@@ -37,8 +37,13 @@ def dispatch(
     is most of a tiny call's overhead, so it is written for speed.
     """
     began = perf_counter()
-    arrays: list[Any] = []
-    key = _key_of(op, operands, options, out, arrays)
+    key: Hashable = (op, options) if options else op
+    arrays: Sequence[Any] = operands
+    for operand in operands:  # what `_key_of` gives for NumPy arrays, without the call and the list
+        if type(operand) is not ndarray or out is not None:
+            key = _key_of(op, operands, options, out, arrays := [])
+            break
+        key = (key, operand.shape, operand.strides, operand.dtype)
     faults: tuple[str, ...] = ()
     try:
         plan = IN_FORCE[-1].plans[key]
@@ -123,7 +128,9 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
     return "out", key, out._store.signature, out._transposed, out._view
 
 
-def _repeatable(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: list[Any]) -> Repeatable:
+def _repeatable(
+    op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any, arrays: Sequence[Any]
+) -> Repeatable:
     return Repeatable(lambda: _key_of(op, operands, options, out, []), arrays)
 
 

@@ -71,7 +71,7 @@ class Emitter:
         if self._log is not None:
             if self._members is None:
                 self._members = call_members(record)
-            file, line, _ = caller()
+            file, line, _ = caller(2)
             _log_file.write(self._log, call_line(self._members, elapsed, file, line, self._origin))
         if _logs(DEBUG):
             _logger.debug(

@@ -83,11 +83,12 @@ class _OpenFile:
             unmoved = not thorough and self._position and self._position == os.lseek(descriptor, 0, os.SEEK_CUR)
             if not unmoved and _identity_of(descriptor) != self.identity:
                 return False
+            self._position += len(line)  # unless another process has written too
             # One write in append mode is what keeps the lines of several processes whole.
             while line:
                 line = line[os.write(descriptor, line) :]
-            if self._regular:
-                self._position = os.lseek(descriptor, 0, os.SEEK_CUR)
+            if not unmoved:
+                self._position = os.lseek(descriptor, 0, os.SEEK_CUR) if self._regular else 0
         except OSError as error:
             if error.errno not in (errno.EBADF, errno.ESPIPE):
                 raise

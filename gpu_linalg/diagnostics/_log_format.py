@@ -4,10 +4,11 @@ import json
 import math
 import os
 import time
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 from typing import NamedTuple
 
+from gpu_linalg._loading import load
 from gpu_linalg._signals import reraise_if_from_handler
 from gpu_linalg.diagnostics._record import Record
 
@@ -68,6 +69,13 @@ def _quoted(file: str) -> bytes:
     return _encode(file).encode()
 
 
+@cache
+def _number_encoder() -> Callable[[float], bytes]:
+    """Python's own formatting of the two times would be a tenth of a tiny call."""
+    encode: Callable[[float], bytes] = load("msgspec.json").encode
+    return encode
+
+
 def call_members(record: Record) -> bytes:
     """The part of a call's line that stays the same when the call is repeated."""
     fields: dict[str, object] = dict(vars(record), detail=record.detail)
@@ -79,13 +87,14 @@ def call_members(record: Record) -> bytes:
 
 def call_line(members: bytes, elapsed: float, file: str, line: int, origin: Origin | None = None) -> bytes:
     process, ended = origin or (_process, time.time())
-    return b'{"version":%d,"kind":"call","time":%.6f,%b,"file":%b,"line":%d,"elapsed":%r,%b}\n' % (
+    digits = _number_encoder()
+    return b'{"version":%d,"kind":"call","time":%b,%b,"file":%b,"line":%d,"elapsed":%b,%b}\n' % (
         VERSION,
-        ended,
+        digits(ended),
         process,
         _quoted(file),
         line,
-        float(elapsed),
+        digits(float(elapsed)),
         members,
     )
 
