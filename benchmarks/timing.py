@@ -39,6 +39,15 @@ def repeated(call: Callable[[], Any], budget: float, min_runs: int) -> tuple[Tim
         del result  # freed outside the timed region
 
 
+def after_pauses(call: Callable[[], Any]) -> Timing:
+    """Each run starts once the BLAS threads of the run before have stopped spinning, as a script's only fit does."""
+    times = []
+    for _ in range(2 * MIN_RUNS - 1):
+        settle()
+        times.append(repeated(call, 0, 1)[0].seconds)
+    return Timing(statistics.median(times), len(times))
+
+
 def traced(call: Callable[[], Any]) -> tuple[Any, int]:
     """The result, and the most bytes of new host arrays that the call held at once."""
     tracemalloc.start()

@@ -11,7 +11,8 @@ from benchmarks import checks, peers, pinning
 from benchmarks.bench import Bench
 from benchmarks.data import LARGEST_SHAPE, Array, label
 from benchmarks.readme import STEPS, Program, counts_for
-from benchmarks.results import Figure, Row
+from benchmarks.results import LIBRARY, Figure, Row
+from benchmarks.timing import after_pauses, measure
 
 Shape = tuple[int, int]
 
@@ -19,6 +20,7 @@ _LARGE = ((10_000_000, 20), (1_000_000, 100), LARGEST_SHAPE)
 _SMALL = ((100_000, 20), (1_000_000, 20))
 # NumPy takes seconds a step, and every step is the same work.
 _STEPS_ON_ALL_CORES, _STEPS_ON_TWO = 3, 2
+_THREADED_SOLVE = 100  # columns from which `np.linalg.solve` wakes OpenBLAS's threads
 _MOST_PARTS = 8  # of XᵀWX that come back from one call, one for each card
 
 
@@ -84,6 +86,8 @@ def _there_row(bench: Bench, row: Row, make_problem: Callable[[], Problem], targ
 
     bench.gpu_peer(row, "CuPy", cupy, problem.check)
     row.figures.append(Figure("against CuPy, resident", row.speedup("CuPy"), at_least=target))
+    solve, _ = measure(partial(np.linalg.solve, np.eye(p) + 1, np.ones(p)), warm_up=True, budget=0.01)
+    row.figures.append(Figure("spent in np.linalg.solve", STEPS * solve.seconds * 1e3, " ms"))
 
 
 def _from_numpy_row(bench: Bench, row: Row, make_problem: Callable[[], Problem], target: float, route: str) -> None:
@@ -91,6 +95,12 @@ def _from_numpy_row(bench: Bench, row: Row, make_problem: Callable[[], Problem],
     bench.library(row, partial(Program().fit, problem.x, problem.counts), problem.check, "auto", route=route)
     bench.gpu_peer(row, "CuPy", lambda: partial(problem.in_cupy(row).fit, problem.x, problem.counts), problem.check)
     row.compare("CuPy", at_least=target)
+    if "CuPy" in row.timings and problem.x.shape[1] >= _THREADED_SOLVE:
+        with gl.policy_context(mode="auto"):
+            alone = row.timings[f"{LIBRARY}, after a pause"] = after_pauses(
+                partial(Program().fit, problem.x, problem.counts)
+            )
+        row.figures.append(Figure("against CuPy, after a pause", row.timings["CuPy"].seconds / alone.seconds))
 
 
 def _cpu_row(bench: Bench, row: Row, shape: Shape, steps: int, target: float, two_cores: bool) -> None:

@@ -173,7 +173,7 @@ class DeviceReplay:
 def _download(recording: _Recording, claimed: Worker, targets: Sequence[Array]) -> None:
     stream = claimed.queues.compute
     if not recording.inbox:
-        claimed.gpu.stager.move(Lane.download, claimed.lane, stream, _pairs(recording.downloads, targets))
+        claimed.gpu.stager.move(Lane.download_early, claimed.lane, stream, _pairs(recording.downloads, targets))
     for copy, space, _ in recording.inbox:
         stream.download(space, copy.slot.address)
     claimed.finish()

@@ -25,7 +25,7 @@ Piece = tuple[int, DType, NDArray[Any]]
 Move = Callable[["Lane", Stream, int, DType, NDArray[Any]], None]
 
 # A transfer that has the threads to itself ends sooner in pieces this many times smaller than the least.
-_FINER_ALONE = 4
+_FINER_ALONE = 2
 
 
 class Lane:
@@ -44,13 +44,19 @@ class Lane:
         stream.upload(address, buffer)
         stream.record(in_flight)
 
-    def download(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+    def download(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any], early: bool = False) -> None:
+        """`early` says that the device may still be computing it."""
         buffer, in_flight = self._next_slot(piece.size, dtype)
         stream.download(buffer, address)
         stream.record(in_flight)
+        if early:  # the wait then hides the page faults and the cache misses
+            piece.fill(0)
         in_flight.synchronize()
         with np.errstate(all="ignore"):  # a float32 sum may overflow float16
             np.copyto(piece, buffer.reshape(piece.shape))
+
+    def download_early(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
+        self.download(stream, address, dtype, piece, early=True)
 
     def touch(self, stream: Stream, address: int, dtype: DType, piece: NDArray[Any]) -> None:
         """Take the page faults of a download that is still to come."""
