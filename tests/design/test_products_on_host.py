@@ -40,7 +40,7 @@ def _in_many_pieces(monkeypatch):
 
 
 @pytest.mark.usefixtures("_in_many_pieces")
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [0, 1, 2, *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30)]])
 def test_any_choice_of_tables_gives_the_same(monkeypatch, seed):
     random = np.random.default_rng([3, seed])
     monkeypatch.setattr(pairs, "_cheapest", lambda options, _: options[random.integers(len(options))])

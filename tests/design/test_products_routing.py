@@ -126,6 +126,7 @@ def test_a_calibration_of_designs_changes_their_rates_alone(monkeypatch):
     assert {costs.op for costs in fitted.costs if costs != prior.of(costs.op)} == set(DESIGN_RATES)
 
 
+@pytest.mark.slow
 def test_the_report_names_a_design_that_is_uploaded_again_and_again(tmp_path, capsys):
     log, n = tmp_path / "calls.jsonl", 200_000
     x = gl.hstack([gl.factor(np.arange(n) % 200), np.ones((n, 6))])

@@ -51,7 +51,10 @@ def spread(panel: Panel, matrix: Array, parts: Sequence[Array]) -> Array:
 
 
 def collapse_diagonal(panel: Panel, table: Array, parts: Sequence[Array], out: Array) -> None:
-    """From a panel's table with itself, levels × values × values, into its exactly symmetric part of `out`."""
+    """From a panel's table with itself, levels × values × values, into its exactly symmetric part of `out`.
+
+    Without keys, only the lower triangle is read.
+    """
     if len(panel.members) > 1 or not panel.keyed:
         square = table[0]
         if panel.keyed:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import pools, team
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._backends.host.layout import ceil_div, spans
 from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops.cross.row_blocks import add_gram
 from gpu_linalg._ops.cross.tiles import tiled_cross
 from gpu_linalg._ops.design.host import loops, small
 from gpu_linalg._ops.design.host.cells import block_at
@@ -91,7 +92,7 @@ def _summed(
         panels = [panel for pair in bundle.pairs for panel in pair[:2]]
         for _ in piece.walk(rows, piece_rows(panels, threads, max([pair.cells for pair in bundle.pairs]))):
             for pair, table in zip(bundle.pairs, tables, strict=True):
-                _add_piece(pair, piece, table)
+                _add_piece(pair, piece, table, threads)
         for pair, table in zip(bundle.pairs, tables, strict=True):
             copies[pair][index] = table[0] if len(table) == 1 else table.sum(axis=0)
 
@@ -112,7 +113,7 @@ def _lanes(pair: Pair, rows: slice) -> int:
     return loops.LANES if suits and pair.cells <= min(_MOST_LEVELS_IN_LANES, (rows.stop - rows.start) // 64) else 1
 
 
-def _add_piece(pair: Pair, piece: Piece, lanes: Array) -> None:
+def _add_piece(pair: Pair, piece: Piece, lanes: Array, threads: int) -> None:
     narrow, wide, _ = pair
     table = lanes[0].reshape(narrow.values, -1, wide.values)
     if wide.sparse and narrow is wide:
@@ -122,6 +123,8 @@ def _add_piece(pair: Pair, piece: Piece, lanes: Array) -> None:
         loops.add_sparse_cross(square, piece.entries(narrow), piece.entries(wide), piece.weights())
     elif narrow.sparse:
         loops.add_transposed_product(table[0], piece.cells(pair, piece.ones), piece.weighted(wide, "C"))
+    elif narrow is wide and not wide.keyed and _suits_dense_gram(wide.values):
+        add_gram(piece.values(wide), piece.weights(), table[:, 0], threads)
     elif not (narrow.keyed or wide.keyed):
         add_product(piece.weighted(narrow).T, piece.values(wide), table[:, 0])
     elif wide.values > 1:
@@ -138,6 +141,11 @@ def _add_piece(pair: Pair, piece: Piece, lanes: Array) -> None:
             loops.add_at(lanes.reshape(len(lanes), -1), piece.lanes, piece.cells(pair, amounts).keys, amounts)
         else:
             loops.add_in_one_row(table, piece.cells(pair, amounts).keys, amounts)
+
+
+def _suits_dense_gram(columns: int) -> bool:
+    """With fewer columns, one gemm is quicker than its small ones or its syrk."""
+    return columns >= (8 if pools.numpy_has_small_kernels() else 24)
 
 
 def _is_wide_numbers(panel: Panel) -> bool:
