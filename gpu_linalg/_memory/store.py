@@ -3,36 +3,29 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_linalg._backends.device.array import ITEM_BYTES, DType, dense, device_type, is_column_major, is_narrower
-from gpu_linalg._backends.device.staging import Lane
-from gpu_linalg._backends.errors import DeviceError, DeviceFault, OutOfDeviceMemory
+from gpu_linalg._backends.device.array import DType, dense, device_type, is_column_major
+from gpu_linalg._backends.errors import DeviceFault
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.card_memory import CardMemory
-from gpu_linalg._memory.gpu import Gpu, Worker
-from gpu_linalg._memory.layout import Part, RowLayout, Span
-from gpu_linalg._memory.parallel import run_all
+from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.layout import Part, RowLayout
 from gpu_linalg._memory.room import VECTOR_BYTES, Occasion
-from gpu_linalg._memory.row_sizes import RowSizes
 from gpu_linalg._memory.shard import Current, Export, Shard
+from gpu_linalg._memory.store_state import Contents
+from gpu_linalg._memory.store_transfers import StoreTransfers
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg.policy import Policy
 
-# Zeros need no upload. A call that began to overwrite the array and failed leaves it spoiled.
-Contents = Literal["zeros", "values", "spoiled", "closed"]
 
+class Store(StoreTransfers):
+    """Its state changes only in the transitions here and in `StoreTransfers`. These place, write, lend and close it."""
 
-class Store:
-    """Its state changes only in the transitions below, each of which ends by renewing its `layout` and `signature`."""
-
-    replicated = False  # whether each worker holds all the rows, instead of a share
-    layout: RowLayout
-    signature: str
     source: "weakref.ref[Store] | None" = None  # of a result on the host: the array that its steps began with
 
     def __init__(
@@ -44,64 +37,11 @@ class Store:
         dtype: DType | None = None,
         on_close: Callable[[], None] | None = None,
     ) -> None:
-        """`dtype` is the type on the devices, where that is not to be the usual one."""
-        usual = device_type(array.dtype)
-        # Small integers keep their size, unless their devices turn out to have no kernel that widens them.
-        self.narrowed = dtype is None and is_narrower(array.dtype, usual)
-        self.array, self.owned = array, owned
-        self.dtype = dtype or (array.dtype.newbyteorder("=") if self.narrowed else usual)
-        convertible = dtype is not None or array.dtype.kind in "biu" or array.dtype.char in "dfe"
-        self.placeable = array.ndim > 0 and array.size > 0 and convertible
-        self._contents = contents
-        self._pinned = False  # to its cards: it has been an `out`, or its memory is another library's
-        self._lent = False  # another library has seen its device memory, which may therefore not move
-        self._shards: list[Shard] = []
-        self._leader: weakref.ref[Store] | None = None
-        self._bundle: tuple[weakref.ref[Store], ...] = ()
-        self._bundle_breadth = 0
-        self._placed: Occasion | None = None
-        self._refused: RowLayout | None = None  # a leader's layout, for which it had no room
-        self._reserve = 0
-        self.lock = threading.RLock()
+        super().__init__(array, owned, contents, dtype)
         self._on_close = on_close
         self._release = weakref.finalize(self, _release, self._shards, on_close)
         self._release.atexit = False  # the driver may be gone by then
-        self._description = f"{array.shape} {array.strides} {array.dtype.str} {self.dtype.str} {owned} {type(self)}"
-        self.kind = array.shape, array.dtype, is_column_major(array)  # what the pool of temporaries sorts by
-        self._changed()
         _STORES.add(weakref.ref(self, _STORES.discard))
-
-    @property
-    def shards(self) -> tuple[Shard, ...]:
-        return tuple(self._shards)
-
-    @property
-    def rows(self) -> int:
-        return len(self.array) if self.array.ndim else 0
-
-    @property
-    def row_bytes(self) -> int:
-        return self.array.size // len(self.array) * self.dtype.itemsize
-
-    @property
-    def sizes(self) -> RowSizes:
-        return RowSizes(self.rows, self.row_bytes)
-
-    @property
-    def breadth(self) -> int:
-        """The bytes that a row counts as. The broadest array leads, and tells matrices from vectors."""
-        if self._bundle or self.array.ndim < 2 or self.dtype.kind == "f":
-            return self._bundle_breadth or self.row_bytes
-        return self.row_bytes // self.dtype.itemsize * ITEM_BYTES  # its products are in floats
-
-    @property
-    def bundled(self) -> bool:
-        return bool(self._bundle)
-
-    @property
-    def members(self) -> list["Store"]:
-        """Those that are placed with it, itself among them."""
-        return [store for reference in self._bundle if (store := reference()) is not None] or [self]
 
     @staticmethod
     def bundle(stores: Sequence["Store"]) -> None:
@@ -110,102 +50,6 @@ class Store:
         breadth = max(sum([store.row_bytes for store in stores]), VECTOR_BYTES + 1)
         for store in stores:
             store._bundle, store._bundle_breadth = references, breadth
-
-    def span_of(self, start: int, stop: int) -> Span:
-        """Where these rows lie along the array's first dimension."""
-        return start, stop
-
-    @property
-    def closed(self) -> bool:
-        return self._contents == "closed"
-
-    @property
-    def host(self) -> NDArray[Any]:
-        array = self.array  # read first, since closing replaces it
-        if self._contents == "closed":
-            raise ValueError("this resident array is closed")
-        return array
-
-    @property
-    def occasion(self) -> Occasion | None:
-        return self._placed
-
-    @property
-    def reserve(self) -> int:
-        """What a call that evicted it needed on a card."""
-        return self._reserve
-
-    @property
-    def lent(self) -> bool:
-        return self._lent
-
-    @property
-    def reusable(self) -> bool:
-        """As another result, once its handles have gone."""
-        return not self._lent and self._contents != "closed"
-
-    @property
-    def exported(self) -> bool:
-        return any(shard.exported for shard in self.shards)
-
-    @property
-    def evictable(self) -> bool:
-        """Whether its devices hold nothing that the host lacks, or that another library uses."""
-        return not (self._pinned or self.exported or self.bytes_to_fetch())
-
-    @property
-    def leader(self) -> "Store":
-        """The array whose layout it shares, while that is on the devices; otherwise itself."""
-        leader = self._leader() if self._leader else None
-        return leader if leader is not None and leader._shards else self
-
-    def is_placed_for(self, workers: Sequence[Worker]) -> bool:
-        return (placed := self._placed) is not None and placed.workers == workers
-
-    def is_whole_on(self, workers: Sequence[Worker]) -> bool:
-        return not self.layout.gaps
-
-    def limit_has_risen(self, workers: Sequence[Worker], policy: Policy) -> bool:
-        """Since some rows found no room."""
-        placed = self._placed
-        return (
-            placed is not None
-            and Occasion.of(workers, None, policy).limit > placed.limit
-            and (self._refused is not None or not self.is_whole_on(workers))
-        )
-
-    def bytes_apart_from(self, leader: "Store") -> int:
-        """What each call beside it has to send, if an earlier one found no room to follow it."""
-        if self._placed is None or self._refused != leader.layout:
-            return 0
-        return self._bytes_outside([part for part in leader.layout.parts if self.shard_with(*part)])
-
-    def bytes_to_upload(self, workers: Sequence[Worker]) -> int:
-        """What a call on these workers has to send. A first placement is free: the array is declared reused."""
-        if not self.is_placed_for(workers):
-            return 0
-        return self._bytes_outside([s.part for s in self.shards if s.current != "host" and s.worker in workers])
-
-    def bytes_to_fetch(self) -> int:
-        return sum([shard.buffer.nbytes for shard in self.shards if shard.current == "device"])
-
-    def bytes_on(self, memory: CardMemory) -> int:
-        """What it takes of the card's memory limit."""
-        return sum([s.buffer.nbytes for s in self.shards if s.worker.gpu.memory is memory and s.buffer.keeper is None])
-
-    def shard_with(self, worker: Worker, start: int, stop: int) -> Shard | None:
-        for shard in self._shards[:]:
-            if shard.worker is worker and shard.start <= start and stop <= shard.stop:
-                return shard
-        return None
-
-    def results_on(self, gpu: Gpu) -> list[Shard]:
-        """The rows whose values are on this card alone."""
-        return [shard for shard in self.shards if shard.worker.gpu is gpu and shard.current == "device"]
-
-    def overlaps(self, other: "Store") -> bool:
-        """Device memory that it has lent may have come back as another array."""
-        return other is self or (self._lent and any(own.overlaps(its) for own in self.shards for its in other.shards))
 
     def widen(self) -> None:
         """Devices are to hold it in the type that they compute in. It is on none yet. Needs the `lock`."""
@@ -232,7 +76,7 @@ class Store:
             except DeviceFault as fault:
                 tally.note_fault(part.worker.gpu, fault)
 
-    def settle(self, occasion: Occasion | None, leader: "Store | None") -> None:
+    def settle(self, occasion: Occasion | None, leader: Self | None) -> None:
         """Its placement is over. Without an `occasion`, the next call tries again."""
         self._placed = occasion
         if occasion and occasion.offered:
@@ -240,43 +84,9 @@ class Store:
         self.follow(leader)
         self._changed()
 
-    def follow(self, leader: "Store | None") -> None:
+    def follow(self, leader: Self | None) -> None:
         """From now on, if it has that one's layout."""
         self._leader = weakref.ref(leader) if leader and self.layout == leader.layout else None
-
-    def upload(self, workers: Sequence[Worker], tally: Tally) -> None:
-        """Bring the workers' rows up to date."""
-        with self.lock:
-            self._check_readable()
-            if stale := [shard for shard in self.shards if shard.current == "host" and shard.worker in workers]:
-                self._upload(stale, tally)
-
-    def presume_uploaded(self) -> None:
-        """For stand-ins, which hold no memory."""
-        self._mark(self.shards, "both")
-
-    def fetch(self, tally: Tally, rows: Span | None = None) -> None:
-        """Bring the host array up to date, or at least these rows of it."""
-        with self.lock:
-            self._check_readable()
-            for shard in self.shards:
-                if shard.current != "device" or (rows and not (rows[0] < shard.stop and shard.start < rows[1])):
-                    continue
-                gpu = shard.worker.gpu
-                if gpu.inherited:
-                    raise DeviceError("this result is on a GPU of the parent process; read it before forking")
-                if (fault := self._download(shard)) is not None:
-                    tally.note_fault(gpu, fault)
-                    gpu.loss_raised = not gpu.usable
-                    raise DeviceError(f"this result exists only on GPU {shard.worker.ordinal}, which failed: {fault}")
-                tally.bytes_out += shard.buffer.nbytes
-
-    def rescue_from(self, gpu: Gpu) -> None:
-        """Copy its results there to the host. One that is lost raises when it is read."""
-        if self.results_on(gpu):
-            with self.lock:
-                for shard in self.results_on(gpu):
-                    self._download(shard)
 
     def evict(self, memory: CardMemory, reserve: int, *, overwritten: bool) -> None:
         """Take its rows off a card. Its next placement leaves `reserve` bytes, so that this happens once."""
@@ -326,7 +136,7 @@ class Store:
                 self._contents = "spoiled"
                 self._changed()
 
-    def take_over(self, other: "Store") -> None:
+    def take_over(self, other: Self) -> None:
         """The values and the device memory of a store of the same shape, which is left with none."""
         with self.lock:
             self._check_readable()
@@ -340,7 +150,7 @@ class Store:
             self._placed, self._leader = None if self.layout.gaps else other._placed, other._leader
             self._changed()
 
-    def exchange(self, other: "Store") -> None:
+    def exchange(self, other: Self) -> None:
         """Swap everything with a result of the same shape and type, which no other thread has. Neither is lent."""
         with self.lock:
             self._check_open()
@@ -368,73 +178,12 @@ class Store:
             finally:
                 self._changed()
 
-    def _changed(self) -> None:
-        """The signature is all that a plan depends on. It is text, whose hash Python keeps."""
-        self.layout = RowLayout(self.rows, tuple([shard.part for shard in self.shards]))
-        rows = [(shard.worker.number, shard.start, shard.stop, shard.current) for shard in self.shards]
-        placed = self._placed and (self._placed.limit, [worker.number for worker in self._placed.workers])
-        self.signature = f"{self._description} {self._contents} {self._pinned} {self._lent} {placed} {rows}"
-        if self._refused is not None:
-            self.signature += f" {[(worker.number, start, stop) for worker, start, stop in self._refused.parts]}"
-
-    def _bytes_outside(self, parts: Iterable[Part]) -> int:
-        sizes = self.sizes
-        return sizes.between(0, sizes.rows) - sum([sizes.between(part.start, part.stop) for part in parts])
-
-    def _host_rows(self, shard: Shard) -> NDArray[Any]:
-        return self.array[slice(*self.span_of(shard.start, shard.stop))]
-
-    def _mark(self, shards: Iterable[Shard], current: Current) -> None:
-        for shard in shards:
-            shard.current = current
-        self._changed()
-
-    def _check_open(self) -> None:
-        if self._contents == "closed":
-            raise ValueError("a resident array was closed while another thread was using it")
-
-    def _check_readable(self) -> None:
-        self._check_open()
-        if self._contents == "spoiled":
-            raise DeviceError("this resident array has no values: the last call that had it as `out` did not finish")
-
     def _add_shard(self, claimed: Worker, part: Part, policy: Policy) -> None:
         first, last = self.span_of(part.start, part.stop)
         # Ragged rows may have no entries, and a device has no empty allocation.
         buffer = claimed.allocate(max(1, self.sizes.between(part.start, part.stop)), policy)
         array = dense(buffer.address, (last - first, *self.array.shape[1:]), is_column_major(self.array), self.dtype)
         self._shards.insert(sum([shard.start <= part.start for shard in self._shards]), Shard(*part, buffer, array))
-        self._changed()
-
-    def _upload(self, shards: list[Shard], tally: Tally) -> None:
-        zeros = self._contents == "zeros"
-        faults = run_all(
-            lambda shard, _: shard.transfer(Lane.upload, None if zeros else self._host_rows(shard)), shards
-        )
-        failed = {shard: fault for shard, fault in zip(shards, faults, strict=True) if fault is not None}
-        for shard in shards:
-            if shard not in failed:
-                tally.bytes_in += 0 if zeros else shard.array.nbytes
-                self._mark([shard], "device" if self.owned and shard.exported else "both")
-        if failed:  # a shortage may pass, so the next call tries those rows again
-            self._placed = None
-            self._drop(failed)
-        for shard, fault in failed.items():
-            tally.note_fault(shard.worker.gpu, fault)
-
-    def _download(self, shard: Shard) -> DeviceFault | None:
-        shared = self.owned and shard.exported  # asked first: the other library may write, and go, during the move
-        fault = shard.transfer(Lane.download, self._host_rows(shard))
-        if isinstance(fault, OutOfDeviceMemory):
-            fault = shard.transfer(Lane.download, self._host_rows(shard))
-        if fault is None and not shared:
-            self._mark([shard], "both")
-        return fault
-
-    def _drop(self, shards: Iterable[Shard]) -> None:
-        for shard in shards:
-            self._shards.remove(shard)
-            shard.release()
         self._changed()
 
 

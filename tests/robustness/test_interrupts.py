@@ -75,7 +75,7 @@ class Interrupter:
 
 def in_the_executor(frame):
     names = ("card_memory.py", "device_route.py", "executor.py", "gpu.py", "parallel.py", "pipeline.py", "shard.py")
-    names += ("staging.py", "store.py")
+    names += ("staging.py", "store.py", "store_state.py", "store_transfers.py")
     return os.path.basename(frame.f_code.co_filename) in names  # noqa: PTH119  (this runs at every step)
 
 
