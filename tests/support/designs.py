@@ -82,7 +82,3 @@ def assert_close(result, expected, size):
     """`size` is the same product of the operands' magnitudes."""
     assert (result.shape, result.dtype) == (expected.shape, np.float64)
     np.testing.assert_array_less(np.abs(result - expected), 1e-12 * size + 1e-300)
-
-
-def transposed(design):
-    return design.T

@@ -10,7 +10,6 @@ from gpu_linalg._operands.design.blocks import Form, Term
 from gpu_linalg._ops.design.host.panels import LEAST_JOINT_LEVELS, WIDE_NUMBERS, Member, Panel, Sizes, choices_of
 
 # A joint code's tables stay in a core's own cache, where those with numbers have to lie together.
-CACHED_CELLS = 48_000
 _JOINT_CELLS = 150**2
 _CELLS_BESIDE_NUMBERS = 2**14
 _MOST_JOINT_LEVELS = 4096
@@ -97,10 +96,10 @@ def product_panels(form: Form, others: int, sizes: Sizes) -> list[tuple[Panel, f
 
 
 def groups_of(pairs: Sequence[Pair], most_cells: int) -> Iterator[list[Pair]]:
-    """Tables to work on together. Rows of many values want short pieces, and large tables long ones."""
+    """Tables to work on together. Rows of many values come in short pieces, which would slow the others down."""
     kinds: dict[tuple[bool, ...], list[Pair]] = {}
     for pair in pairs:
-        kind = pair.wide.values > 1, pair.wide.values > WIDE_NUMBERS, pair.cells > CACHED_CELLS
+        kind = pair.wide.values > 1, pair.wide.values > WIDE_NUMBERS
         kinds.setdefault(kind, []).append(pair)
     for alike in kinds.values():
         yield from [alike[run] for run in runs_within([pair.cells for pair in alike], most_cells)]

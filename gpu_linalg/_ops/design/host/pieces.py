@@ -12,7 +12,7 @@ from gpu_linalg._backends.host.layout import describe, is_row_major
 from gpu_linalg._operands.design.blocks import SparseRows
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.design.host.loops import Entries, constants, index_type, owners_of
-from gpu_linalg._ops.design.host.pairs import CACHED_CELLS, Pair
+from gpu_linalg._ops.design.host.pairs import Pair
 from gpu_linalg._ops.design.host.panels import Member, Panel
 
 Made = TypeVar("Made")
@@ -24,13 +24,14 @@ MOST_PIECE_ROWS = 2**19 - 8
 _LEAST_ROWS = 256
 # Large tables take turns in the cache, so each needs this many rows for a cell to pay for fetching it.
 _ROWS_FOR_A_CELL = 8
+_CACHED_CELLS = 20_000
 
 
 def piece_rows(panels: Iterable[Panel], threads: int, cells: int, others: int = 1) -> int:
     """`cells` are those of the largest table, and `others` the further values that a row has."""
     widths = [2 * each.entries if each.sparse else each.values * each.valued + each.keyed / 2 for each in set(panels)]
     row_bytes = 8 * (sum(widths) + others + 1)
-    wanted = max(PIECE_BYTES * max(threads // 2, 1) / row_bytes, _ROWS_FOR_A_CELL * cells * (cells > CACHED_CELLS))
+    wanted = max(PIECE_BYTES * max(threads // 2, 1) / row_bytes, _ROWS_FOR_A_CELL * cells * (cells > _CACHED_CELLS))
     rows = min(max(int(min(wanted, MOST_PIECE_BYTES / row_bytes)), _LEAST_ROWS), MOST_PIECE_ROWS)
     # An odd number of cache lines, or the columns of an F-ordered block would evict each other.
     return (rows - 8) // 16 * 16 + 8
