@@ -26,6 +26,7 @@ from benchmarks.sections import (
     products,
     resident_fit,
     scaling,
+    small_integers,
     warm_calls,
 )
 
@@ -60,6 +61,7 @@ SECTIONS = {
     "small-arrays": Section("Operators of small Arrays", overhead.small_arrays, "fresh"),
     "contested": Section("Cases that suit the peers", contested.contested),
     "precisions": Section("float32 and float16 on the GPU", precisions.precisions),
+    "small-integers": Section("Resident int8 times a vector, against float64", small_integers.small_integers),
     "layers-resident": Section("Linear and conv, operands and result resident", layers_gpu.resident),
     "layers": Section("linear and conv on the GPU, NumPy to NumPy", layers_gpu.from_numpy),
     "cpu": Section("gram on the CPU, all cores", gram_cpu.all_cores),

@@ -48,6 +48,7 @@ class Kernel(ABC):
     library: str = ""  # one that it needs on a device, besides BLAS
     scratch: tuple[int, int] = (0, 0)  # device bytes that it needs at least, and can use at most
     any_strides: bool = False  # it needs no matrices, so a device gets each array in the order of its memory
+    reads_narrow: int | None = None  # an operand that it takes unwidened, if resident as small integers, in any strides
     moves_rows: bool = True  # whether it may be worth taking an `Array` of several columns to the devices for
     renews_out: bool = False  # a resident `out` that is an operand too gets new device memory, not a trip to the host
     # Whether `on_device` never waits, and queues the same commands whatever the values, all through the recorder.

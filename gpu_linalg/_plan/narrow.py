@@ -1,10 +1,11 @@
-"""Small integers cross the link in their own size, and a device widens them a stripe at a time."""
+"""Small integers cross the link in their own size, and a device widens each stripe unless the kernel reads them."""
 
 from collections.abc import Sequence
 
 from gpu_linalg._backends.device.array import is_narrower
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._memory.gpu import Worker
+from gpu_linalg._memory.store import Store
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import Geometry
 
@@ -23,12 +24,22 @@ def sent_narrow(call: Call, position: int, workers: Sequence[Worker]) -> bool:
     )
 
 
+def read_narrow(call: Call, position: int, store: Store) -> bool:
+    """Whether the kernel reads a resident operand's integers where they lie."""
+    return (
+        position == call.kernel.reads_narrow
+        and is_narrower(store.dtype, call.geometry.types[position])
+        and not any(shard.worker.gpu.device.lacks(COMPILER) for shard in store.shards)
+    )
+
+
 def with_narrow_operands(call: Call, workers: Sequence[Worker], held: Sequence[object] = ()) -> Geometry:
     """The call's geometry on these workers, which have the operands already for which `held` is true."""
     narrow = []
     for position, operand in enumerate(call.operands):
         if held and held[position]:
-            if operand.store and is_narrower(operand.store.dtype, call.geometry.types[position]):
+            store, wide = operand.store, call.geometry.types[position]
+            if store and is_narrower(store.dtype, wide) and not read_narrow(call, position, store):
                 narrow.append((position, 0))
         elif sent_narrow(call, position, workers):
             narrow.append((position, operand.dtype.itemsize))

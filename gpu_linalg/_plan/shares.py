@@ -14,7 +14,7 @@ from gpu_linalg._memory.store import Store
 from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import Axes, Box
-from gpu_linalg._plan.narrow import with_narrow_operands
+from gpu_linalg._plan.narrow import read_narrow, with_narrow_operands
 from gpu_linalg._plan.partition import Demand, Tiling, choose_axis, choose_tiling, least_bytes
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cards import float64_ratio
@@ -60,6 +60,8 @@ def stored_rows(operand: Operand, rows: Span) -> Span:
 
 def needs_slot(call: Call, position: int, store: Store) -> bool:
     """Whether a resident operand's rows are copied on their device, for their type or their strides."""
+    if read_narrow(call, position, store):
+        return False
     view = call.operands[position].view
     return store.dtype != call.geometry.types[position] or not (
         view is None or view.suits_blas or call.kernel.any_strides

@@ -24,6 +24,7 @@ _FUNCTIONS = {
     "map.cu": ("light", "integer", "heavy", "take"),
     "reduce.cu": ("real", "integer"),
     "design.cu": (*_TABULATING, "clear", "collect", "fold", "look_up", "look_up_any"),
+    "integers.cu": ("sum_whole", "sum_parts", "join_parts"),
 }
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 _FROM_SCIPY = {"erfcx": _OF_A_DOUBLE(scipy.special.erfcx), "normcdfinv": _OF_A_DOUBLE(scipy.special.ndtri)}
@@ -33,11 +34,12 @@ BACKWARDS = False
 
 
 @functools.cache
-def _library(folder, package, file):
+def _library(folder, package, file, macros=()):
     source = f'#include "{file}"\n' + "".join(map(ENTRY.format, _FUNCTIONS[file]))
-    path, here = folder / f"{file}.so", Path(__file__).parent
+    path, here = folder / f"{file}{''.join(value for _, value in macros)}.so", Path(__file__).parent
     options = [f"-I{resources.files(owner)}" for owner in (package, "gpu_linalg._ops", "gpu_linalg._backends.device")]
     options += ["-include", here / "emulator.h", "-include", here / "entries.h", "-fno-gnu-unique", "-Wl,-Bsymbolic"]
+    options += [f"-D{name}={value}" for name, value in macros]
     command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", *options, "-o", path, "-xc++", "-"]
     subprocess.run(command, input=source, text=True, check=True)
     library = ctypes.CDLL(str(path))
@@ -73,6 +75,14 @@ def emulate(folder, monkeypatch):
         kernel = getattr(module, name)
         source = functools.partial(_run, _library(folder, kernel.package, kernel.file), kernel, lock)
         monkeypatch.setattr(module, name, dataclasses.replace(kernel, in_numpy=source))
+
+
+def run_source(folder, kernel, *arguments):
+    """On NumPy arrays, compiled with its launches' macros. Returns the launches."""
+    launches = kernel.launches(_PROGRAM, *map(_on_device, arguments))
+    library = _library(folder, kernel.package, kernel.file, tuple(launches[0].macros.items()))
+    _run(library, kernel, threading.Lock(), *arguments)
+    return launches
 
 
 def emulate_designs(folder, monkeypatch):

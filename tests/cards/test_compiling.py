@@ -11,6 +11,7 @@ from gpu_linalg._backends.device.own_kernel import KernelUnavailable
 from gpu_linalg._ops.cross.forms import AMPERE, HOPPER, PLAIN, form_for
 from gpu_linalg._ops.cross.fused import CROSS
 from gpu_linalg._ops.design.device.tabulate import TABULATE
+from gpu_linalg._ops.matmul.integers import TIMES_VECTOR
 from tests.cards.emulator import Program
 from tests.cards.samples import CARDS, HOPPER_CARD, laid_out
 
@@ -82,6 +83,15 @@ def test_the_kernels_of_designs_compile(nvrtc, capability):
     if capability < (7, 5) and not compiler.nvrtc_version().startswith("12."):
         pytest.skip("only CUDA 12 compiles for such a card")
     assert compiler.compiled(TABULATE.package, TABULATE.file, {}, capability).startswith(b"\x7fELF")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "real", "capability"), [("int8", "double", (9, 0)), ("bool", "float", (7, 5))], ids=str
+)
+def test_the_kernel_of_small_integers_compiles(nvrtc, source, real, capability):
+    code = compiler.compiled(TIMES_VECTOR.package, TIMES_VECTOR.file, {"SOURCE": source, "REAL": real}, capability)
+    assert code.startswith(b"\x7fELF")
 
 
 def test_a_card_that_is_newer_than_the_compiler_is_named(nvrtc):

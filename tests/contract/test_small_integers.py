@@ -83,6 +83,46 @@ def test_rows_that_find_no_room_stream_in_their_own_size():
     np.testing.assert_array_equal(square, x.T.astype(float) @ x)
 
 
+@over_devices
+@pytest.mark.parametrize("hold", [gl.resident, gl.asarray])
+@pytest.mark.parametrize("layout", [c_order, f_order])
+@pytest.mark.parametrize(("dtype", "real"), [("int8", "f8"), ("bool", "f4"), (">i2", "f4"), ("uint32", "f8")])
+def test_a_vector_multiplies_resident_ones_as_they_are(route, dtype, real, layout, hold):
+    x, beta, v = layout(genotypes(dtype)), whole(P).astype(real), whole(N).astype(real)
+    with route.limited(20 * x.nbytes + 2000 * N), hold(x) as X:
+        for operands, expected in [((X, beta), x @ beta), ((X.T, v), x.T @ v), ((v, X), v @ x)] * 3:
+            result, record = recorded(gl.matmul, *operands)
+            route.assert_took(record, "gemv")
+            assert record.kernel == "small-integer kernel"
+            np.testing.assert_array_equal(np.asarray(result), expected, strict=True)
+
+
+@over_routes(lambda route: route.ordinals and not route.tight)
+def test_a_view_of_them_is_read_where_it_lies(route):
+    x, beta = genotypes(), whole(P // 3)
+    result, record = recorded(gl.matmul, gl.asarray(x)[7:-9, 1::3], beta)
+    assert record.kernel == "small-integer kernel"
+    np.testing.assert_array_equal(np.asarray(result), x[7:-9, 1::3] @ beta, strict=True)
+
+
+@over_routes(lambda route: route.ordinals and not route.tight)
+def test_a_deterministic_product_of_them_repeats_its_bits(route):
+    v = np.random.default_rng(2).standard_normal(N)
+    with gl.policy_context(deterministic=True), gl.resident(genotypes()) as X:
+        results, records = zip(*[recorded(gl.matmul, X.T, v) for _ in range(4)], strict=True)
+    assert {record.kernel for record in records} == {"small-integer kernel"}
+    assert len({result.tobytes() for result in results}) == 1
+    np.testing.assert_allclose(results[0], genotypes().T @ v, rtol=0, atol=1e-11)
+
+
+def test_resident_rows_and_streamed_ones_add_up():
+    x, v = genotypes(rows=20_000), whole(20_000)
+    with gl.testing.simulated_devices(memory=x.nbytes), gl.policy_context(mode="gpu"), gl.resident(x) as X:
+        result, record = recorded(gl.matmul, X.T, v)
+        assert 0 < record.bytes_in - v.nbytes < x.nbytes
+    np.testing.assert_array_equal(result, x.T @ v, strict=True)
+
+
 def test_a_float32_product_takes_them_too(route):
     x, beta = genotypes(), whole(P).astype(np.float32)
     result, record = recorded(gl.matmul, x, beta)
@@ -108,6 +148,9 @@ def test_without_the_compiler_the_host_widens_them(monkeypatch):
             assert device.allocated == 8 * x.size
             for record, others in products(X, x.astype(float)):
                 assert (record.route, record.bytes_in) == ("gpu", others)
+        result, record = recorded(gl.matmul, gl.asarray(x), whole(P))
+        assert (record.route, record.kernel) == ("gpu", "simulated gemv")
+        np.testing.assert_array_equal(np.asarray(result), x @ whole(P), strict=True)
 
 
 @over_routes(lambda route: route.ordinals == (0,))

@@ -47,6 +47,8 @@ def test_arrays_are_shared_through_dlpack(name):
         ("ragged_entries", "racecheck", ["real", "integer"]),
         ("ragged_designs", "memcheck", []),
         ("ragged_designs", "racecheck", ["tabulate", "collect", "fold"]),
+        ("ragged_integers", "memcheck", []),
+        ("ragged_integers", "racecheck", ["sum_whole", "sum_parts", "join_parts"]),
         ("ragged_layers float64", "memcheck", []),
         ("ragged_layers float16", "memcheck", []),
     ],

@@ -2,11 +2,12 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import device_type
+from gpu_linalg._backends.device.array import FLOAT32, FLOAT64, DType, device_type, is_narrower
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand
@@ -14,7 +15,7 @@ from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.design.plain_sparse import through_blocks
-from gpu_linalg._ops.matmul.kernel import Product
+from gpu_linalg._ops.matmul.kernel import IntegerProduct, Product
 from gpu_linalg._ops.matmul.sparse import sparse_product
 from gpu_linalg._ops.products import plain_product
 from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
@@ -98,12 +99,20 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         geometry=geometry,
         results=(Result(dtype),),
         flops=2 * math.prod(geometry.extents),
-        kernel=HostOnly(sparse_product) if any(sparse) else Product(plain, dtype),
+        kernel=HostOnly(sparse_product) if any(sparse) else _dense_kernel(left, right, plain, dtype),
         out=as_out(out, geometry.result_shape, dtype),
     )
     if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
         return through_blocks(call, functools.partial(designs.bind_matmul, out=None), 2, by_columns=True)
     return call
+
+
+def _dense_kernel(left: Operand, right: Operand, plain: Callable[..., Any], dtype: DType) -> Product:
+    for position, (matrix, vector) in enumerate([(left, right), (right, left)]):
+        narrow = matrix.store is not None and is_narrower(matrix.store.dtype, dtype)
+        if narrow and (len(matrix.shape), len(vector.shape)) == (2, 1) and dtype in (FLOAT64, FLOAT32):
+            return IntegerProduct(plain, dtype, position, matrix.shape[position], vector.size)
+    return Product(plain, dtype)
 
 
 _SQUARE = Probe("square", matmul, lambda e: ((side(e / 3),) * 2,) * 2)
