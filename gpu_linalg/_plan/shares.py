@@ -186,6 +186,10 @@ def budget_of(call: Call, worker: Worker, workers: Sequence[Worker], policy: Pol
     memory = worker.gpu.memory
     if policy.deterministic:  # other resident arrays come and go, and must not change the stripes
         room = max(0, memory.limit(policy) - sum([store.bytes_on(memory) for store in call.stores]))
+        if any(operand.keeper is not None for operand in call.operands):
+            # A fit's other results cannot be taken off the card, so a crowded one gives only what rows never take.
+            least = least_bytes_of(call, workers) * worker.gpu.count_in(workers)
+            room = min(room, max(memory.stripe_reserve(policy) // 2, 2 * least, room // 8))
     else:
         room = memory.room(policy)
     return room // worker.gpu.count_in(workers)
