@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_linalg._arrays.design import pieces
 from gpu_linalg._arrays.design.from_tabmat import is_tabmat, read_tabmat
+from gpu_linalg._arrays.design.joining import joined
 from gpu_linalg._arrays.design.levels import as_levels, coded
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.design.numeric import borrowed, real_numbers, sparse_rows
@@ -218,7 +219,7 @@ def hstack(blocks: Iterable[Any]) -> Design:
     recipes = None
     if all(each._recipes is not None for each in designs):
         recipes = tuple([recipe for each in designs for recipe in each._recipes or ()])
-    return Design(rows, [piece for each in designs for piece in each._pieces()], recipes, labels)
+    return Design(rows, joined([piece for each in designs for piece in each._pieces()]), recipes, labels)
 
 
 def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool = False) -> Design:
@@ -226,12 +227,12 @@ def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool 
     data = in_memory(data, name)
     if table := as_table(data):
         found, recipe = read_table(table, name, intercept, drop_first)
-        return Design(table.rows, found, (recipe,), row_labels(data))
+        return Design(table.rows, joined(found), (recipe,), row_labels(data))
     first = [INTERCEPT] if intercept else []
     if drop_first and (isinstance(data, Design) or is_tabmat(data)):
         raise ValueError(f"{name} has its columns already; give drop_first where it is made")
     if is_tabmat(data):
-        return Design(data.shape[0], first + read_tabmat(data, name))
+        return Design(data.shape[0], first + joined(read_tabmat(data, name)))
     if isinstance(data, Design):
         _require_upright(data, name)
         recipes = None if data._recipes is None else (((), intercept, False), *data._recipes)

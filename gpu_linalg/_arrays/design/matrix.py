@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from gpu_linalg._arrays.design.holding import held_blocks, send_up
+from gpu_linalg._arrays.design.joining import joined
 from gpu_linalg._arrays.design.naming import Columns
 from gpu_linalg._arrays.design.pieces import Piece
 from gpu_linalg._arrays.design.tables import Recipe, as_table, follow_recipe
@@ -183,7 +184,7 @@ class Design(Blocks, ComparedByIdentity):
         if (table := as_table(data)) is None:
             raise TypeError(f"new_table must be a pandas, polars or Arrow table, not {type(data).__name__}")
         pieces = [piece for recipe in self._recipes for piece in follow_recipe(recipe, table, "new_table")]
-        return Design(table.rows, pieces, self._recipes, row_labels(data), self._transposed)
+        return Design(table.rows, joined(pieces), self._recipes, row_labels(data), self._transposed)
 
     def __matmul__(self, other: Matrixlike) -> Any:
         return matmul(self, other)

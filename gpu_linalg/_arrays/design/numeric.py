@@ -1,6 +1,5 @@
 """Numbers as a design's blocks: dense ones are borrowed, and sparse ones copied."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,9 +13,6 @@ from gpu_linalg._operands.entries import missing_values
 from gpu_linalg._operands.libraries import library_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._signals import reraise_if_from_handler
-
-# Of neighbouring columns. XᵀWX on a device visits each pair of blocks, so beyond this a copy soon pays.
-_MOST_VIEWS = 32
 
 
 class _WithSources:
@@ -53,16 +49,7 @@ def _has_nan(array: Array) -> bool:
     return bool(np.isnan(array.min(initial=0)))
 
 
-def side_by_side(vectors: Sequence[Array], sources: Sequence[Any]) -> list[Array]:
-    """Them as a few matrices, which are views unless that would take too many."""
-    views = list(_viewed_together(vectors))
-    if len(views) <= _MOST_VIEWS:
-        return [borrowed(matrix, *sources[run]) for run, matrix in views]
-    groups = [list(alike) for _, alike in itertools.groupby(vectors, key=lambda vector: vector.dtype)]
-    return [frozen(np.stack(group).T) for group in (groups if len(groups) <= _MOST_VIEWS else [list(vectors)])]
-
-
-def _viewed_together(vectors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+def viewed_together(vectors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
     """Each run that is evenly spaced in one buffer, as in a pandas frame."""
     start = 0
     while start < len(vectors):

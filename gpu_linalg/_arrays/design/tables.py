@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._arrays.design.levels import coded
-from gpu_linalg._arrays.design.numeric import real_numbers, side_by_side
+from gpu_linalg._arrays.design.numeric import borrowed, real_numbers, viewed_together
 from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, indicators, numbers
 from gpu_linalg._loading import load
 from gpu_linalg._operands.libraries import library_of
@@ -119,9 +119,8 @@ def _pieces(read: list[_Column], intercept: bool, drop_first: bool) -> Iterator[
     for _, neighbours in itertools.groupby(read, key=lambda column: column.levels is None):
         labels, sources, values, levels = zip(*neighbours, strict=True)
         if levels[0] is None:
-            remaining = iter(labels)
-            for matrix in side_by_side(values, sources):
-                yield numbers(matrix, list(itertools.islice(remaining, matrix.shape[1])))
+            for run, matrix in viewed_together(values):
+                yield numbers(borrowed(matrix, *sources[run]), labels[run])
         else:
             for label, codes, own in zip(labels, values, levels, strict=True):
                 yield indicators(codes, own, "factor" if label is None else str(label), drop_first)
