@@ -9,7 +9,8 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from gpu_linalg._arrays.residency import hold
-from gpu_linalg._arrays.resident import Resident, report_transfer
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.transfer_events import report_transfer
 from gpu_linalg._backends.device.array import DType
 from gpu_linalg._memory import spares
 from gpu_linalg._memory.store import Store

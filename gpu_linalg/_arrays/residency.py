@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from gpu_linalg._arrays import dlpack as exchange
 from gpu_linalg._arrays.borrowing import Loan
-from gpu_linalg._arrays.resident import Resident, report_transfer
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.transfer_events import report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet

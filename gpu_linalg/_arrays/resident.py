@@ -2,13 +2,14 @@
 
 import math
 from time import perf_counter
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpu_linalg._arrays import dlpack as exchange
 from gpu_linalg._arrays.identity import ComparedByIdentity
+from gpu_linalg._arrays.transfer_events import report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.device.array import DType
 from gpu_linalg._memory.store import Store
@@ -18,7 +19,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.recording import conversion_of
-from gpu_linalg.diagnostics._emit import Emitter, event
+from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.policy import get_policy
 
 
@@ -284,18 +285,3 @@ class Resident(Handle, ComparedByIdentity):
         self._store.fetch(tally)
         report_transfer("download", self, tally.bytes_out, began)
         return array
-
-
-def report_transfer(kind: Literal["upload", "download"], handle: Any, nbytes: int, began: float, why: str = "") -> None:
-    if nbytes:
-        message = f"{kind} of a resident array of shape {handle.shape}: {nbytes:,} bytes{why}"
-        elapsed = perf_counter() - began
-        event(
-            kind,
-            message,
-            log=get_policy().log,
-            bytes=nbytes,
-            devices=handle.devices,
-            shape=handle.shape,
-            elapsed=elapsed,
-        )

@@ -10,7 +10,8 @@ import numpy as np
 from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.design.pieces import frozen
 from gpu_linalg._arrays.residency import workers_for
-from gpu_linalg._arrays.resident import Resident, report_transfer
+from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.transfer_events import report_transfer
 from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.ragged_store import RaggedStore
 from gpu_linalg._memory.replicas import ReplicatedStore

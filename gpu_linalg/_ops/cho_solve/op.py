@@ -9,9 +9,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.cho_solve.kernel import FactoredSolve
-from gpu_linalg._ops.systems import (
-    as_systems,
-)
+from gpu_linalg._ops.systems import as_systems
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.kernel import HostOnly
 from gpu_linalg._plan.op import Op, Probe, register, rows, side

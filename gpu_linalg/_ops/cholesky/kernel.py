@@ -13,16 +13,8 @@ from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._ops.checks import Finite, check_all, surely_finite
 from gpu_linalg._ops.cholesky import device, host
 from gpu_linalg._ops.cholesky.pivots import failed_in_stack
-from gpu_linalg._ops.spot_checks import (
-    TINY,
-    largest,
-    random_vector,
-    times,
-    within_rounding,
-)
-from gpu_linalg._ops.systems import (
-    dense,
-)
+from gpu_linalg._ops.spot_checks import TINY, largest, random_vector, times, within_rounding
+from gpu_linalg._ops.systems import dense
 from gpu_linalg._plan.kernel import Kernel, Random
 
 Matrices = TypeVar("Matrices", Array, DeviceArray)

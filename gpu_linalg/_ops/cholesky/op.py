@@ -8,9 +8,7 @@ from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cholesky.kernel import Factorisation
-from gpu_linalg._ops.systems import (
-    lapack_type,
-)
+from gpu_linalg._ops.systems import lapack_type
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import geometry_of
 from gpu_linalg._plan.kernel import HostOnly

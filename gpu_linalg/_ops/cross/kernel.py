@@ -8,9 +8,7 @@ from gpu_linalg._backends.device.blas import DeviceBlas
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cross import device, host
-from gpu_linalg._ops.spot_checks import (
-    is_product,
-)
+from gpu_linalg._ops.spot_checks import is_product
 from gpu_linalg._plan.kernel import Kernel, Random
 
 

@@ -12,16 +12,8 @@ from gpu_linalg._backends.host.small_systems import trtrs
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.checks import Finite, NonzeroDiagonal, check_all, surely_finite
 from gpu_linalg._ops.solve_triangular import device, host
-from gpu_linalg._ops.spot_checks import (
-    is_solution,
-)
-from gpu_linalg._ops.systems import (
-    Systems,
-    as_columns,
-    as_device_columns,
-    dense,
-    scipy_linalg,
-)
+from gpu_linalg._ops.spot_checks import is_solution
+from gpu_linalg._ops.systems import Systems, as_columns, as_device_columns, dense, scipy_linalg
 from gpu_linalg._plan.kernel import Kernel, Random
 
 
