@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from gpu_linalg._caller import caller
 from gpu_linalg._operands.labels import Origin, axis_labels
 
+# A design makes each name when it is asked for, which would soon take longer than the product.
+_MOST_COMPARED_NAMES = 2000
+
 
 class _Side(NamedTuple):
     """One labelled dimension of an operand."""
@@ -24,12 +27,28 @@ def warn_if_misaligned(origins: Sequence[Origin | None], axes: Iterable[Sequence
     for first, second in itertools.combinations(labelled, 2):
         for axis in [axis for axis in first if axis in second]:
             if clash := _clash(first[axis], second[axis]):
-                message = (
-                    f"the labels of {clash[0].title} differ from those of {clash[1].title}, but they are "
-                    "paired by position. Reindex one to match the other, or pass its to_numpy() if the order is right"
-                )
-                warnings.warn(message, stacklevel=caller()[2])
+                _warn(clash[0].title, clash[1].title)
                 return
+
+
+def warn_if_reordered(columns: Sequence[str], origin: Origin, dimensions: Iterable[int]) -> None:
+    """A design makes up names for its `columns`, so only the same ones in another order show a mistake."""
+    if len(columns) > _MOST_COMPARED_NAMES:
+        return
+    labelled, names = axis_labels(origin.container), list(columns)
+    for dimension in dimensions if labelled else ():
+        labels = [] if labelled[dimension] is None else list(map(str, labelled[dimension]))
+        if labels != names and sorted(labels) == sorted(names):
+            _warn("the columns of the design", _title(origin.name, dimension % len(labelled), len(labelled)))
+            return
+
+
+def _warn(first: str, second: str) -> None:
+    message = (
+        f"the labels of {first} differ from those of {second}, but they are "
+        "paired by position. Reindex one to match the other, or pass its to_numpy() if the order is right"
+    )
+    warnings.warn(message, stacklevel=caller()[2])
 
 
 def _sides_by_axis(origin: Origin, axes: Sequence[Hashable]) -> dict[Hashable, list[_Side]]:

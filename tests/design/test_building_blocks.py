@@ -238,6 +238,9 @@ def test_hstack_takes_every_kind_and_borrows_arrays():
         (lambda: gl.indexed(BASIS, [0.5]), ValueError, "must hold integers"),
         (lambda: gl.indexed(BASIS, [True]), ValueError, "must hold integers"),
         (lambda: gl.indexed(BASIS, [np.nan]), ValueError, "index has missing"),
+        (lambda: gl.indexed(BASIS, pd.cut([1, 2], 3)), ValueError, "index is categorical or text; pass its codes"),
+        (lambda: gl.indexed(BASIS, pd.Series([SECRET], name="v")), ValueError, "'v' of index is categorical or text"),
+        (lambda: gl.indexed(BASIS, pd.DataFrame({"v": [0]})), ValueError, "one column"),
         (lambda: gl.indexed(BASIS, [[0]]), ValueError, "one column"),
         (lambda: gl.indexed(np.ones((2, 2, 2)), [0]), ValueError, "basis must be a matrix"),
         (lambda: gl.tensor(gl.factor([1]), np.ones(1)), TypeError, "b must be one factor"),
@@ -250,7 +253,7 @@ def test_hstack_takes_every_kind_and_borrows_arrays():
         (lambda: gl.hstack([np.ones(2), 1]), ValueError, r"blocks\[1\] must be a matrix or a vector"),
         (lambda: gl.hstack([mixed().T]), ValueError, "transpose"),
         (lambda: gl.design(sparse.eye_array(2, dtype=complex)), ValueError, "complex"),
-        (lambda: gl.design({"v": [1]}), ValueError, "dict"),
+        (lambda: gl.design({"v": [1]}), ValueError, "dict; make a table"),
     ],
 )
 def test_a_refusal_names_its_cause(build, error, cause):

@@ -369,6 +369,21 @@ def test_a_product_warns_of_weights_in_another_order(hold):
             assert_array_equal(product(x, shuffled), expected)
 
 
+@pytest.mark.parametrize("hold", [lambda x: x, gl.resident], ids=["plain", "resident"])
+def test_a_product_warns_of_coefficients_in_another_order(hold):
+    x = hold(gl.design(pd.DataFrame({"region": list("nsn"), "age": [1.0, 2.0, 3.0]})))
+    for product in (
+        lambda names: x @ pd.Series([1.0, 2, 3], names),
+        lambda names: gl.matmul(pd.DataFrame([[1.0, 2, 3]], columns=names), x.T),
+        lambda names: gl.quadratic_diag(x, pd.DataFrame(np.tri(3), x.columns, names)),
+    ):
+        expected = product(x.columns)
+        assert_array_equal(product(["north", "south", "years"]), expected)
+        with pytest.warns(UserWarning, match="the columns of the design") as caught:
+            assert_array_equal(product(sorted(x.columns)), expected)
+        assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_a_plain_operand_points_to_design():
     for dtype in "category", object, "string":
         with pytest.raises(ValueError, match=r"column 'v' of x .* gpu_linalg\.design"):

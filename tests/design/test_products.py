@@ -236,3 +236,24 @@ def test_every_pair_of_kinds(route):
     with route.active():
         for kinds in itertools.combinations_with_replacement(KINDS, 2):
             check_products(route, *random_design(random, 150, kinds, most_levels=6), random)
+
+
+@pytest.mark.parametrize("others", [(), (2,)])
+def test_crossprod_of_a_transpose_expands_nothing(route, others):
+    random = np.random.default_rng(0)
+    x, dense = random_design(random, 400, ["factor", "smooth", "sparse"])
+    b = random.standard_normal((x.shape[1], *others))
+    result, record = recorded(gl.crossprod, x.T, b)
+    route.assert_took(record, "xtwy")
+    assert_close(result, dense @ b, abs(dense) @ abs(b))
+    assert record.bytes_in < dense.nbytes
+
+
+def test_an_operand_that_would_have_to_be_expanded_beyond_the_memory_is_refused():
+    codes = gl.factor(np.arange(2000))
+    x = gl.tensor(codes, codes)
+    with pytest.raises(MemoryError, match=r"a sparse matrix of shape \(4000000, 4000000\) in its dense form"):
+        x @ sparse.coo_array((4_000_000, 4_000_000))
+    wide = gl.design(sparse.csr_array((10, 10**13)))
+    with pytest.raises(MemoryError, match=r"a design of shape \(10000000000000, 10\) in its dense form"):
+        gl.gram(wide.T)

@@ -81,6 +81,7 @@ def test_it_is_the_same_design(route):
         assert X.T.devices == X.devices
         assert f"devices={X.devices}" in repr(X)
         np.testing.assert_array_equal(X.toarray(), design.toarray())
+        np.testing.assert_array_equal(X.T.numpy(), design.toarray().T)
         assert gl.hstack([X, X]).devices == design.devices == ()
     with gl.resident(design.T) as transposed:
         np.testing.assert_allclose(transposed @ np.ones(50), design.toarray().sum(axis=0))

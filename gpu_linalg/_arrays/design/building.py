@@ -13,7 +13,7 @@ from gpu_linalg._arrays.design.levels import as_levels, coded
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.design.numeric import borrowed, real_numbers, sparse_rows
 from gpu_linalg._arrays.design.pieces import INTERCEPT, Piece, code_type, frozen
-from gpu_linalg._arrays.design.tables import as_table, label_of, read_table
+from gpu_linalg._arrays.design.tables import as_table, is_levelled, label_of, read_table
 from gpu_linalg._operands.alignment import warn_if_misaligned
 from gpu_linalg._operands.containers import in_memory
 from gpu_linalg._operands.design.blocks import Margin, Term
@@ -228,6 +228,8 @@ def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool 
     if table := as_table(data):
         found, recipe = read_table(table, name, intercept, drop_first)
         return Design(table.rows, joined(found), (recipe,), row_labels(data))
+    if isinstance(data, dict) and not _is_sparse(data):
+        raise ValueError(f"{name} is a dict; make a table of it first, as with pandas.DataFrame")
     first = [INTERCEPT] if intercept else []
     if drop_first and (isinstance(data, Design) or is_tabmat(data)):
         raise ValueError(f"{name} has its columns already; give drop_first where it is made")
@@ -286,6 +288,8 @@ def _common_rows(designs: Sequence[Design], names: Sequence[str]) -> tuple[int, 
 
 
 def _as_codes(index: Any, name: str, levels: int) -> Array:
+    if is_levelled(index):
+        raise ValueError(f"{name} is categorical or text; pass its codes, with a row of basis for each category")
     codes = real_numbers(index, name)
     if codes.ndim != 1:
         raise ValueError(f"{name} must be one column, but has shape {codes.shape}")

@@ -149,6 +149,9 @@ class Design(Blocks, ComparedByIdentity):
         dense = expanded([piece.block for piece in self._pieces_on_host()], self._rows)
         return dense.T if self._transposed else dense
 
+    # So that code which reads any result of `resident` or `asarray` need not ask what it was made from.
+    numpy = toarray
+
     def transform(self, new_table: Any) -> "Design":
         """Make the same columns, with the same levels, of other rows.
 
@@ -269,6 +272,9 @@ class Design(Blocks, ComparedByIdentity):
         if kind := state.get("held as"):  # it goes to a device with the first call that takes it there
             pieces = _held_pieces(kind, state["rows"], pieces, copy=False)
         Design.__init__(self, state["rows"], pieces, state["recipes"], None, state["transposed"])
+
+    def _column_names(self) -> Sequence[str]:
+        return self.columns
 
     def _held_as(self, kind: type[Resident], copy: bool, dtype: Any, lend: bool = True) -> "Design":
         if dtype is not None and np.dtype(dtype) != self.dtype:

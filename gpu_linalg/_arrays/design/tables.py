@@ -130,6 +130,16 @@ def _title(label: Any, name: str) -> str:
     return name if label is None else column_title(label, name)
 
 
+def is_levelled(value: Any) -> bool:
+    """Whether it is one column that a table would make a factor of."""
+    return (
+        library_of(value) in ("pandas", "polars", "pyarrow")
+        and _is_column(value)
+        and not hasattr(value, "columns")
+        and _is_factor(value)
+    )
+
+
 def _is_factor(column: Any) -> bool:
     dtype = column.type if library_of(column) == "pyarrow" else column.dtype
     if library_of(column) == "pandas":

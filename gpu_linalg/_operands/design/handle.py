@@ -25,6 +25,10 @@ class Blocks:
         """A copy's parts may have other strides."""
         return {**vars(self), "_key_on_host": None, "_handles": []}
 
+    def _column_names(self) -> Sequence[str]:
+        """Empty if it has none."""
+        return ()
+
     def _key(self) -> Hashable:
         """All that a plan for it depends on. Text keeps its hash, so a design on the host is found at once."""
         if self._key_on_host is None:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from gpu_linalg._backends.device.array import FLOAT64
+from gpu_linalg._operands.alignment import warn_if_reordered
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Shape
@@ -47,6 +48,8 @@ def bind_crossprod(x: Any, y: Any, weights: Any, out: Any) -> Call:
     x_shape, y_shape = _matrix_shape(left, "crossprod"), shape_of(right)
     if len(y_shape) not in (1, 2) or y_shape[0] != x_shape[0]:
         raise ValueError(f"crossprod: y of shape {y_shape} must be a vector or matrix with the rows of x, {x_shape}")
+    if isinstance(left, Blocks) and left._transposed and weights is None:
+        return _bind_product("xtwy", left, right, out)
     return _bind_cross("xtwy", left, right, _as_weights(weights, x_shape, "crossprod"), out, x_transposed=False)
 
 
@@ -57,6 +60,8 @@ def bind_row_forms(op: str, x: Any, a: Any, out: Any) -> Call:
         raise ValueError(f"{op}: a of shape {shape_of(middle)} must be square with the columns of x, {(n, p)}")
     if not isinstance(middle, Dense):
         check_fits(op, p, p, [left])
+    if isinstance(left, Blocks) and not left._transposed:
+        _check_labels(left, middle, 0, 1)
     operands = Operands(n, p)
     kernel = RowForms(operands.blocks(left, COLUMNS), operands.array(middle, (COLUMNS, COLUMNS)))
     return _call(op, operands, kernel, (ROWS,), out)
@@ -65,7 +70,8 @@ def bind_row_forms(op: str, x: Any, a: Any, out: Any) -> Call:
 def _bind_product(op: str, x: Blocks, b: Argument, out: Any) -> Call:
     others = shape_of(b)[1:]
     operands, own = Operands(x._rows, x._width, *others), (OTHERS,) * len(others)
-    kernel = Product(operands.blocks(x, COLUMNS), operands.array(b, (COLUMNS, *own)))
+    _check_labels(x, b, 0)
+    kernel = Product(operands.blocks(x, COLUMNS, transposed=x._transposed), operands.array(b, (COLUMNS, *own)))
     return _call(op, operands, kernel, (ROWS, *own), out)
 
 
@@ -73,6 +79,7 @@ def _bind_transposed_product(op: str, b: Argument, x: Blocks, out: Any) -> Call:
     """BXᵀ, which is (XBᵀ)ᵀ."""
     others = shape_of(b)[:-1]
     operands, own = Operands(x._rows, x._width, *others), (OTHERS,) * len(others)
+    _check_labels(x, b, -1)
     coefficients = operands.array(b, (*own, COLUMNS))
     kernel = Product(operands.blocks(x, COLUMNS, transposed=True), coefficients, transposed=True)
     return _call(op, operands, kernel, (*own, ROWS), out)
@@ -113,6 +120,12 @@ def _count(kernel: DesignKernel, operands: Operands) -> Count:
     if isinstance(kernel, Cross):
         return count_of(row, row_of(kernel.right, operands.operands, n))
     return count_of(row, Row(0, others)) if isinstance(kernel, Product) else symmetric_count_of(row)
+
+
+def _check_labels(x: Blocks, other: Argument, *dimensions: int) -> None:
+    """Of the `dimensions` of `other` that meet the design's columns."""
+    if isinstance(other, Dense) and other.origin:
+        warn_if_reordered(x._column_names(), other.origin, dimensions)
 
 
 def _matrix_shape(x: Argument, function: str) -> Shape:

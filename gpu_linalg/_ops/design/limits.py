@@ -1,5 +1,6 @@
 """Refusing a result that no memory can hold, before any work is done."""
 
+import math
 from collections.abc import Sequence
 
 from gpu_linalg._backends.host.memory import host_memory
@@ -12,7 +13,7 @@ _MOST_BLAMED = 3
 def check_fits(function: str, rows: int, columns: int, arguments: Sequence[object]) -> None:
     """For a dense matrix whose size the designs among the `arguments` decide."""
     needed = 8 * rows * columns
-    if needed <= _SURELY_FITS or (memory := host_memory()) is None or needed <= memory:
+    if (memory := _memory_if_less(needed)) is None:
         return
     blocks = {
         (block.width, name)
@@ -27,3 +28,18 @@ def check_fits(function: str, rows: int, columns: int, arguments: Sequence[objec
         f"{memory / 1e9:,.1f} GB. The design's widest part is {', then '.join(blamed)}. Merge rare levels, or use a "
         "method that needs only X @ b and X.T @ v"
     )
+
+
+def check_expandable(shape: Sequence[int], what: str) -> None:
+    needed = 8 * math.prod(shape)
+    if (memory := _memory_if_less(needed)) is not None:
+        raise MemoryError(
+            f"this product takes {what} of shape {tuple(shape)} in its dense form, which needs {needed / 1e9:,.1f} GB, "
+            f"and this machine has {memory / 1e9:,.1f} GB. Multiply by a few columns at a time"
+        )
+
+
+def _memory_if_less(needed: int) -> int | None:
+    if needed <= _SURELY_FITS or (memory := host_memory()) is None or needed <= memory:
+        return None
+    return memory

@@ -14,6 +14,7 @@ from gpu_linalg._operands.labels import Origin, origin_of
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
+from gpu_linalg._ops.design.limits import check_expandable
 from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Shown
 from gpu_linalg._plan.geometry import Axes, Geometry
@@ -120,9 +121,10 @@ class Operands:
 
 
 def as_dense(argument: Argument) -> Dense:
-    """Only what is as small as a result is ever asked for so: coefficients, weights or a p × p matrix."""
+    """For coefficients, weights, a p × p matrix, or a design whose columns stand for the call's rows."""
     if isinstance(argument, Dense):
         return argument
+    check_expandable(shape_of(argument), "a design" if isinstance(argument, Blocks) else "a sparse matrix")
     return Dense(argument.values.toarray() if isinstance(argument, Sparse) else _expanded(argument))
 
 
