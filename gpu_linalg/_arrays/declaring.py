@@ -1,6 +1,5 @@
 """Declaring that an array, a design or a sparse matrix will be used again."""
 
-import sys
 from typing import Any, overload
 
 from numpy.typing import DTypeLike
@@ -9,6 +8,7 @@ from gpu_linalg._arrays.design.building import read_design
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import hold
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._operands.libraries import is_scipy_sparse
 from gpu_linalg._operands.reading import DeviceTensor, Matrixlike, SparseMatrix
 
 
@@ -58,7 +58,7 @@ def resident(x: Any, *, copy: bool = False, dtype: DTypeLike | None = None) -> A
 
 def hold_any(kind: type[Resident], x: Any, copy: bool, dtype: DTypeLike | None) -> Any:
     """A design or a sparse matrix gives a design."""
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
+    if is_scipy_sparse(x):
         if x.ndim != 2:
             raise TypeError(f"a sparse x of shape {x.shape} is no matrix, and cannot be resident; use x.toarray()")
         x, copy = read_design(x, "x"), False  # it is a copy already

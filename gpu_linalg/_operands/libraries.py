@@ -1,6 +1,7 @@
 """Telling which library made a container, without importing any."""
 
 import functools
+import sys
 
 _KNOWN = frozenset({"dask", "narwhals", "pandas", "polars", "pyarrow", "xarray"})
 
@@ -9,6 +10,11 @@ def library_of(value: object) -> str | None:
     """One of those whose containers know more about their entries than their `__array__` tells."""
     kind: type = type(value)
     return _library_defining(kind)
+
+
+def is_scipy_sparse(value: object) -> bool:
+    """A library that is not imported yet cannot have made the value."""
+    return bool((sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,6 +1,5 @@
 """The one door for input: what users pass becomes an operand here, or is refused."""
 
-import sys
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.entries import NUMERIC_KINDS
 from gpu_linalg._operands.handle import Handle
 from gpu_linalg._operands.labels import origin_of
+from gpu_linalg._operands.libraries import is_scipy_sparse
 from gpu_linalg._operands.protocol import Shape
 from gpu_linalg._operands.sparse import Sparse
 
@@ -36,8 +36,7 @@ def as_operand(value: Any, name: str) -> Dense | Sparse:
         return value._operand()
     if isinstance(value, Dense | Sparse):
         return value
-    # A library that is not imported yet cannot have made the value.
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
+    if is_scipy_sparse(value):
         return Sparse(value)
     container = in_memory(value, name)
     return Dense(as_numbers(container, name), origin=origin_of(container, name))

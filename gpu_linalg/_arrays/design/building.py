@@ -1,6 +1,5 @@
 """The functions that make a design."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from gpu_linalg._operands.containers import in_memory
 from gpu_linalg._operands.design.blocks import Margin, Term
 from gpu_linalg._operands.entries import missing_values
 from gpu_linalg._operands.labels import column_labels, origin_of, row_labels
+from gpu_linalg._operands.libraries import is_scipy_sparse
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.tables import column_title
 
@@ -130,7 +130,7 @@ def indexed(basis: Any, index: Any, *, by: Any = None) -> Design:
            [400.,  20.,   1.]])
     """
     basis, index = in_memory(basis, "basis"), in_memory(index, "index")
-    table = _as_matrix(real_numbers(basis.toarray() if _is_sparse(basis) else basis, "basis"), "basis")
+    table = _as_matrix(real_numbers(basis.toarray() if is_scipy_sparse(basis) else basis, "basis"), "basis")
     variable, title = _names_of(index, "index", "basis")
     codes = _as_codes(index, title, len(table))
     margin = Margin(codes, len(table), table.shape[1], frozen(np.array(table, np.float64, order="C")))
@@ -228,7 +228,7 @@ def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool 
     if table := as_table(data):
         found, recipe = read_table(table, name, intercept, drop_first)
         return Design(table.rows, joined(found), (recipe,), row_labels(data))
-    if isinstance(data, dict) and not _is_sparse(data):
+    if isinstance(data, dict) and not is_scipy_sparse(data):
         raise ValueError(f"{name} is a dict; make a table of it first, as with pandas.DataFrame")
     first = [INTERCEPT] if intercept else []
     if drop_first and (isinstance(data, Design) or is_tabmat(data)):
@@ -239,7 +239,7 @@ def read_design(data: Any, name: str, intercept: bool = False, drop_first: bool 
         _require_upright(data, name)
         recipes = None if data._recipes is None else (((), intercept, False), *data._recipes)
         return Design(data._rows, first + data._pieces_on_host(), recipes, data._row_labels)
-    if _is_sparse(data):
+    if is_scipy_sparse(data):
         return Design(data.shape[0], [*first, pieces.columns_piece(sparse_rows(data, name), (), "sparse columns")])
     matrix = _as_matrix(real_numbers(data, name), name)
     return Design(len(matrix), [*first, pieces.numbers(matrix, column_labels(data) or ())], None, row_labels(data))
@@ -324,7 +324,3 @@ def _flag(value: object, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
     return bool(value)
-
-
-def _is_sparse(value: object) -> bool:
-    return bool((sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value))

@@ -34,7 +34,7 @@ def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: Any = None) -
 
     Parameters
     ----------
-    x : array_like, sparse matrix or Resident, shape (n, p)
+    x : array_like, sparse matrix, Resident or Design, shape (n, p)
         The design matrix. Integers and booleans count as float64, in every operand.
     weights : array_like or Resident, shape (n,) or (n, 1), optional
         The diagonal of W, of any sign. By default every row has the weight 1.
@@ -52,6 +52,8 @@ def gram(x: Matrixlike, weights: Matrixlike | None = None, *, out: Any = None) -
         If the shapes do not fit, or an operand holds something other than numbers.
     TypeError
         If `out` cannot hold the result's type.
+    MemoryError
+        If a design has too many columns for the result to fit in memory.
     DeviceError
         If the policy's mode is "gpu" and no device can do the work.
 
@@ -78,9 +80,9 @@ def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *
 
     Parameters
     ----------
-    x : array_like, sparse matrix or Resident, shape (n, p)
+    x : array_like, sparse matrix, Resident or Design, shape (n, p)
         The design matrix. Integers and booleans count as float64, in every operand.
-    y : array_like, sparse matrix or Resident, shape (n,) or (n, q)
+    y : array_like, sparse matrix, Resident or Design, shape (n,) or (n, q)
         A response, or one in each column.
     weights : array_like or Resident, shape (n,) or (n, 1), optional
         The diagonal of W, of any sign. By default every row has the weight 1.
@@ -98,6 +100,8 @@ def crossprod(x: Matrixlike, y: Matrixlike, weights: Matrixlike | None = None, *
         If the shapes do not fit, or an operand holds something other than numbers.
     TypeError
         If `out` cannot hold the result's type.
+    MemoryError
+        If a design has too many columns for the result to fit in memory.
     DeviceError
         If the policy's mode is "gpu" and no device can do the work.
 

@@ -36,9 +36,9 @@ def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
 
     Parameters
     ----------
-    a : array_like, sparse matrix or Resident, shape (..., m, k) or (k,)
+    a : array_like, sparse matrix, Resident or Design, shape (..., m, k) or (k,)
         The left factor. Pass transposed views for AᵀB or ABᵀ: they cost nothing.
-    b : array_like, sparse matrix or Resident, shape (..., k, n) or (k,)
+    b : array_like, sparse matrix, Resident or Design, shape (..., k, n) or (k,)
         The right factor.
     out : numpy.ndarray or Resident, optional
         Where to put the result. It may have any strides, and may overlap an input.
@@ -55,6 +55,8 @@ def matmul(a: Matrixlike, b: Matrixlike, *, out: Any = None) -> Any:
         If the shapes do not fit, or an operand is a scalar or holds something other than numbers.
     TypeError
         If `out` cannot hold the result's type.
+    MemoryError
+        If a design has too many columns for the result to fit in memory.
     DeviceError
         If the policy's mode is "gpu" and no device can do the work.
 

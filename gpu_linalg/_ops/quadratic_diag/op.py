@@ -29,7 +29,7 @@ def quadratic_diag(x: Matrixlike, a: Matrixlike, *, out: Any = None) -> Any:
 
     Parameters
     ----------
-    x : array_like, sparse matrix or Resident, shape (n, p)
+    x : array_like, sparse matrix, Resident or Design, shape (n, p)
         The design matrix. Integers and booleans count as float64, in every operand.
     a : array_like, sparse matrix or Resident, shape (p, p)
         For example the coefficients' covariance. It need not be symmetric.
