@@ -3,7 +3,9 @@
 The driver copies pageable memory on one thread, at a fraction of the link's speed.
 """
 
+import bisect
 import itertools
+import math
 import mmap
 import queue
 import threading
@@ -23,9 +25,10 @@ from gpu_linalg._loading import sheltered, start_daemon
 # The address of a piece on the device, its type there, and its place on the host.
 Piece = tuple[int, DType, NDArray[Any]]
 Move = Callable[["Lane", Stream, int, DType, NDArray[Any]], None]
+Pairs = Sequence[tuple[DeviceArray, NDArray[Any]]]
 
-# A transfer that has the threads to itself ends sooner in pieces this many times smaller than the least.
-_FINER_ALONE = 2
+# Waking a thread and handing it the GIL takes as long as copying this fraction of the least piece.
+_WAKE_IN_PIECES = 0.25
 
 
 class Lane:
@@ -155,7 +158,6 @@ class Stager:
         array: DeviceArray,
         host: NDArray[Any],
         together: int = 0,
-        finer: int = 1,
     ) -> None:
         """Move `host` to or from a gapless `array`, as part of `together` bytes that move at about the same time.
 
@@ -173,25 +175,24 @@ class Stager:
                 move(own, stream, *piece)
             return
         # Each piece costs a hand-off of the GIL, so they are only as small as it takes to give every thread one.
-        size = min(max(max(nbytes, together) // self._wanted, least // finer), most)
+        size = min(max(max(nbytes, together) // self._wanted, least), most)
         pieces = list(_pieces(array.address, array.dtype, host, size // array.dtype.itemsize))
-        transfer.expect(len(pieces))
-        for piece in pieces:
-            self._jobs.put((transfer, move, stream, piece))
+        self._hand_over(transfer, move, stream, pieces)
 
-    def move(self, move: Move, own: Lane, stream: Stream, pairs: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> None:
-        """`submit` each pair and wait. If this raises, nothing is left running on the threads or on the stream."""
-        transfer = None
+    def move(self, move: Move, own: Lane, stream: Stream, pairs: Pairs) -> None:
+        """Move each pair and wait. If this raises, nothing is left running on the threads or on the stream."""
+        transfer, together = None, sum([host.size * array.dtype.itemsize for array, host in pairs])
         try:
-            for array, host in pairs:
-                if host.size * array.dtype.itemsize <= self._device.link.piece[0]:
+            if together <= self._device.link.piece[0]:
+                for array, host in pairs:
                     move(own, stream, array.address, array.dtype, _in_device_order(host, array))
-                else:
-                    transfer = transfer or Transfer()
-                    together = sum([each.nbytes for each, _ in pairs])
-                    self.submit(transfer, move, own, stream, array, host, together, _FINER_ALONE)
-            if transfer is not None:
-                transfer.wait()
+                return
+            transfer = Transfer()
+            kept, handed = self._divided(pairs, together, own)
+            self._hand_over(transfer, move, stream, handed)
+            for piece in kept:
+                move(own, stream, *piece)
+            transfer.wait()
         except BaseException:
             if transfer is not None:
                 transfer.abandon()
@@ -205,6 +206,28 @@ class Stager:
             self._jobs.put(None)
         for thread in threads:
             thread.join()
+
+    def _divided(self, pairs: Pairs, together: int, own: Lane) -> tuple[list[Piece], list[Piece]]:
+        """The caller's pieces and the threads'. With t at work, the time is that of t wakings and 1/t of the bytes."""
+        least, most = self._device.link.piece
+        wake = least * _WAKE_IN_PIECES
+        lanes = min(math.isqrt(int(together / wake)), self._wanted)
+        size = min(together // lanes + least // 32, most)  # a little over, as pieces are whole rows
+        pieces: list[Piece] = []
+        for array, host in pairs:
+            if host.size:
+                ordered = np.atleast_1d(_in_device_order(host, array))
+                pieces += _pieces(array.address, array.dtype, ordered, size // array.dtype.itemsize)
+        if own.alone or not self._has_threads():
+            return pieces, []
+        pieces.sort(key=_bytes_of)
+        count = bisect.bisect(list(itertools.accumulate(map(_bytes_of, pieces))), size)
+        return pieces[:count], pieces[count:]
+
+    def _hand_over(self, transfer: Transfer, move: Move, stream: Stream, pieces: Sequence[Piece]) -> None:
+        transfer.expect(len(pieces))
+        for piece in pieces:
+            self._jobs.put((transfer, move, stream, piece))
 
     def _has_threads(self) -> bool:
         if len(self._threads) < self._wanted:
@@ -224,6 +247,10 @@ class Stager:
             while (job := self._jobs.get()) is not None:
                 job[0].run(job[1], lane, *job[2:])
                 del job  # an idle thread must not keep the caller's array alive
+
+
+def _bytes_of(piece: Piece) -> int:
+    return piece[2].size * piece[1].itemsize
 
 
 def _in_device_order(host: NDArray[Any], array: DeviceArray) -> NDArray[Any]:

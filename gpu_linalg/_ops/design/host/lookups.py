@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT64
 from gpu_linalg._backends.host import team
-from gpu_linalg._backends.host.layout import ceil_div, spans
+from gpu_linalg._backends.host.layout import ceil_div, describe, spans
 from gpu_linalg._backends.host.routines import add_product, multiply
 from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
@@ -40,7 +40,8 @@ def product(blocks: Sequence[Block[Array]], b: Array, out: Array) -> None:
             for panel, table in zip(panels, tables, strict=True):
                 _add_product(panel, piece, table, total)
 
-        _fill(out, add, parts, panels, tables, sum([cost for _, cost in planned[wave]]), adds=index > 0)
+        copied = [panel for panel in panels if _takes_memory(panel, parts)]
+        _fill(out, add, parts, copied, tables, sum([cost for _, cost in planned[wave]]), adds=index > 0)
 
 
 def row_forms(blocks: Sequence[Block[Array]], a: Array, out: Array) -> None:
@@ -60,10 +61,12 @@ def _fill(
     *,
     adds: bool,
 ) -> None:
-    """`add` adds a piece's rows to a C-ordered matrix."""
+    """`add` adds a piece's rows to a C-ordered matrix. The `panels` are those that take memory in a piece."""
     (rows, others), threads = out.shape, team.threads_for(cost + team.ENTRY_COST * out.size)
-    ranges = spans(rows, ceil_div(rows, team.tasks_for(cost, threads)))
-    step = piece_rows(panels, threads, max([table.size for table in tables]), others)
+    step = piece_rows(panels, threads, max([table.size for table in tables]), others + 1)
+    # Each piece makes dozens of calls that hand over the GIL, so no range is cut short of a whole one.
+    tasks = min(team.tasks_for(cost, threads), threads * ceil_div(rows, step * threads))
+    ranges = spans(rows, ceil_div(rows, tasks))
     in_place = out.flags.c_contiguous and out.flags.aligned
 
     def task(index: int) -> None:
@@ -79,14 +82,21 @@ def _fill(
     team.run(task, len(ranges), threads, uses_blas=True)
 
 
+def _takes_memory(panel: Panel, parts: Sequence[Array]) -> bool:
+    if len(panel.members) > 1 or not panel.only_numbers or (numbers := panel.members[0].term.numbers) is None:
+        return panel.sparse or panel.valued
+    return not describe(parts[numbers], FLOAT64)
+
+
 def _add_product(panel: Panel, piece: Piece, table: Array, total: Array) -> None:
     if panel.sparse:
         loops.add_looked_up(total, piece.entries(panel), table[0])
     elif not panel.keyed:
         add_product(piece.values(panel), table[:, 0], total)
     else:
+        keys = piece.passing_key(panel)
         for own, amounts in zip(table, piece.values(panel, "F").T, strict=True):
-            loops.add_looked_up(total, loops.Entries(piece.counting, piece.key(panel), amounts), own, one_each=True)
+            loops.add_looked_up(total, loops.Entries(piece.counting, keys, amounts), own, one_each=True)
 
 
 def _add_wave_of_forms(pairs: Sequence[Pair], a: Array, parts: Sequence[Array], out: Array, *, adds: bool) -> None:

@@ -20,7 +20,7 @@ Order = Literal["C", "F"]
 # Smaller pieces suit the cache; larger ones mean fewer hand-offs of the GIL, which cost more the more threads queue.
 PIECE_BYTES = 2**22
 MOST_PIECE_BYTES = 2**24
-MOST_PIECE_ROWS = 2**19 - 8
+MOST_PIECE_ROWS = 2**20 - 8
 _LEAST_ROWS = 256
 # Large tables take turns in the cache, so each needs this many rows for a cell to pay for fetching it.
 _ROWS_FOR_A_CELL = 8
@@ -66,6 +66,10 @@ class Piece:
 
     def key(self, panel: Panel) -> Array:
         return self._once(Piece._key, panel)
+
+    def passing_key(self, panel: Panel) -> Array:
+        """Valid only until the next one is asked for."""
+        return self._key(panel, "passing")
 
     def values(self, panel: Panel, order: Order | None = None) -> Array:
         """Without an order, in any that BLAS can read."""
@@ -122,14 +126,14 @@ class Piece:
         usable = weights.dtype == FLOAT64 and weights.flags.c_contiguous and weights.flags.aligned
         return weights if usable else self._copied("weights", weights, "C")
 
-    def _key(self, panel: Panel) -> Array:
+    def _key(self, panel: Panel, name: Hashable = None) -> Array:
         codes, index = self._parts[panel.keys[0].codes][self.rows], index_type(panel.levels)
         if len(panel.keys) > 1:
             joint = self.buffer("joint", dtype=np.min_scalar_type(panel.levels))
             for key in panel.keys[1:]:
                 codes = np.multiply(codes, key.levels, out=joint, dtype=joint.dtype, casting="unsafe")
                 np.add(joint, self._parts[key.codes][self.rows], out=joint, casting="unsafe")
-        return self._copied((panel, "key"), codes, "C", index)
+        return self._copied(name or (panel, "key"), codes, "C", index)
 
     def _values(self, panel: Panel) -> Array:
         if len(panel.members) > 1:

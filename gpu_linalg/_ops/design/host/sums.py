@@ -72,6 +72,10 @@ def _waves(pairs: Sequence[Pair], rows: int, threads: int) -> Iterator[list[_Bun
         if wave and held + copies * cells > 2 * budget:
             yield wave
             wave, held = [], 0
+        # Cores would stand idle in a last round that is not full.
+        filling = copies + -(copies + sum([len(bundle.ranges) for bundle in wave])) % threads
+        if copies == threads and filling <= min(rows // cells * 2, (2 * budget - held) // cells):
+            copies = filling
         wave.append(_Bundle(group, spans(rows, ceil_div(rows, copies))))
         held += copies * cells
     if wave:
