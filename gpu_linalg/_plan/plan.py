@@ -93,7 +93,11 @@ def planned(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None =
     if call.for_devices is None:
         return call, plan
     if plan.shares or plan.routing.decision.reason == "does_not_fit":  # stand-ins only bound what a stripe needs
-        return planned(call.for_devices.real()._replace(out=call.out), policy)
+        real, plan = planned(call.for_devices.real()._replace(out=call.out), policy)
+        if plan.routing.decision.route != "none":
+            return real, plan
+    if plan.routing.decision.route == "none":  # programs count on the mode "gpu" never refusing a sparse matrix
+        return call, make_plan(call, policy, route(call, policy))
     return call._replace(flops=plan.work.flops), plan
 
 

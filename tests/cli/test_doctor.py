@@ -144,7 +144,7 @@ def test_a_gpu_without_cusolver_is_no_problem(doctor, monkeypatch):
 def test_without_nvrtc_float16_and_the_layers_are_left_out(doctor, monkeypatch):
     monkeypatch.setattr(Simulator, "lacks", lambda device, library: "absent" * (library == "NVRTC"))
     text = doctor(0, gpus=1, driver="13.0", cublas="13.1.0")
-    assert "note NVRTC did not load, so float16 and gpu_linalg.nn run on the CPU" in text
+    assert "note NVRTC did not load, so float16 and gpu_linalg.nn run on the CPU, as do designs" in text
     assert re.search(r" gemm on GPU 0 passed in float64, float32 \(.*; not run in float16, for want of NVRTC", text)
     assert "conv on GPU 0 not run, for want of NVRTC" in text
 

@@ -1,10 +1,14 @@
 """A `scipy.sparse` operand goes to the devices as a design of one block, and is SciPy's on the CPU."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._ops.design import plain_sparse
 from tests.support.routes import ONE_SIMULATED, over_routes, recorded
 
@@ -113,3 +117,21 @@ def test_a_resident_matrix_is_a_design_and_a_snapshot(route, hold, result):
 def test_a_sparse_vector_cannot_be_resident():
     with pytest.raises(TypeError, match="no matrix"):
         gl.resident(sparse.coo_array(W))
+
+
+@pytest.mark.parametrize("obstacle", ["no device", "no room", "no compiler"])
+def test_the_mode_gpu_leaves_it_to_the_cpu_if_no_device_can_take_it(obstacle, monkeypatch):
+    x = sparse.csr_array(np.tri(40, 30))
+    expected = np.tri(40, 30).T @ np.tri(40, 30)
+    if obstacle == "no compiler":
+        monkeypatch.setattr(Simulator, "lacks", lambda device, library: library == COMPILER and "install it")
+    devices = gl.testing.simulated_devices(memory=4096 if obstacle == "no room" else 1 << 20)
+    with nullcontext() if obstacle == "no device" else devices, gl.policy_context(mode="gpu"):
+        for _ in range(3):
+            result, record = recorded(gl.gram, x)
+            assert (record.route, record.reason) == ("cpu", "unsupported_type")
+            np.testing.assert_array_equal(result, expected)
+        assert gl.explain(gl.gram, x).route == "cpu"
+        assert gl.try_gpu(gl.gram, x) is None
+        with pytest.raises(gl.DeviceError):
+            gl.gram(gl.design(x))

@@ -113,7 +113,12 @@ def cuda_findings() -> list[Finding]:
     for name, load, effect, fix in (
         ("cuBLAS", cublas_version, "no GPU can be used", toolkit),
         ("cuSOLVER", cusolver_version, "Cholesky factors are computed on the CPU", toolkit),
-        ("NVRTC", nvrtc_version, "float16 and gpu_linalg.nn run on the CPU, and weighted products are slower", toolkit),
+        (
+            "NVRTC",
+            nvrtc_version,
+            "float16 and gpu_linalg.nn run on the CPU, as do designs and sparse input; weighted products are slower",
+            toolkit,
+        ),
         ("cuDNN", cudnn_version, "convolutions do without this optional library, and some are slower", cudnn),
     ):
         version, error = _attempt(load)
