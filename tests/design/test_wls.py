@@ -110,6 +110,14 @@ def test_dependent_columns_are_found_without_expanding_a_row(route, case):
     assert steps == {"qr": x.shape[1]}
 
 
+def test_finding_a_dependent_column_of_numbers_does_not_turn_on_the_last_bits(monkeypatch):
+    (x, dependent), (_, y, weights), random = dependent_designs()["numbers"], table(), np.random.default_rng(0)
+    monkeypatch.setattr(DesignRows, "on_host", lambda *_: pytest.fail("its rows were expanded"))
+    for _ in range(40):
+        beta = gl.wls(x, y, weights * (1 + 4e-16 * random.normal(size=len(y))), dependent="zero")
+        assert np.flatnonzero(beta == 0).tolist() == dependent
+
+
 @main_routes
 def test_errors_name_the_columns(route):
     frame, y, _ = table()

@@ -6,6 +6,7 @@ It has no locks: a signal handler may interrupt the caller anywhere, to raise an
 import collections
 import contextlib
 import math
+import operator
 import os
 import queue
 import threading
@@ -33,7 +34,7 @@ class _Cancelled(BaseException):
 class _Job:
     def __init__(self, task: Callable[[int], None], count: int, blas: Sequence[pools.Pool]) -> None:
         self.task: Callable[[int], None] | None = task
-        self.pending = collections.deque(range(count))
+        self.pending = iter(range(count))
         self.blas = blas
         self.team = _team
         self.inside: set[int] = set()
@@ -43,9 +44,7 @@ class _Job:
 
     def work(self) -> None:
         while not self.cancelled and (task := self.task):
-            try:
-                index = self.pending.popleft()
-            except IndexError:
+            if (index := next(self.pending, None)) is None:
                 return
             task(index)
 
@@ -70,7 +69,7 @@ class _Job:
 
     def wait(self) -> None:
         """Until no task is left to start, and no worker is in one."""
-        while (self.pending and not self.cancelled) or self.inside:
+        while (operator.length_hint(self.pending) and not self.cancelled) or self.inside:
             if self.team is not _team:
                 self.errors.append(RuntimeError("this process was forked during the call, and has lost its threads"))
                 return

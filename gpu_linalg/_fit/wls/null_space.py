@@ -25,7 +25,7 @@ _WORST_CONDITION = 1e12
 _FAINT = 1e-9
 # Rounding to these gives the whole numbers that relate one factor's levels to another's.
 _TIDY_BITS = 12
-_CORRECTIONS = 3
+_CORRECTIONS = 6
 _PANEL = 128
 _MOST_ENTRIES = 1 << 22  # of one product, unless a single column has more
 
@@ -122,7 +122,7 @@ def _are_zero(rows: DesignRows, empty: Array) -> bool:
 def _proven(rows: DesignRows, factor: _Factor, vectors: Array, columns: Array) -> tuple[Array, Array] | None:
     """Vectors near these with Xv = 0 to within the rounding of each row's sum, and which of them give exactly 0."""
     rounding = EPSILON * math.sqrt(max(64, *rows.shape))
-    for _ in range(_CORRECTIONS):
+    for correction in range(_CORRECTIONS):
         shares = np.abs(vectors * factor.scale)
         vectors = np.where(shares > _FAINT * shares.max(axis=0), vectors, 0.0)
         fractions, exponents = np.frexp(vectors)
@@ -134,5 +134,7 @@ def _proven(rows: DesignRows, factor: _Factor, vectors: Array, columns: Array) -
         residuals, sizes = rows.times(vectors), rows.sizes_of_terms(vectors)
         if (np.abs(residuals) <= rounding * sizes).all() and np.isfinite(sizes).all():
             return vectors, exact
+        if correction:  # by now, a large row's rounding error would drown what the small rows have to say
+            residuals[np.abs(residuals) <= 2 * EPSILON * sizes] = 0
         vectors = vectors - factor.combinations(rows.weighted_cross(residuals), columns)
     return None
