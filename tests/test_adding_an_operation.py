@@ -45,6 +45,7 @@ def run(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.gpu)], ids=["no-card", "gpu"])
 def test_it_runs_on_every_route(run, real):
     names = run(f"on_routes({real})").split()
@@ -53,12 +54,14 @@ def test_it_runs_on_every_route(run, real):
     )
 
 
+@pytest.mark.slow
 def test_the_policy_and_the_command_line_know_it(run):
     output = run("through_the_tools()")
     assert re.search(r"row_squares.*-> gpu", output)
     assert "row_squares on GPU 0: passed in float64 (squares kernel)" in output
 
 
+@pytest.mark.slow
 def test_its_kernel_compiles(run):
     if (outcome := run("compiled()").strip()) == "no NVRTC":
         pytest.skip("needs NVRTC, which the cu13 and cu12 extras install")

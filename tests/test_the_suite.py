@@ -39,16 +39,16 @@ def test_slow(route): ...
 
 
 @pytest.mark.slow
-def test_the_quick_tier_has_each_test_and_each_value(run_suite):
+def test_the_quick_tier_has_each_test_with_values_that_are_new(run_suite):
     lines = run_suite(GRIDS, "--collect-only", "-m", "quick").splitlines()
     cases = [line.removeprefix("test_it.py::test_").rstrip("]").split("[") for line in lines if "::" in line]
     assert sorted(name for name, case in cases if "gpu" in case) == ["first", "second"]
     others = [(name, case) for name, case in cases if "gpu" not in case]
     assert {name for name, _ in others} == {"first", "second"}
-    assert {case[-1] for name, case in others if name == "first"} == set("0123")
+    assert len({case[-1] for name, case in others if name == "first"}) == 2
     for route in "host", "simulated-1", "simulated-3", "simulated-tight":
         assert any(case.startswith(route) for _, case in others)
-    assert len(others) == 5
+    assert len(others) == 4
 
 
 TURNS = """

@@ -89,6 +89,7 @@ def fitted(step, X, y, beta, steps):
 each_family = pytest.mark.parametrize("step", [poisson, logistic, probit, gamma, tweedie, multinomial])
 
 
+@pytest.mark.slow
 @each_family
 def test_once_warm_nothing_of_n_rows_moves(route, step):
     x, response, start = data_for(step)
@@ -112,6 +113,7 @@ def test_once_warm_nothing_of_n_rows_moves(route, step):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("step", [poisson, tweedie, multinomial])
 def test_a_lost_device_gives_the_right_value_or_an_error(step, count):

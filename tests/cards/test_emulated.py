@@ -34,6 +34,7 @@ def test_gram(folder, capability, order, aligned, shapes):
         np.testing.assert_array_equal(out, 7 + np.tril(x.T * weights @ x))
 
 
+@pytest.mark.slow
 def test_crossprod_of_unlike_layouts_with_special_values(folder, capability):
     x, y, weights = with_special_values(37, 70, 43)
     out = np.full((70, 43), 7.0, order="F")

@@ -128,6 +128,7 @@ def test_the_record_has_the_cause_and_the_cure(machine, description, cause, fix)
     assert asked == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("description", "cause", "fix"), REFUSED.values(), ids=REFUSED)
 def test_doctor_has_them_too(machine, doctor, description, cause, fix):
     machine(**description)
@@ -137,6 +138,7 @@ def test_doctor_has_them_too(machine, doctor, description, cause, fix):
     assert "\n1 problem: " in text
 
 
+@pytest.mark.slow
 def test_of_unlike_cards_only_the_unsupported_one_is_left_out(machine, doctor):
     machine(cards=[V100, A100])
     fleet = current_fleet()
@@ -155,6 +157,7 @@ def test_an_older_cuda_serves_an_old_card_under_a_new_driver(machine):
     assert current_fleet().select(gl.Policy()).state == "ready"
 
 
+@pytest.mark.slow
 def test_a_missing_cublas_is_to_be_installed_for_the_oldest_card(machine, doctor):
     machine(cards=[A100, V100], cublas=11)
     assert re.search(f"cuBLAS did not load.*{TO_CUDA_12}", product().detail)
@@ -170,6 +173,7 @@ def test_no_handle_on_a_card_with_free_memory_is_no_shortage(machine):
     assert asked == ["cuBLAS"]
 
 
+@pytest.mark.slow
 def test_doctor_reports_that_once(machine, doctor):
     machine()
     text = doctor(1)
@@ -207,6 +211,7 @@ def test_a_lesser_library_keeps_only_its_own_calls_off_the_card(machine, descrip
     assert current_fleet().select(gl.Policy()).state == "ready"
 
 
+@pytest.mark.slow
 def test_doctor_notes_the_lesser_libraries(machine, doctor):
     machine(driver=(12, 8), cublas=12)
     text = doctor(1)

@@ -47,6 +47,7 @@ def test_every_operation_has_a_probe():
     assert probe_of_each_op().keys() == OPS.keys()
 
 
+@pytest.mark.slow
 def test_the_cached_calibration_is_used_from_then_on(devices, capsys):
     assert profile_in_use() == "estimate for simulated"
     assert main(["calibrate"]) == 0
@@ -204,6 +205,7 @@ def test_the_benchmark_replays_without_a_gpu(tmp_path, capsys, monkeypatch, cali
     assert read_profile(profile).rates.name == "reference rates for simulated"
 
 
+@pytest.mark.slow
 def test_the_benchmark_fails_on_a_wrong_result(capsys, monkeypatch):
     monkeypatch.setattr(routing_cases, "SIZES", (3_000,))
     monkeypatch.setattr(SimulatedRoutines, "trsm", lambda *arguments, **keywords: None)

@@ -124,6 +124,7 @@ def test_only_an_old_or_broken_driver_is_a_problem(doctor, driver, status):
     assert ("problem driver" in doctor(status, driver=driver, cublas="13.1.0")) == bool(status)
 
 
+@pytest.mark.slow
 def test_a_wrong_result_fails_the_self_test(doctor, monkeypatch):
     monkeypatch.setattr(SimulatedRoutines, "trsm", lambda *arguments, **keywords: None)
     text = doctor(1, gpus=1)
@@ -149,6 +150,7 @@ def test_without_nvrtc_float16_and_the_layers_are_left_out(doctor, monkeypatch):
     assert "conv on GPU 0 not run, for want of NVRTC" in text
 
 
+@pytest.mark.slow
 @needs_cuda_platform
 @pytest.mark.parametrize("major", [12, 13])
 def test_cudnn_is_optional(doctor, major):
@@ -169,6 +171,7 @@ def test_it_shows_which_types_a_card_runs_fast(doctor, monkeypatch):
     assert "float16 fast, nominally 29 Tflop/s, 2 times float32, on tensor cores\n" in text
 
 
+@pytest.mark.slow
 def test_settings_that_shut_out_the_gpu_are_problems(doctor):
     assert "unset GPU_LINALG_DEVICES" in doctor(1, gpus=1, GPU_LINALG_DEVICES="3")
     assert "every call raises DeviceError" in doctor(1, GPU_LINALG_MODE="gpu")

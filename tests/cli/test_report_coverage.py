@@ -71,6 +71,7 @@ def test_more_calls_than_are_kept_give_the_same_share(report, monkeypatch, threa
     assert bounded["span"] == pytest.approx(exact["span"])
 
 
+@pytest.mark.slow
 def test_a_real_process_accounts_for_its_pauses(report, tmp_path):
     program = f"""
 import time, gpu_linalg as gl

@@ -53,6 +53,7 @@ def test_no_traceback_reaches_the_user(monkeypatch, capsys, raised, status, mess
     assert capsys.readouterr().err == message
 
 
+@pytest.mark.slow
 def test_standard_input_and_a_console_without_unicode():
     done = subprocess.run(
         [*COMMAND, "report", "-"],

@@ -35,6 +35,7 @@ def tune(tmp_path, capsys):
     return tune
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(programs=PROGRAMS, logged=POLICIES, tried=POLICIES)
 def test_a_replay_takes_as_long_as_a_rerun(tmp_path_factory, programs, logged, tried):

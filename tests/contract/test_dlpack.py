@@ -113,6 +113,7 @@ def test_an_exported_out_that_overlaps_nothing_is_written_in_place(route):
         del capsule
 
 
+@pytest.mark.slow
 def test_the_memory_lives_until_both_sides_are_done():
     x = normal(200, 7)
     with ONE_SIMULATED.active() as [device], gl.empty((7, 7)) as out:

@@ -105,6 +105,7 @@ def test_out_may_be_larger_or_an_operand(route):
         assert_same(result, np.tile(x, (3, 1)))
 
 
+@pytest.mark.slow
 @over_routes(lambda route: not route.tight)
 def test_a_changing_scalar_is_replayed(route, monkeypatch):
     x = gl.asarray(whole(211))
@@ -139,6 +140,7 @@ def test_taking_rows_and_columns(route, dtype):
     assert_same(result, x[:, columns])
 
 
+@pytest.mark.slow
 def test_a_large_result_is_written_in_place_on_the_host():
     x, out = whole(500_000, 4), np.empty((500_000, 4))
     calls = [(np.subtract, x, whole(4)), (np.where, x > 0, x, 0.0), (np.clip, x, -1, 1), (Cast(float), x[:, :1])]
@@ -165,6 +167,7 @@ def test_numpys_errors():
     check_refused(TypeError, elementwise, np.add, x, match="takes 2 operands")
 
 
+@pytest.mark.slow
 def test_functions_are_known_by_identity_and_without_importing_scipy():
     assert all(map(knows, (np.exp, np.true_divide, np.radians, np.where, scipy.special.digamma, Cast(float))))
     assert not any(map(knows, (np.gcd, np.sum, scipy.special.j0, scipy.special.expm1)))

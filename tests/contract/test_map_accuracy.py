@@ -64,6 +64,7 @@ def check_floats(route, name, dtype):
     assert_same(on_device(route, function, *operands), expected, ulps, floor, name not in _EITHER_ZERO)
 
 
+@pytest.mark.slow
 def test_floats(route):
     failures = []
     for name, dtype in itertools.product(sorted((LIGHT | HEAVY) - {"cast"}), (np.float64, np.float32)):

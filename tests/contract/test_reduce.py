@@ -107,6 +107,7 @@ def test_other_types_and_empty_arrays(route):
     check(route, "max", np.zeros((0, 3)), 1, reason="empty")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(700_001, 3), (3, 700_001), (1400, 1500)])
 def test_the_hosts_threads_change_no_bit(shape, monkeypatch):
     x = np.random.default_rng(0).standard_normal(shape)

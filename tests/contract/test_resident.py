@@ -121,6 +121,7 @@ def test_only_vectors_move_and_rows_that_do_not_fit_are_streamed(route, layout):
                 assert vectors <= record.bytes_in <= max(vectors, beta.nbytes * len(route.ordinals))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulated", as_params([ONE_SIMULATED, THREE_SIMULATED]))
 @pytest.mark.parametrize("release", ["close", "collect"])
 def test_device_memory_is_one_copy_and_comes_back(simulated, release):

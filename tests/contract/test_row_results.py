@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("one_limit")
 ample = over_routes(lambda route: route.ordinals and not route.tight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "expected", "kind"),
     [
@@ -74,6 +75,7 @@ def test_a_view_keeps_its_result_out_of_the_pool(route):
         assert_array_equal(others[2].numpy(), 2 * X @ A)
 
 
+@pytest.mark.slow
 def test_the_pool_makes_way_for_a_new_array_and_is_bounded():
     with gl.testing.simulated_devices(memory=200_000) as (device,), gl.policy_context(mode="gpu"):
         with gl.asarray(X) as x:
@@ -100,6 +102,7 @@ def random_index(generator, shape):
     return (*index, None) if len(shape) == 1 and generator.random() < 0.5 else tuple(index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", "CF")
 def test_products_of_views_of_views(route, order):
     generator, expected = random.Random(0), np.asarray(X @ A, order=order)

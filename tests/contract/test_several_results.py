@@ -78,6 +78,7 @@ def sloping(rows):
     return whole(rows, 5) - np.abs(np.arange(rows)[:, None] - np.linspace(0, rows, 5).round()) // 8
 
 
+@pytest.mark.slow
 @over_routes(lambda route: not route.real)
 @pytest.mark.parametrize("rows", [7, 20_000])
 @pytest.mark.parametrize("verify", [0, 1])

@@ -39,6 +39,7 @@ def local_fit(steps):
     return beta
 
 
+@pytest.mark.slow
 def test_a_fit_uploads_x_once_and_moves_no_chunk(client):
     before, beta, design = uploaded(), np.zeros(COLUMNS), spread(client, x)
     client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
@@ -83,6 +84,7 @@ def test_a_chunk_that_dask_moves_is_freed_there_and_uploaded_here(client):
         assert (uploaded() - before, allocated(client)) == (CHUNK_BYTES, held)
 
 
+@pytest.mark.slow
 def test_memory_is_freed_when_a_handle_is_dropped_or_its_client_leaves(client):
     design = spread(client, x)
     resident = gd.resident(design)

@@ -34,6 +34,7 @@ def check_products(design, response, weights):
     assert_allclose(summed, x.T @ y)
 
 
+@pytest.mark.slow
 def test_plain_and_resident_arrays_take_the_gpu(scheduler):
     with gl.diagnostics.capture() as records:
         check_products(chunked(x), chunked(y), w)

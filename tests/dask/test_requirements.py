@@ -5,11 +5,14 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from gpu_linalg.dask._requirements import REQUIREMENTS
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_core_needs_no_dask_and_the_package_says_how_to_get_it():
     program = "import sys; sys.modules['dask'] = None; import gpu_linalg; print('core'); import gpu_linalg.dask"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False)

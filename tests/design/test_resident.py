@@ -157,6 +157,7 @@ def test_the_router_decides_whether_it_goes_up():
         assert len(layouts_of(X)) == 1
 
 
+@pytest.mark.slow
 def test_borrowed_numbers_are_locked_until_it_closes_or_goes(route):
     design, numbers = made(50)
     with gl.resident(design) as X:

@@ -198,6 +198,7 @@ sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
 """
 
 
+@pytest.mark.slow
 @posix_only
 def test_threads_and_forked_processes_share_a_log(tmp_path):
     run_python(SHARING, str(tmp_path / "log"))

@@ -94,6 +94,7 @@ def test_constant_and_badly_centred_columns_keep_their_deviations(route, awkward
     np.testing.assert_allclose(ours.col_stds_, x.std(axis=0), rtol=1e-12, atol=1e-11)
 
 
+@pytest.mark.slow
 @routes_without_a_gpu
 @both_kinds
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 COMMAND = 'pip install "glum>=3.4.1,<3.5" "tabmat>=4.2,<5"'
 
 
+@pytest.mark.slow
 def test_the_core_needs_no_glum_and_the_subclasses_say_how_to_get_it():
     program = "import sys; sys.modules['glum'] = None; import gpu_linalg; print('core'); import gpu_linalg.glum"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False)

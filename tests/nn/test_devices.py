@@ -202,6 +202,7 @@ def test_a_layer_is_streamed_to_a_device_that_cannot_hold_it():
     np.testing.assert_array_equal(result, x @ weight)
 
 
+@pytest.mark.slow
 @on_devices
 def test_the_record_and_explain_name_the_algorithm_and_a_workspace_within_the_cap(route):
     x, w = exact(6, 8, 20, 20), exact(16, 8, 3, 3, seed=1)

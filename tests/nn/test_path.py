@@ -157,6 +157,7 @@ def test_the_log_opens_in_report_and_tune(tmp_path, capsys):
         assert name in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_core_does_not_import_nn():
     program = "import sys, gpu_linalg as gl; gl.gram([[1.0]]); sys.exit('gpu_linalg.nn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

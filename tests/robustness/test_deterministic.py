@@ -42,6 +42,7 @@ def test_twenty_reruns_give_the_same_bits(route, held):
             assert all(map(np.array_equal, results(), expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [20_000, 40_000, 120_000])
 def test_a_fit_on_a_crowded_card_leaves_room_for_its_own_vectors(limit):
     codes = np.arange(3000) % 50

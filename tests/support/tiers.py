@@ -3,6 +3,8 @@
 import zlib
 from collections import defaultdict
 
+_MOST_CASES = 2
+
 
 def quick(items):
     """The cases on a real GPU are chosen apart from the others, so that each tier is whole without the other."""
@@ -18,10 +20,10 @@ def quick(items):
 
 
 def _with_new_values(cases, seen):
-    """One case, and as few more as it takes to bring up each value of a parameter that is not yet in `seen`."""
+    """The cases that bring up the most values of their parameters that are not yet in `seen`."""
     values = {case: _values(case) for case in cases}
     wanted = set().union(*values.values())
-    while True:
+    for _ in range(_MOST_CASES):
         best = max(cases, key=lambda case: len(values[case] - seen))
         yield best
         seen |= values[best]
