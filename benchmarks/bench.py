@@ -78,10 +78,17 @@ class Bench:
         route: str = "",
         name: str = LIBRARY,
         exempt: tuple[str, ...] = (),
+        short_calls: bool = False,
     ) -> None:
-        """Time the library. Every call that is not `exempt` must take `route`, which a forced mode implies."""
-        with gl.policy_context(mode=mode), gl.diagnostics.capture() as records:
-            result = self.measure(row, name, call, warm_up=mode != "cpu")
+        """Time the library. Every call that is not `exempt` must take `route`, which a forced mode implies.
+
+        A capture copies each record, which a loop of `short_calls` would notice. Its routes are those of one more run.
+        """
+        with gl.policy_context(mode=mode):
+            if short_calls:
+                self.measure(row, name, call, warm_up=True)
+            with gl.diagnostics.capture() as records:
+                result = call() if short_calls else self.measure(row, name, call, warm_up=mode != "cpu")
         routes = {record.route for record in records}
         row.route = " and ".join(sorted(routes)) + (", simulated" if any(r.simulated for r in records) else "")
         row.kernel = max(reversed(records), key=lambda record: record.flops).kernel

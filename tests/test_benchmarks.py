@@ -59,7 +59,7 @@ def test_compare_runs_the_other_checkouts_library(tmp_path):
     for folder in ("gpu_linalg", "policy"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     with (tmp_path / "gpu_linalg" / "__init__.py").open("a") as package:
-        package.write("del asarray\n")
+        package.write("del asarray, Array, design, Design\n")
     command = [sys.executable, "-m", "benchmarks.compare", tmp_path, "irls-cpu", "scaling", "--scale", "1e-4"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8", check=False)
     lines = done.stdout.partition("\nIn ")[0].splitlines()

@@ -73,7 +73,7 @@ def _there_row(bench: Bench, row: Row, make_problem: Callable[[], Problem], targ
     problem, ours = make_problem(), Program()
     with gl.policy_context(mode="gpu"):
         X, y = ours.place(problem.x, problem.counts)
-    bench.library(row, partial(ours.loop, X, y), problem.check, "auto", route="gpu")
+    bench.library(row, partial(ours.loop, X, y), problem.check, "auto", route="gpu", short_calls=True)
     with gl.policy_context(mode="auto"), gl.diagnostics.capture() as records:
         ours.loop(X, y)
     n, p = problem.x.shape
@@ -92,14 +92,13 @@ def _there_row(bench: Bench, row: Row, make_problem: Callable[[], Problem], targ
 
 def _from_numpy_row(bench: Bench, row: Row, make_problem: Callable[[], Problem], target: float, route: str) -> None:
     problem = make_problem()
-    bench.library(row, partial(Program().fit, problem.x, problem.counts), problem.check, "auto", route=route)
+    fit = partial(Program().fit, problem.x, problem.counts)
+    bench.library(row, fit, problem.check, "auto", route=route, short_calls=True)
     bench.gpu_peer(row, "CuPy", lambda: partial(problem.in_cupy(row).fit, problem.x, problem.counts), problem.check)
     row.compare("CuPy", at_least=target)
     if "CuPy" in row.timings and problem.x.shape[1] >= _THREADED_SOLVE:
         with gl.policy_context(mode="auto"):
-            alone = row.timings[f"{LIBRARY}, after a pause"] = after_pauses(
-                partial(Program().fit, problem.x, problem.counts)
-            )
+            alone = row.timings[f"{LIBRARY}, after a pause"] = after_pauses(fit)
         row.figures.append(Figure("against CuPy, after a pause", row.timings["CuPy"].seconds / alone.seconds))
 
 

@@ -15,7 +15,7 @@ from benchmarks.results import LIBRARY, Row
 ROWS, COLUMNS = 1_000_000, 256
 AS_FLOATS = "held as float64"
 
-Genotypes = tuple[Array, dict[str, gl.Array]]
+Genotypes = tuple[Array, dict[str, gl.Resident]]
 
 
 def small_integers(bench: Bench) -> None:
@@ -51,7 +51,7 @@ def _row(bench: Bench, row: Row, genotypes: Callable[[], Genotypes], transposed:
     row.compare(AS_FLOATS, at_least=1.0)
 
 
-def _finished(matrix: gl.Array, vector: gl.Resident, out: gl.Resident) -> gl.Resident:
+def _finished(matrix: gl.Resident, vector: gl.Resident, out: gl.Resident) -> gl.Resident:
     gl.matmul(matrix, vector, out=out)
     gl.synchronize()
     return out
