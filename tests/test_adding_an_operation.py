@@ -37,7 +37,7 @@ def run(tmp_path_factory):
 
     def run(check):
         command = [sys.executable, "-c", f"from tests.support.new_operation import *; {check}"]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder, ROOT)))}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (folder, ROOT, *sys.path)))}
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

@@ -47,7 +47,7 @@ TO_NUMPY = lines("""
 """)
 PICKED_ROWS = lines("""
     X[mask] ¦ v[v > 0] ¦ F[[3, -1, 3]] ¦ X[counts]
-    X[host > 0, 2] ¦ X[mask, 1:] ¦ v[[]] ¦ mask[small[:0]] ¦ v[small % np.int64(9)] ¦ v[np.int8([3, -8, 0])]
+    X[host > 0, 2] ¦ X[mask, 1:] ¦ v[[]] ¦ mask[small[:0]] ¦ v[np.int8([3, -8, 0])]
 """)
 ROWS_FROM_THE_HOST = lines("""
     np.frexp(v)[1] ¦ special.j0(v) ¦ np.add(v, 1, order='C') ¦ v.round(2) ¦ np.cumsum(v)

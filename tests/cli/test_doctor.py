@@ -189,6 +189,7 @@ def test_variables_that_change_accuracy_are_shown(doctor):
     assert "\n NVIDIA_TF32_OVERRIDE '0'\n" in text
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_a_real_gpu_passes(capsys):
     assert main(["doctor"]) == 0

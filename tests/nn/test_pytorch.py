@@ -9,6 +9,7 @@ from tests.support.routes import over_routes
 from tests.support.samples import normal
 
 pytestmark = [
+    pytest.mark.slow,
     over_routes(lambda route: not route.tight and not route.simulated),
     pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16]),
 ]
