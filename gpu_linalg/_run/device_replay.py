@@ -1,6 +1,6 @@
 """A replay on the devices: the commands that a plan's shares queued are queued again, between their transfers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -11,7 +11,7 @@ from gpu_linalg._backends.device.protocol import Pinned
 from gpu_linalg._backends.device.replay import Command
 from gpu_linalg._backends.device.staging import Lane
 from gpu_linalg._backends.errors import DeviceFault, OutOfDeviceMemory
-from gpu_linalg._memory.gpu import LARGEST_IDLE_ARENA, Worker
+from gpu_linalg._memory.gpu import LARGEST_IDLE_ARENA, Outcome, Worker
 from gpu_linalg._memory.layout import Span
 from gpu_linalg._memory.row_sizes import Offsets
 from gpu_linalg._memory.shard import Shard
@@ -80,8 +80,13 @@ class DeviceReplay:
         self._workers, self._policy = plan.routing.workers, plan.policy
         self._shares = sorted(plan.shares, key=lambda share: share.worker.number)
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
+        # The commands of those that move nothing, by the very shards that they work on.
+        self._in_place: dict[tuple[Any, ...], list[Command]] = {}
+        self._may_stay = len(self._shares) == 1 and not call.kernel.checks
 
     def __call__(self, arrays: list[Any], out: Any) -> Any:
+        if self._in_place and self._ran_in_place(arrays, out):
+            return out
         hosts = [array if type(array) is np.ndarray else array._host_view() for array in arrays]
         stores = [None if array is None or type(array) is np.ndarray else array._store for array in (*arrays, out)]
         store, forms = stores[-1], self._forms
@@ -107,17 +112,39 @@ class DeviceReplay:
             raise
         return returned(targets, out)
 
+    def _ran_in_place(self, arrays: list[Any], out: Any) -> bool:
+        try:
+            if kept := self._claimed(self._shares[0].worker, self._queue_in_place, arrays, out):
+                out._store.overwrite(kept)
+        except BaseException:
+            out._store.spoil()
+            raise
+        return bool(kept)
+
+    def _queue_in_place(self, claimed: Worker, arrays: list[Any], out: Any) -> tuple[Shard, ...]:
+        kept = out._store.shards
+        key: tuple[Any, ...] = (claimed, claimed.arena, kept)
+        for array in arrays:
+            key += (array._store.shards,)
+        commands = self._in_place.get(key, ())
+        for function, arguments in commands:
+            function(*arguments)
+        return kept if commands else ()
+
     def _bound(self, arrays: list[Any], out: Any) -> Call:
         return self._call._replace(
             operands=tuple(map(_operand_of, arrays)), out=None if out is None else _operand_of(out)
         )
 
     def _run_from(self, index: int, state: tuple[Any, ...]) -> None:
-        share = self._shares[index]
+        self._claimed(self._shares[index].worker, self._run_share, index, state)
+
+    @staticmethod
+    def _claimed(worker: Worker, task: Callable[..., Outcome], *arguments: Any) -> Outcome:
         try:
-            share.worker.run(self._run_share, index, state)
+            return worker.run(task, *arguments)
         except OutOfDeviceMemory as fault:
-            raise GaveUp(f"GPU {share.worker.ordinal}: {fault}") from None
+            raise GaveUp(f"GPU {worker.ordinal}: {fault}") from None
         except DeviceFault:  # the full path meets a loss again
             raise GaveUp from None
 
@@ -161,6 +188,10 @@ class DeviceReplay:
         done.append((share.span, targets))
         if shards[-1] is not None:
             kept.append(shards[-1])
+        if recording.commands and self._may_stay and not (recording.uploads or recording.downloads) and all(shards):
+            if len(self._in_place) >= _MOST_RECORDINGS:
+                self._in_place.clear()
+            self._in_place[claimed, arena, *[(shard,) for shard in (shards[-1], *shards[:-1])]] = recording.commands
 
     def _queue_and_record(self, key: tuple[Any, ...], recording: _Recording, claimed: Worker) -> None:
         queues = claimed.queues

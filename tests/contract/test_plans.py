@@ -66,6 +66,18 @@ def test_arrays_of_one_kind_share_a_plan_and_keep_their_own_values(route, monkey
             assert_array_equal(gl.gram(held[k], W), k * k * X.T * W @ X)
 
 
+def test_a_replay_that_moves_nothing_tells_its_arrays_apart(route):
+    with ExitStack() as stack:
+        for generation in range(2):
+            held = [stack.enter_context(gl.resident((k + generation) * X)) for k in range(3)]
+            outs = [stack.enter_context(gl.empty((8, 8))) for _ in range(2)]
+            for k, j in 4 * [(0, 0), (1, 0), (1, 1), (2, 1), (2, 0)]:
+                gl.gram(held[k], out=outs[j])
+                gl.gram(held[k], out=outs[j])
+                assert_array_equal(outs[j].numpy(), (k + generation) ** 2 * X.T @ X)
+            stack.close()
+
+
 def test_converted_operands_are_planned_once(route, monkeypatch):
     gl.gram(X.tolist(), W)
     forbid(monkeypatch, plan, "route")
