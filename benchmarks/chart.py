@@ -21,6 +21,7 @@ _LINES = (
     ("irls", "against CuPy", "Poisson fit from NumPy\nagainst CuPy"),
     ("irls-cpu", "against NumPy", "Poisson fit, all CPU cores\nagainst NumPy"),
     ("irls-cpu-2", "against NumPy", "Poisson fit, two CPU cores\nagainst NumPy"),
+    ("designs", "against tabmat", "designs, GPU and CPU\nagainst tabmat"),
     ("cpu", "against tabmat", "gram, all CPU cores\nagainst tabmat"),
     ("cpu", "against NumPy", "gram, all CPU cores\nagainst NumPy"),
     ("cpu-2", "against tabmat", "gram, two CPU cores\nagainst tabmat"),
