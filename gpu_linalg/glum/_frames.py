@@ -31,14 +31,14 @@ class PlainFrame:
     @classmethod
     def of(cls, frame: Any) -> "PlainFrame | None":
         """None for any other frame, for a small one, and for one without categories."""
-        if type(frame) is not pd.DataFrame or frame.empty or not is_worth_a_design(frame.size):
+        if type(frame) is not pd.DataFrame or frame.empty:
             return None
         numbers = [dtype for dtype in frame.dtypes if not isinstance(dtype, pd.CategoricalDtype)]
         if len(numbers) == frame.shape[1] or not all(dtype in _NUMBERS for dtype in numbers):
             return None
         columns: dict[Any, Any] = {name: column.values for name, column in frame.items()}
         named = len(columns) == frame.shape[1] and all(isinstance(name, str) for name in columns)
-        return cls(frame, columns) if named else None
+        return cls(frame, columns) if named and is_worth_a_design(frame.size) else None
 
     def sample(self) -> pd.DataFrame:
         """A few rows, from which glum learns the same columns, levels and missing categories as from all of them."""

@@ -1,5 +1,6 @@
 """glum's kinds of X, each as an operand of the library and as the tabmat matrix that glum would have used."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._caller import caller
 
 Array = NDArray[Any]
 
@@ -38,7 +40,14 @@ class Source(NamedTuple):
 
 
 def is_worth_a_design(entries: float) -> bool:
-    return entries >= _LEAST_ENTRIES or gl.get_policy().mode == "gpu"
+    """Under the mode "gpu", blocks that no device can take stay with tabmat rather than fail."""
+    if gl.get_policy().mode != "gpu":
+        return entries >= _LEAST_ENTRIES
+    foreseen = gl.explain(gl.gram, gl.factor([0, 1]))
+    if foreseen.route != "gpu":
+        message = f"an X with categorical or sparse columns is left to glum, on the CPU. {foreseen.detail}"
+        warnings.warn(message, RuntimeWarning, stacklevel=caller()[2])
+    return foreseen.route == "gpu"
 
 
 def source_of(X: Any) -> Source | None:

@@ -1,6 +1,7 @@
 """Categorical and sparse columns go through the library as one design, in the fit and after it."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import tabmat
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._backends.device.protocol import COMPILER
+from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg.glum import _frames, _matrix, _sources
 from gpu_linalg.glum._sources import source_of
 from tests.glum.problems import (
@@ -73,6 +76,20 @@ def test_a_frame_is_one_resident_design(route, uploads, l1_ratio):
     ours, _ = fit_and_predict(route, PLAIN, table, y, weights_and_offset(), l1_ratio=l1_ratio)
     assert (ours.coef_ == 0).any() == (l1_ratio > 0)
     assert uploads() == ([gl.design(table).nbytes] if route.ordinals else [])
+
+
+@pytest.mark.parametrize("obstacle", ["no compiler", "no device"])
+def test_the_mode_gpu_leaves_blocks_to_glum_if_no_device_can_take_them(obstacle, monkeypatch):
+    monkeypatch.setattr(Simulator, "lacks", lambda device, library: library == COMPILER and "install it")
+    table, y = frame()
+    devices = nullcontext() if obstacle == "no device" else gl.testing.simulated_devices()
+    with devices, gl.policy_context(mode="gpu"):
+        for x in table, sparse.csr_array(problem()[0]):
+            ours, theirs = estimators(PLAIN, drop_first=True)
+            with pytest.warns(RuntimeWarning, match="left to glum"), gl.diagnostics.capture() as records:
+                predicted = ours.fit(x, y).predict(x)
+            assert not records
+            assert_close(predicted, theirs.fit(x, y).predict(x))
 
 
 @pytest.mark.slow
