@@ -17,6 +17,7 @@ _EXACT = (LIGHT - {"exp", "log"}) | {"fmod", "remainder"}
 _ULPS = {"gammaln": 12, "psi": 12, "erfc": 12, "ndtr": 12, "log_ndtr": 12, "ndtri": 12}
 # NumPy's choice between 0.0 and -0.0 depends on the processor.
 _EITHER_ZERO = {"maximum", "minimum", "fmax", "fmin", "clip"}
+_OLD_SCIPY = np.lib.NumpyVersion(scipy.__version__) < "1.15.0"
 _INTEGERS = np.array([0, 1, -1, 2, -7, 12, 2**31, 2**53 + 1, 2**53, -(2**63), 2**63 - 1])
 
 
@@ -47,7 +48,10 @@ def floor_of(name, operands):
         return np.where(x < 0, 1 + np.abs(x), np.where(x < 3, 1, 0))
     if name == "psi":
         return np.where(x < -0.8, 1 + np.log1p(np.abs(x)), 0)
-    return np.finfo(operands[0].dtype).tiny / np.finfo(operands[0].dtype).eps if name == "expit" else 0
+    if name == "logit" and _OLD_SCIPY:  # it takes the logarithm of the rounded odds
+        return 1
+    underflows = name == "expit" or (name == "log_ndtr" and _OLD_SCIPY)
+    return np.finfo(operands[0].dtype).tiny / np.finfo(operands[0].dtype).eps if underflows else 0
 
 
 def check_floats(route, name, dtype):

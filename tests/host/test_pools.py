@@ -92,9 +92,17 @@ def test_the_caller_works_alone_where_a_limit_would_bind_the_process(monkeypatch
 
 @pytest.mark.slow
 def test_a_system_that_cannot_load_from_memory_still_computes():
-    code = "import os, numpy as np, gpu_linalg as gl; vars(os).pop('memfd_create', None)\n"
-    code += "print(gl.gram(np.ones((60_000, 40)))[1, 0], gl.cholesky([[4.0]])[0, 0])"
-    assert output_of(code) == b"60000.0 2.0"
+    code = "import numpy as np, gpu_linalg as gl; from gpu_linalg._backends.host import libraries\n"
+    code += "libraries._CLOSE_ON_EXEC = -1\n"  # flags that the kernel refuses
+    code += "print(gl.gram(np.ones((60_000, 40)))[1, 0], gl.cholesky([[4.0]])[0, 0], libraries._private_openblas())"
+    assert output_of(code) == b"60000.0 2.0 None"
+
+
+@pytest.mark.slow
+def test_a_python_without_memfd_create_gets_the_same_blas():
+    code = "import os; vars(os).pop('memfd_create', None); from gpu_linalg._backends.host import libraries\n"
+    code += "print(libraries._private_openblas() is None)"
+    assert output_of(code) == str(libraries._private_openblas() is None).encode()
 
 
 @pytest.mark.slow

@@ -87,8 +87,6 @@ def everywhere(request, monkeypatch, tmp_path):
     monkeypatch.setattr(tiles, "INLINE_COST", 100_000)
     monkeypatch.setattr(tiles, "TILE_WIDTH", 128)
     lost = []  # Python itself drops what is raised in a finaliser
-    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: lost.append(unraisable.exc_type))
-
     seen = set()
 
     def sweep(program, expected, act, error=()):
@@ -137,8 +135,10 @@ def everywhere(request, monkeypatch, tmp_path):
                         break
 
     def sweep_all(act, error=()):
-        for program, expected in PROGRAMS.values():
-            sweep(program, expected, act, error)
+        with monkeypatch.context() as patch:  # here, since pytest 8.0 sets a hook of its own once the fixtures are made
+            patch.setattr(sys, "unraisablehook", lambda unraisable: lost.append(unraisable.exc_type))
+            for program, expected in PROGRAMS.values():
+                sweep(program, expected, act, error)
         assert len(seen) > 500
 
     return sweep_all

@@ -17,6 +17,7 @@ from gpu_linalg._backends.host import pools
 from gpu_linalg._loading import load, once
 
 _Routine = ctypes.CFUNCTYPE(None)
+_CLOSE_ON_EXEC = 1
 
 
 @functools.cache
@@ -59,9 +60,11 @@ def _private_openblas() -> ctypes.CDLL | None:
 
 def _load_again(path: str) -> ctypes.CDLL:
     """The loader hands out one instance for each file, so this takes a copy, in memory."""
-    if sys.platform != "linux" or not hasattr(os, "memfd_create"):
+    # From the C library, since conda's Python is built without `os.memfd_create`.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+    if create is None or (descriptor := create(b"gpu_linalg-blas", _CLOSE_ON_EXEC)) < 0:
         raise OSError("this system cannot load a library from memory")
-    with Path(path).open("rb") as original, os.fdopen(os.memfd_create("gpu_linalg-blas"), "wb") as copy:
+    with os.fdopen(descriptor, "wb") as copy, Path(path).open("rb") as original:
         load("shutil").copyfileobj(original, copy, 2**20)
         copy.flush()
         # The loader also goes by name, and the dot keeps this one apart from whatever else is loaded by descriptor.
