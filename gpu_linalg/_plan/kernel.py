@@ -77,11 +77,22 @@ class Kernel(ABC):
         return ""
 
 
-class HostOnly(Kernel):
+class HostKernel(Kernel):
+    """One that no device computes, so it is given the whole call."""
+
+    device_types = ()
+
+    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
+        raise NotImplementedError("it has no device types")
+
+    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
+        raise NotImplementedError("it has no device types")
+
+
+class HostOnly(HostKernel):
     """A call that one NumPy or SciPy function does whole, at any size."""
 
     plain_flops = float("inf")
-    device_types = ()
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.plain = self._function = function
@@ -89,9 +100,3 @@ class HostOnly(Kernel):
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         results[0][...] = self._function(*operands)
         return "NumPy"
-
-    def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
-        raise NotImplementedError("it has no device types")
-
-    def spot_check(self, operands: Sequence[Array], results: Sequence[Array], random: Random) -> bool:
-        raise NotImplementedError("it has no device types")

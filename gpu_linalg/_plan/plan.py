@@ -23,7 +23,7 @@ _MOST_PLANS = 4096
 # A longer call hardly notices a look at the machine, and its route may turn on how many threads BLAS has.
 _SHORT_SECONDS = 1e-3
 _LASTING_REASONS = frozenset(
-    {"mode_cpu", "with_its_rows", "below_threshold", "unsupported_type", "empty", "no_device", "forked"}
+    {"mode_cpu", "with_its_rows", "below_threshold", "unsupported_type", "no_gpu_route", "empty", "no_device", "forked"}
 )
 
 

@@ -72,7 +72,7 @@ class Crossings:
         largest = max(held, key=math.prod, default=())
         if call.reason == "converted":
             self._count(call, "converted" if call.bytes_out else "read", largest, call.elapsed)
-        elif call.reason == "unsupported_type" and call.bytes_out:
+        elif call.reason in ("unsupported_type", "no_gpu_route") and call.bytes_out:
             self._count(call, "picked" if call.kernel == "take" else "unsupported", largest, call.elapsed)
         elif call.reason == "unsupported_type" and call.op == "map" and call.work and call.work.rows_on == "gpu":
             self._count(call, "left", largest, call.elapsed)

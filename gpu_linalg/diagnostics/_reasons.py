@@ -3,6 +3,7 @@
 MEANINGS = {
     "empty": "an operand is empty, so there is nothing for a GPU to do",
     "unsupported_type": "the GPU route does not handle these operand types in this operation",
+    "no_gpu_route": "this operation runs on the CPU in every mode",
     "mode_cpu": "the policy's mode is cpu",
     "mode_gpu": "the policy's mode is gpu",
     "below_threshold": "the call is too small, or moves too much data, for a GPU to pay",

@@ -2,6 +2,7 @@
 
 from gpu_linalg.policy._cost import Rates, predict
 from gpu_linalg.policy._facts import Decision, Machine, Work
+from gpu_linalg.policy._ops import CPU_OPS
 from gpu_linalg.policy._profile_file import default_rates
 from gpu_linalg.policy._settings import Policy
 
@@ -11,6 +12,8 @@ _OF_ARRAYS_ALONE = ("map", "reduce")
 
 def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decision:
     """Where `work` is to run, and why. The same arguments always give the same answer."""
+    if work.op in CPU_OPS:
+        return Decision("cpu", "no_gpu_route", (), None, None)
     if work.empty or not work.supported:
         return Decision("cpu", "empty" if work.empty else "unsupported_type", policy._limits[work.op].named, None, None)
     return decide_by_times(work, policy, machine, predict(work, rates, machine), rates.startup_seconds)

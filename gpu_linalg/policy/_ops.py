@@ -1,4 +1,4 @@
-"""The operations that the policy routes. A new one takes a line in `Thresholds`."""
+"""The operations that the policy routes. A new one takes a line in `Thresholds`, or a place in `CPU_OPS`."""
 
 # ruff: noqa: RUF009  (`_op` makes a field)
 
@@ -46,6 +46,9 @@ class Thresholds:
 
 
 OPS: dict[str, OpSettings] = {each.name.removesuffix("_min_flops"): each.metadata["op"] for each in fields(Thresholds)}
+
+# Ops that no device computes. They have neither a threshold nor rates.
+CPU_OPS = ("eigh", "qr", "gesv", "pstrf", "potri", "batched_xtwx", "grouped_xtwx")
 
 # A design's products have the thresholds of their ops, and rates of their own: one for a pass over its blocks, as in Xβ
 # and Xᵀv, and one for work on each pair of blocks.

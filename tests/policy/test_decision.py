@@ -26,6 +26,12 @@ def test_empty_and_unsupported_work_stays_on_the_cpu(mode):
     assert outcome(LARGE._replace(supported=False), mode=mode) == ("cpu", "unsupported_type")
 
 
+@pytest.mark.parametrize("mode", ["auto", "cpu", "gpu"])
+def test_an_operation_without_a_gpu_route_stays_on_the_cpu(mode):
+    work = LARGE._replace(op="pstrf", supported=False)
+    assert outcome(work, mode=mode, gemm_min_flops=0) == ("cpu", "no_gpu_route")
+
+
 def test_modes_ignore_thresholds():
     assert outcome(LARGE, mode="cpu", gemm_min_flops=0) == ("cpu", "mode_cpu")
     assert outcome(TINY, mode="gpu", gemm_min_flops="inf") == ("gpu", "mode_gpu")

@@ -12,12 +12,13 @@ from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import OPS, Probe
 from gpu_linalg.policy import get_policy
+from gpu_linalg.policy._ops import CPU_OPS
 from gpu_linalg.policy._ops import OPS as THRESHOLDS
 
 _PERIOD = 1_000_003  # a prime, so that no matrix repeats its rows
 
 # In the order of the policy's fields, whatever was imported first.
-FUNCTIONS = sorted(OPS, key=lambda function: list(THRESHOLDS).index(OPS[function].logged_as))
+FUNCTIONS = sorted(OPS, key=lambda function: [*THRESHOLDS, *CPU_OPS].index(OPS[function].logged_as))
 CORE_PROBES = tuple(probe for function in FUNCTIONS for probe in OPS[function].probes if not probe.secondary)
 FURTHER_PROBES = (
     *[probe for function in FUNCTIONS for probe in OPS[function].probes if probe.secondary],

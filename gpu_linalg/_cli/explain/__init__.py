@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _function_named(name: str) -> Function:
-    by_op = {op: probe.function for op, probe in probe_of_each_op().items() if OPS[probe.function].public}
+    by_op = {OPS[function].logged_as: function for function in _PUBLIC.values() if not OPS[function].probes}
+    by_op |= {op: probe.function for op, probe in probe_of_each_op().items() if OPS[probe.function].public}
     if function := (by_op | _PUBLIC).get(name.strip().lower().replace("-", "_").rpartition(".")[2]):
         return function
     raise ValueError(f"there is no function {name!r}; use one of {', '.join(_PUBLIC)}")
