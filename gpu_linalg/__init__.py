@@ -9,11 +9,20 @@ from gpu_linalg._arrays.residency import empty, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
 from gpu_linalg._fit.wls import wls
+from gpu_linalg._fit.wls.result import WlsFit
+from gpu_linalg._ops.batched_gram import batched_gram
+from gpu_linalg._ops.cho_inverse import cho_inverse
+from gpu_linalg._ops.cho_logdet import cho_logdet
 from gpu_linalg._ops.cho_solve import cho_solve
 from gpu_linalg._ops.cholesky import cho_factor, cholesky
 from gpu_linalg._ops.cross import crossprod, gram
+from gpu_linalg._ops.eigh import eigh
+from gpu_linalg._ops.grouped_gram import grouped_gram
 from gpu_linalg._ops.matmul import matmul
+from gpu_linalg._ops.pivoted_cholesky import pivoted_cholesky
+from gpu_linalg._ops.qr import qr
 from gpu_linalg._ops.quadratic_diag import quadratic_diag
+from gpu_linalg._ops.solve import solve
 from gpu_linalg._ops.solve_triangular import solve_triangular
 from gpu_linalg._pickling import pickle_as_public
 from gpu_linalg._run.explain import explain, try_gpu
@@ -30,25 +39,34 @@ __all__ = [
     "PolicyError",
     "Record",
     "Resident",
+    "WlsFit",
     "asarray",
+    "batched_gram",
     "cho_factor",
+    "cho_inverse",
+    "cho_logdet",
     "cho_solve",
     "cholesky",
     "crossprod",
     "design",
     "diagnostics",
+    "eigh",
     "empty",
     "explain",
     "factor",
     "get_policy",
     "gram",
+    "grouped_gram",
     "hstack",
     "indexed",
     "matmul",
+    "pivoted_cholesky",
     "policy_context",
+    "qr",
     "quadratic_diag",
     "resident",
     "set_policy",
+    "solve",
     "solve_triangular",
     "synchronize",
     "tensor",
