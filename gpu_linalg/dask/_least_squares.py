@@ -3,16 +3,15 @@
 # mypy: allow-untyped-calls
 import functools
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Literal, overload
 
 import dask.array as da
 import numpy as np
 
 from gpu_linalg._arrays.resident import Resident as LocalResident
 from gpu_linalg._fit.wls import Dependent, bind_problem, finite_values
-from gpu_linalg._fit.wls.penalty import Penalty
-from gpu_linalg._fit.wls.rows import HostPass, LocalRows, NormalEquations, ResponseExponents, Result
-from gpu_linalg._fit.wls.solver import solve
+from gpu_linalg._fit.wls.result import WlsFit
+from gpu_linalg._fit.wls.rows import HostPass, LocalRows, NormalEquations, Residuals, ResponseExponents, Result
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -26,7 +25,33 @@ from gpu_linalg.dask._resident import Resident, held
 from gpu_linalg.policy import Policy, get_policy, policy_context
 
 
-def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise") -> Array:
+@overload
+def wls(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    penalty: Any = None,
+    dependent: Dependent = "raise",
+    full: Literal[False] = False,
+) -> Array: ...
+
+
+@overload
+def wls(
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise", full: Literal[True]
+) -> WlsFit: ...
+
+
+@overload
+def wls(
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise", full: bool
+) -> Array | WlsFit: ...
+
+
+def wls(
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise", full: bool = False
+) -> Array | WlsFit:
     """`gpu_linalg.wls` for a Dask matrix: the β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ.
 
     Parameters
@@ -42,16 +67,18 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
         S, as a number, its p diagonal entries or a p × p matrix.
     dependent : {"raise", "zero"}
         Whether a column that depends on others is an error, or gets the coefficient 0.
+    full : bool
+        Whether to return what standard errors and likelihoods need as well.
 
     Returns
     -------
-    numpy.ndarray
-        p coefficients, or p × q.
+    numpy.ndarray or gpu_linalg.WlsFit
+        p coefficients, or p × q. With `full`, a `WlsFit` that has them as `coef`.
 
     Raises
     ------
     TypeError
-        If `x` is not a Dask array.
+        If `x` is not a Dask array, or `full` is not a bool.
     ValueError
         If the shapes do not fit, the sizes of chunks are unknown, or a value is complex, NaN or infinite.
     numpy.linalg.LinAlgError
@@ -71,7 +98,7 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
     with refusal_recorded("xtwx", x, y, weights):
         chunks, response, vector = as_chunks(x, "wls"), as_array(y, "y"), as_array(weights, "weights")
         penalty = penalty.compute() if isinstance(penalty, da.Array) else penalty
-        problem = bind_problem(stand_in(chunks.array), stand_in(response), stand_in(vector), penalty, dependent)
+        problem = bind_problem(stand_in(chunks.array), stand_in(response), stand_in(vector), penalty, dependent, full)
         values = problem.penalty_values()
     warn_if_rows_misaligned(y, weights)
     with ExitStack() as stack:
@@ -80,9 +107,7 @@ def wls(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: 
         if chunks.client is not None and policy.mode == "gpu":
             # The p × p system is solved here, and the demand for a GPU is the workers' to meet.
             stack.enter_context(policy_context(mode="auto"))
-        rows = _ChunkedRows(chunks, response, vector, policy)
-        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", None)
-    return problem.coefficients(beta)
+        return problem.solved(_ChunkedRows(chunks, response, vector, policy), values, None)
 
 
 class _ChunkedRows:
@@ -99,6 +124,12 @@ class _ChunkedRows:
 
     def gradient(self, beta: Array) -> Array:
         return added(self._each("gradient", beta))
+
+    def residuals(self, beta: Array) -> Residuals:
+        return Residuals(*map(added, zip(*self._each("residuals", beta), strict=True)))
+
+    def gram_times(self, vectors: Array) -> Array:
+        return added(self._each("gram_times", vectors))
 
     def response_exponents(self) -> ResponseExponents:
         least, greatest, underflow = zip(*self._each("response_exponents"), strict=True)

@@ -1,5 +1,6 @@
 """Least squares in rational arithmetic: the true solution for the floats as given."""
 
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -19,6 +20,20 @@ def solved(matrix, sides):
         others = np.arange(len(system)) != k
         system[others] -= np.outer(system[others, k], system[k])
     return system[:, len(system) :], dependent
+
+
+def exact_summary(x, y, weights=None, penalty=None):
+    """The inverse of XᵀWX + S, the logarithm of its determinant, and the residual sum of squares."""
+    x, y, weights = rational(x), rational(y), 1 if weights is None else rational(weights)
+    matrix = x.T * weights @ x + (0 if penalty is None else rational(penalty))
+    inverse, dependent = solved(matrix, rational(np.eye(len(matrix))))
+    assert not dependent
+    residuals, determinant = y - x @ (inverse @ (x.T * weights @ y)), Fraction(1)
+    for k in range(len(matrix)):
+        determinant *= matrix[k, k]
+        matrix = matrix - np.outer(matrix[:, k], matrix[k]) / matrix[k, k]
+    logdet = math.log(determinant.numerator) - math.log(determinant.denominator)
+    return inverse, logdet, (residuals.T**2 * weights).sum(axis=-1)
 
 
 def exact_wls(x, y, weights=None, penalty=None):

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from gpu_linalg._arrays.design import building
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
+from gpu_linalg._fit.wls.errors import Labels
+from gpu_linalg._fit.wls.result import WlsFit
+from gpu_linalg._fit.wls.rows import LocalRows, Rows, gram_weights
 from gpu_linalg._loading import load
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
@@ -35,6 +38,7 @@ Dependent = Literal["raise", "zero"]
 _LATER_PASSES = 3  # after XᵀWX: one for XᵀWy, and two for a step of refinement
 
 
+@overload
 def wls(
     x: Matrixlike,
     y: Matrixlike,
@@ -42,7 +46,43 @@ def wls(
     *,
     penalty: Matrixlike | None = None,
     dependent: Dependent = "raise",
-) -> Array:
+    full: Literal[False] = False,
+) -> Array: ...
+
+
+@overload
+def wls(
+    x: Matrixlike,
+    y: Matrixlike,
+    weights: Matrixlike | None = None,
+    *,
+    penalty: Matrixlike | None = None,
+    dependent: Dependent = "raise",
+    full: Literal[True],
+) -> WlsFit: ...
+
+
+@overload
+def wls(
+    x: Matrixlike,
+    y: Matrixlike,
+    weights: Matrixlike | None = None,
+    *,
+    penalty: Matrixlike | None = None,
+    dependent: Dependent = "raise",
+    full: bool,
+) -> Array | WlsFit: ...
+
+
+def wls(
+    x: Matrixlike,
+    y: Matrixlike,
+    weights: Matrixlike | None = None,
+    *,
+    penalty: Matrixlike | None = None,
+    dependent: Dependent = "raise",
+    full: bool = False,
+) -> Array | WlsFit:
     """Penalised weighted least squares: the β that minimises Σ wᵢ(yᵢ − xᵢβ)² + βᵀSβ.
 
     The data and the penalty may have any scale that float64 can hold. The passes over `x` run on the GPUs or on the
@@ -61,14 +101,19 @@ def wls(
     dependent : {"raise", "zero"}, default "raise"
         What to do with a column that is zero or a combination of earlier ones, where the penalty does not tell them
         apart either. "zero" gives it the coefficient 0 and fits the others without it.
+    full : bool, default False
+        Whether to return what standard errors and likelihoods need as well.
 
     Returns
     -------
-    (p,) or (p, q) numpy.ndarray
-        The coefficients: float32 if every array given is, and otherwise float64.
+    (p,) or (p, q) numpy.ndarray, or WlsFit
+        The coefficients: float32 if every array given is, and otherwise float64. With `full`, a `WlsFit` that has them
+        as `coef`, beside `rank`, `kept`, `inverse`, `logdet` and `rss`.
 
     Raises
     ------
+    TypeError
+        If `full` is not a bool.
     ValueError
         If the shapes do not fit, an entry is complex, missing or infinite, or a coefficient is beyond the range of the
         result's type.
@@ -91,17 +136,19 @@ def wls(
     array([2., 0.])
     >>> gl.wls(twins, 2 * t, penalty=1e-20).round(6)
     array([1., 1.])
+    >>> gl.wls(twins, 2 * t, dependent="zero", full=True).kept
+    array([ True, False])
     """
-    beta = _fit(x, y, weights, penalty, dependent, only_gpu=False)
-    assert beta is not None
-    return beta
+    fit = _fit(x, y, weights, penalty, dependent, full, only_gpu=False)
+    assert fit is not None
+    return fit
 
 
 def wls_if_gpu(
-    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise"
-) -> Array | None:
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: Dependent = "raise", full: bool = False
+) -> Array | WlsFit | None:
     """`try_gpu(wls, ...)`: XᵀWX decides for the whole fit."""
-    return _fit(x, y, weights, penalty, dependent, only_gpu=True)
+    return _fit(x, y, weights, penalty, dependent, full, only_gpu=True)
 
 
 class Problem(NamedTuple):
@@ -112,18 +159,35 @@ class Problem(NamedTuple):
     weights: Operand | None
     penalty: Operand | None
     dtype: np.dtype[Any]  # of the coefficients
+    zero_dependent: bool
+    full: bool
 
     def penalty_values(self) -> Array:
         return np.zeros(()) if self.penalty is None else finite_values(self.penalty, "penalty")
 
-    def coefficients(self, beta: Array) -> Array:
+    def solved(self, rows: Rows, penalty: Array, labels: Labels) -> Array | WlsFit:
+        load("gpu_linalg._fit.wls.solver")  # a program that makes no fit need not import it
+        from gpu_linalg._fit.wls.penalty import Penalty
+        from gpu_linalg._fit.wls.solver import solve, solve_fully
+
+        arguments = rows, Penalty(penalty, rows.shape[1]), self.dtype, self.zero_dependent, labels
+        if not self.full:
+            return self._shaped(solve(*arguments))
+        fit = solve_fully(*arguments)
+        return replace(
+            fit, coef=self._shaped(fit.coef), rss=fit.rss if self.y.ndim == 2 else np.asarray(fit.rss).item()
+        )
+
+    def _shaped(self, beta: Array) -> Array:
         """The solver's matrix, in the shape that the caller gets."""
         return np.ascontiguousarray(beta if self.y.ndim == 2 else beta[:, 0])
 
 
-def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> Problem:
+def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str, full: Any) -> Problem:
     if not isinstance(dependent, str) or dependent not in ("raise", "zero"):
         raise ValueError(f"wls: dependent must be 'raise' or 'zero', not {dependent!r}")
+    if not isinstance(full, bool | np.bool_):
+        raise TypeError(f"wls: full must be True or False, not of type {type(full).__name__}")
     design, response = x if isinstance(x, Design) else as_design(x, "wls"), as_operand(y, "y")
     if isinstance(design, Design) and design._transposed:
         raise ValueError("wls: x is the transpose of a design, which has no blocks of columns; pass its toarray()")
@@ -149,7 +213,8 @@ def bind_problem(x: Any, y: Any, weights: Any, penalty: Any, dependent: str) -> 
         each for each in (response, vector, None if type(penalty) in (int, float, bool) else square) if each is not None
     ]
     narrow = not isinstance(design, Design) and fitting_dtype([design, *others]).itemsize <= 4
-    return Problem(design, response, vector, square, np.dtype(np.float32 if narrow else np.float64))
+    dtype = np.dtype(np.float32 if narrow else np.float64)
+    return Problem(design, response, vector, square, dtype, dependent == "zero", bool(full))
 
 
 def finite_values(operand: Operand, name: str) -> Array:
@@ -183,14 +248,14 @@ def _finite_in_place(operand: Operand, name: str) -> Any:
 
 
 @in_own_context
-def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, only_gpu: bool) -> Array | None:
-    load("gpu_linalg._fit.wls.solver")  # a program that makes no fit need not import it
+def _fit(
+    x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, full: bool, *, only_gpu: bool
+) -> Array | WlsFit | None:
+    load("gpu_linalg._fit.wls.design_rows")
     from gpu_linalg._fit.wls.design_rows import DesignRows
-    from gpu_linalg._fit.wls.penalty import Penalty
-    from gpu_linalg._fit.wls.solver import solve
 
     with refusal_recorded(WLS.logged_as, x, y, weights):
-        problem = bind_problem(x, y, weights, penalty, dependent)
+        problem = bind_problem(x, y, weights, penalty, dependent, full)
         checked = _finite_in_place if _stays(problem.x) else finite_values
         response = checked(problem.y, "y")
         vector = None if problem.weights is None else checked(problem.weights, "weights").reshape(-1)
@@ -205,9 +270,7 @@ def _fit(x: Any, y: Any, weights: Any, penalty: Any, dependent: Dependent, *, on
             rows = LocalRows(_held(problem.x, problem.weights, stack, only_gpu=only_gpu), response, vector)
         if only_gpu and not rows.gram_if_gpu():
             return None
-        labels = x.columns if isinstance(x, Design) else column_labels(x)
-        beta = solve(rows, Penalty(values, rows.shape[1]), problem.dtype, dependent == "zero", labels)
-    return problem.coefficients(beta)
+        return problem.solved(rows, values, x.columns if isinstance(x, Design) else column_labels(x))
 
 
 def _sent_up_as_design(problem: Problem, stack: ExitStack) -> Design | None:
@@ -255,8 +318,10 @@ def _first_step(design: Operand | Design, weights: Operand | None) -> Call:
     return GRAM.bind(design, gram_weights(design, vector))._replace(later_passes=_LATER_PASSES)
 
 
-def _bind_first_step(x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: str = "raise") -> Call:
-    problem = bind_problem(x, y, weights, penalty, dependent)
+def _bind_first_step(
+    x: Any, y: Any, weights: Any = None, *, penalty: Any = None, dependent: str = "raise", full: bool = False
+) -> Call:
+    problem = bind_problem(x, y, weights, penalty, dependent, full)
     design = problem.x
     if isinstance(design, Dense) and design.device_store is None:
         design = design._replace(store=_LentForOneFit(design.array), transposed=False)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpu_linalg._fit.wls.errors import indefinite
+from gpu_linalg._fit.wls.inverse import Inverse
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
@@ -17,6 +18,7 @@ from gpu_linalg._operands.protocol import Array
 _PRECISIONS = (40, 80, 160, 320, 640, 1280, 2560)
 # A factor is used if one step with it leaves no more than this share of an error.
 _WORST_CONTRACTION = Decimal("1e-5")
+_FLOAT_DIGITS = 17
 
 Step = Callable[[Array], Array]  # applies a matrix's inverse, roughly
 
@@ -59,6 +61,34 @@ def solve_positive(matrix: Array, sides: Array, digits: int, negligible: Decimal
                 if solution is not None:
                     return np.asarray(shrink * solution)
     raise indefinite()
+
+
+def inverse_of_positive(matrix: Array) -> Inverse:
+    """Each entry of the inverse is right to within the rounding of the two diagonal entries that it lies between."""
+    if not (matrix.diagonal() > 0).all():
+        raise indefinite()
+    for digits in _PRECISIONS:
+        lower, pivots = _factor(matrix, digits)
+        if pivots[-1] <= 0:
+            continue
+        with precision(digits):
+            root = _unit_lower_inverse(lower) / np.sqrt(pivots)[:, None]
+            tops = np.abs(root).max(axis=0)
+            condition = len(matrix) ** 2 * (tops * tops * matrix.diagonal()).max()
+            if condition.adjusted() < digits - _FLOAT_DIGITS:
+                shares = (root / tops).astype(float)
+                inverse = (as_decimals(shares.T @ shares) * np.outer(tops, tops)).astype(float) + 0.0
+                with precision(2 * _FLOAT_DIGITS):
+                    return Inverse(inverse, float(pivots.prod().ln()))
+    raise indefinite()
+
+
+def _unit_lower_inverse(lower: Array) -> Array:
+    inverse = as_decimals(np.eye(len(lower)))
+    for j in range(len(lower)):
+        used = j + 1 + np.flatnonzero(lower[j + 1 :, j])
+        inverse[used, : j + 1] -= np.outer(lower[used, j], inverse[j, : j + 1])
+    return inverse
 
 
 def _corrected(matrix: Array, residuals: Array, step: Step, digits: int, floors: Array) -> Array | None:
@@ -113,7 +143,7 @@ def _thrice(matrix: Array, step: Step, sides: Array) -> Array:
 def _in_floats(step: Step, sides: Array) -> Array:
     orders = np.array([size.adjusted() if size else 0 for size in np.abs(sides).max(axis=0)], int)
     solution = step((sides * powers(10, -orders)).astype(float))
-    with precision(17):
+    with precision(_FLOAT_DIGITS):
         return np.asarray(as_decimals(np.nan_to_num(solution)) * powers(10, orders))
 
 

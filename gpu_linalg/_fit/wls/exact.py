@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import numpy as np
 
-from gpu_linalg._fit.wls.decimals import Step, as_decimals, precision, solve_positive
-from gpu_linalg._fit.wls.exact_sums import exact_sums
-from gpu_linalg._fit.wls.penalty import Penalty, Term
+from gpu_linalg._fit.wls.decimals import Step, as_decimals, inverse_of_positive, precision, solve_positive
+from gpu_linalg._fit.wls.exact_sums import exact_squares, exact_sums
+from gpu_linalg._fit.wls.inverse import Inverse
+from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Term
 from gpu_linalg._fit.wls.rows import Rows
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
@@ -18,15 +19,43 @@ _NEGLIGIBLE = Decimal("1e-340")
 _NULL_SPACE_DIGITS = 60
 
 
-def exact_fit(rows: Rows, penalty: Penalty, kept: Array, guess: Step | None) -> tuple[Array, Array, Array]:
-    """The coefficients of the `kept` columns, with the base-2 logarithms of their sizes and of the columns' lengths."""
-    p = rows.shape[1]
-    parts = rows.on_host(exact_sums)
-    with precision():
-        sums = sum(parts[1:], parts[0])[kept]
-        matrix = sums[:, kept] + _exact_penalty(penalty)[np.ix_(kept, kept)]
-        beta = solve_positive(matrix, sums[:, p:], _DIGITS, _NEGLIGIBLE, guess)
-    return beta.astype(float) + 0.0, _log2(beta), _log2(sums[:, kept].diagonal()) / 2
+class ExactFit:
+    """Of the `kept` columns."""
+
+    def __init__(self, rows: Rows, penalty: Penalty, kept: Array, guess: Step | None) -> None:
+        self._rows, self._guess = rows, guess
+        parts = rows.on_host(exact_sums)
+        with precision():
+            sums = sum(parts[1:], parts[0])[kept]
+            self._gram, self._moments = sums[:, kept], sums[:, rows.shape[1] :]
+            self._matrix = self._gram + _exact_penalty(penalty)[np.ix_(kept, kept)]
+        self._beta = self._solved(_DIGITS)
+
+    def coefficients(self) -> tuple[Array, Array, Array]:
+        """With the base-2 logarithms of their sizes and of the columns' lengths."""
+        return self._beta.astype(float) + 0.0, _log2(self._beta), _log2(self._gram.diagonal()) / 2
+
+    def inverse(self) -> Inverse:
+        return inverse_of_positive(self._matrix)
+
+    def rss(self) -> Array:
+        """That of the minimiser itself: a heavy row would magnify even the rounding of its coefficients."""
+        beta, digits = self._beta, _DIGITS
+        with precision():
+            totals = sum(self._rows.on_host(exact_squares))
+            while True:
+                gradient, error = self._moments - self._gram @ beta, np.abs(beta) * Decimal(1).scaleb(-digits)
+                rss = totals - (beta * (self._moments + gradient)).sum(axis=0)
+                doubt = (error * (2 * np.abs(gradient) + np.abs(self._gram) @ error)).sum(axis=0)
+                if (doubt <= np.abs(rss) * Decimal(EPSILON) + _NEGLIGIBLE).all():
+                    return np.asarray(rss.astype(float) + 0.0)
+                digits *= 2
+                beta = self._solved(digits)
+
+    def _solved(self, digits: int) -> Array:
+        with precision():
+            negligible = _NEGLIGIBLE.scaleb(_DIGITS - digits)
+        return solve_positive(self._matrix, self._moments, digits, negligible, self._guess)
 
 
 def _log2(numbers: Array) -> Array:

@@ -44,6 +44,11 @@ def exact_sums(x: Any, y: Array, weights: Array | None) -> Array:
     return total
 
 
+def exact_squares(x: Any, y: Array, weights: Array | None) -> Array:
+    """A `HostPass` for the diagonal of YᵀWY."""
+    return np.array([exact_sums(column[:, None], y[:, :0], weights)[0, 0] for column in y.T], object)
+
+
 def _exact_products(a: tuple[Array, Array], b: tuple[Array, Array]) -> list[tuple[Array, Array]]:
     """The rounded products and their errors, by Dekker's method. Each number is a fraction and an exponent."""
     (a_high, a_low), (b_high, b_low) = _halves(a[0]), _halves(b[0])

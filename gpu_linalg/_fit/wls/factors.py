@@ -8,13 +8,14 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpu_linalg._fit.wls.errors import indefinite
+from gpu_linalg._fit.wls.inverse import Inverse, from_factor, sharpened
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Roots, power_of_two_above
-from gpu_linalg._fit.wls.qr import Span, Triangles
-from gpu_linalg._fit.wls.rows import NormalEquations
+from gpu_linalg._fit.wls.qr import Span, Triangles, lengths
+from gpu_linalg._fit.wls.rows import NormalEquations, Rows
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cho_solve import cho_solve
-from gpu_linalg._ops.cholesky import cho_factor
+from gpu_linalg._ops.cholesky import cho_factor, cholesky
 
 # Up to this condition each refinement gains digits, and rounding cannot have made a singular matrix look regular.
 _WORST_CONDITION = 1e10
@@ -33,6 +34,7 @@ class Start(NamedTuple):
     beta: Array
     step: Callable[[Array], Array]  # applies the inverse of XᵀWX + S, roughly
     condition: float  # of XᵀWX + S
+    inverse: Callable[[], Inverse]  # over the columns that it solves for; this may take a pass over the rows
 
     def step_within(self, columns: Array, gradient: Array) -> Array:
         """For a gradient that has only these columns' rows."""
@@ -60,7 +62,7 @@ def _factored(scaled: Array) -> tuple[Array, float]:
     return factor, 1 / reciprocal if reciprocal > 0 else math.inf
 
 
-def by_cholesky(equations: NormalEquations, penalty: Penalty, scale: Array) -> Start | None:
+def by_cholesky(rows: Rows, equations: NormalEquations, penalty: Penalty, scale: Array) -> Start | None:
     scaled = (equations.gram + penalty.matrix()) / scale / scale.T
     factor, condition = _factored(scaled)
     if condition > _WORST_CONDITION:
@@ -71,7 +73,13 @@ def by_cholesky(equations: NormalEquations, penalty: Penalty, scale: Array) -> S
     def step(gradient: Array) -> Array:
         return np.asarray(cho_solve((factor, False), gradient / scale, check_finite=False) / scale)
 
-    return Start(step(equations.moments), step, condition)
+    def times(vectors: Array) -> Array:
+        return np.asarray((rows.gram_times(vectors / scale) + penalty.times(vectors / scale)) / scale)
+
+    def inverse() -> Inverse:
+        return from_factor(sharpened(factor, condition, times), scale)
+
+    return Start(step(equations.moments), step, condition, inverse)
 
 
 def triangles_from_gram(equations: NormalEquations) -> Triangles | None:
@@ -117,7 +125,14 @@ def by_qr(triangles: Triangles, roots: Roots, kept: Array) -> Start | None:
     def step(gradient: Array) -> Array:
         return back(blas.dtrsm(1.0, r, gradient[kept], trans_a=1))
 
-    return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON)
+    def inverse() -> Inverse:
+        scale = power_of_two_above(lengths(r))[:, None]
+        upper = r / scale.T
+        if middle is not None:
+            upper = cholesky(q.T @ (signs[:, None] * q), lower=False, check_finite=False) @ upper
+        return from_factor(upper * np.sign(upper.diagonal())[:, None], scale)
+
+    return Start(back(q.T @ (signs[:, None] * stack[:, p:])), step, 1 / EPSILON, inverse)
 
 
 def refined(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_linalg._fit.wls.design_rows import DesignRows
+from gpu_linalg._fit.wls.inverse import sharpened
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, power_of_two_above
 from gpu_linalg._fit.wls.qr import Span, Triangles, lengths
 from gpu_linalg._fit.wls.rows import NormalEquations
@@ -32,7 +33,8 @@ _MOST_ENTRIES = 1 << 22  # of one product, unless a single column has more
 
 class Reduced(NamedTuple):
     triangles: Triangles
-    gradient: Callable[[Array], Array]  # as that of `Rows`
+    cleaned: Callable[[Array], Array]  # takes a gradient of `Rows`
+    sharpened: Callable[[], Triangles]  # with the digits of a QR of the rows, which may take a pass over them
 
 
 class _Factor(NamedTuple):
@@ -41,6 +43,15 @@ class _Factor(NamedTuple):
     upper: Array
     kept: Array  # a mask
     scale: Array
+    condition: float
+
+    def sharpened(self, rows: DesignRows) -> "_Factor":
+        scale = np.where(self.kept[:, None], self.scale, np.inf)
+
+        def times(vectors: Array) -> Array:
+            return np.where(self.kept[:, None], rows.gram_times(vectors / scale) / scale, vectors)
+
+        return self._replace(upper=sharpened(self.upper, self.condition, times))
 
     def combinations(self, sides: Array, columns: Array) -> Array:
         """For each of `columns`, the least-squares coefficients of the kept columns before it, from XᵀW times it."""
@@ -75,18 +86,20 @@ def reduced_rank(rows: DesignRows, equations: NormalEquations, penalty: Penalty)
         if (growths > 8 * math.sqrt(max(64, *rows.shape))).any():
             return None
 
-    r = factor.upper * factor.kept * factor.scale.T
-    r[:, columns] = -r @ vectors
-    sides = solve_triangular(factor.upper, equations.moments / factor.scale, trans="T", check_finite=False)
-    triangle = np.hstack([r, sides * factor.kept[:, None]])
+    def triangles(factor: _Factor) -> Triangles:
+        r = factor.upper * factor.kept * factor.scale.T
+        r[:, columns] = -r @ vectors
+        sides = solve_triangular(factor.upper, equations.moments / factor.scale, trans="T", check_finite=False)
+        triangle = np.hstack([r, sides * factor.kept[:, None]])
+        return Triangles(triangle, triangle[:0], Span())
 
-    def gradient(beta: Array) -> Array:
+    def cleaned(gradient: Array) -> Array:
         """Without its rounding error along the exact vectors, which a small penalty would magnify."""
-        rounded = rows.gradient(beta)
-        rounded[columns[exact]] -= vectors[:, exact].T @ rounded
-        return rounded
+        clean = gradient.copy()
+        clean[columns[exact]] -= vectors[:, exact].T @ gradient
+        return clean
 
-    return Reduced(Triangles(triangle, triangle[:0], Span()), gradient)
+    return Reduced(triangles(factor), cleaned, lambda: triangles(factor.sharpened(rows)))
 
 
 def _factor_of(equations: NormalEquations) -> _Factor | None:
@@ -108,7 +121,7 @@ def _factor_of(equations: NormalEquations) -> _Factor | None:
             else:
                 upper[j], upper[:, j], upper[j, j] = 0, 0, 1
     reciprocal = lapack.dpocon(upper, max(1.0, np.abs(scaled).sum(axis=0).max()))[0]
-    return _Factor(upper, kept, scale) if reciprocal * _WORST_CONDITION > 1 else None
+    return _Factor(upper, kept, scale, 1 / reciprocal) if reciprocal * _WORST_CONDITION > 1 else None
 
 
 def _are_zero(rows: DesignRows, empty: Array) -> bool:

@@ -12,6 +12,8 @@ from gpu_linalg._ops.cross import GRAM, crossprod, gram
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.path import run
 
+_MOST_ENTRIES = 1 << 22  # of one product XV, unless a single column has more
+
 Result = TypeVar("Result")
 # Takes X as an array, an `Expandable` or the result of `as_rows`, Y as a matrix, and the weights.
 HostPass = Callable[[Any, Array, Array | None], Result]
@@ -33,6 +35,13 @@ class ResponseExponents(NamedTuple):
     underflow: Array  # whether WY comes near it
 
 
+class Residuals(NamedTuple):
+    """Sums over Y − Xβ. Those of several sets of rows add up."""
+
+    gradient: Array  # as that of `Rows`
+    squares: Array  # weighted, for each column
+
+
 class Rows(Protocol):
     """X, Y and W, wherever they are. Every array passed or returned is float64, and has no axis of length n."""
 
@@ -48,6 +57,11 @@ class Rows(Protocol):
 
     def gradient(self, beta: Array) -> Array:
         """XᵀW(Y − Xβ), p × q, from the residuals themselves."""
+
+    def residuals(self, beta: Array) -> Residuals: ...
+
+    def gram_times(self, vectors: Array) -> Array:
+        """XᵀW(XV), which keeps the digits that XᵀWX has lost where XV is small."""
 
     def response_exponents(self) -> ResponseExponents:
         """This does not read X."""
@@ -92,10 +106,28 @@ class LocalRows:
         return NormalEquations(self._gram, moments, unsigned.diagonal().copy())
 
     def gradient(self, beta: Array) -> Array:
+        return self._cross(self._residuals(beta))
+
+    @np.errstate(all="ignore")
+    def residuals(self, beta: Array) -> Residuals:
+        residuals, weights = self._residuals(beta), self._weights
+        weighted = residuals if weights is None else residuals * (weights if residuals.ndim == 1 else weights[:, None])
+        return Residuals(self._cross(residuals), np.atleast_1d((weighted * residuals).sum(axis=0)))
+
+    def gram_times(self, vectors: Array) -> Array:
+        return np.hstack([self._cross(matmul(self._x, vectors[:, some])) for some in self._batches(vectors)])
+
+    def _batches(self, vectors: Array) -> list[slice]:
+        step = max(1, _MOST_ENTRIES // max(1, self.shape[0]))
+        return [slice(start, start + step) for start in range(0, vectors.shape[1], step)]
+
+    def _residuals(self, beta: Array) -> Any:
         residuals = matmul(self._x, beta if self._y.ndim == 2 else beta[:, 0])
         with np.errstate(all="ignore"):
-            np.subtract(self._y, residuals, out=residuals)
-        return as_columns(crossprod(self._x, residuals, self._weights))
+            return np.subtract(self._y, residuals, out=residuals)
+
+    def _cross(self, columns: Any) -> Array:
+        return as_columns(crossprod(self._x, columns, self._weights))
 
     @np.errstate(divide="ignore")
     def response_exponents(self) -> ResponseExponents:

@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_linalg._fit.wls import errors, factors, qr, trust
 from gpu_linalg._fit.wls.dependence import dependent_at_any_scale, dependent_in
 from gpu_linalg._fit.wls.design_rows import DesignRows
+from gpu_linalg._fit.wls.inverse import Inverse
 from gpu_linalg._fit.wls.null_space import reduced_rank
 from gpu_linalg._fit.wls.penalty import Penalty, power_of_two_above
 from gpu_linalg._fit.wls.records import recorded
+from gpu_linalg._fit.wls.result import WlsFit
 from gpu_linalg._fit.wls.rows import Rows, x_is_finite
+from gpu_linalg._fit.wls.squares import ResidualSquares
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
@@ -23,14 +26,44 @@ _IMMATERIAL = 26
 @np.errstate(all="ignore")
 def solve(rows: Rows, penalty: Penalty, dtype: np.dtype[Any], zero_dependent: bool, labels: errors.Labels) -> Array:
     """The p × q coefficients in `dtype`. `labels` name the columns in an error."""
-    return _Fit(rows, penalty, zero_dependent, labels, dtype).coefficients()
+    return _Fit(rows, penalty, zero_dependent, labels, dtype, full=False).solution().beta
+
+
+@np.errstate(all="ignore")
+def solve_fully(
+    rows: Rows, penalty: Penalty, dtype: np.dtype[Any], zero_dependent: bool, labels: errors.Labels
+) -> WlsFit:
+    """As `solve`. The result's `coef` is p × q, and its `rss` has q entries."""
+    fit = _Fit(rows, penalty, zero_dependent, labels, dtype, full=True)
+    beta, columns, inverse, rss = fit.solution()
+    kept = np.ones(len(beta), bool)
+    kept[fit.dependent] = False
+    matrix, logdet = np.zeros((len(beta), len(beta))), 0.0
+    if len(columns):
+        matrix[np.ix_(columns, columns)], logdet = inverse()
+    empty = np.setdiff1d(np.flatnonzero(kept), columns)  # so their penalty is all that they have
+    matrix[empty, empty] = 1 / penalty.diagonal[empty]
+    return WlsFit(beta, int(kept.sum()), kept, matrix, logdet + float(np.log(penalty.diagonal[empty]).sum()), rss())
+
+
+class _Solution(NamedTuple):
+    beta: Array
+    columns: Array  # those that were solved for; the others' coefficients are 0
+    inverse: Callable[[], Inverse]  # over these
+    rss: Callable[[], Array]
 
 
 class _Fit:
     """A method in float64 hands over to the next one where it cannot vouch for its result."""
 
     def __init__(
-        self, rows: Rows, penalty: Penalty, zero_dependent: bool, labels: errors.Labels, dtype: np.dtype[Any]
+        self,
+        rows: Rows,
+        penalty: Penalty,
+        zero_dependent: bool,
+        labels: errors.Labels,
+        dtype: np.dtype[Any],
+        full: bool,
     ) -> None:
         self.rows, self.penalty = rows, penalty
         self.zero_dependent, self.labels, self.dtype = zero_dependent, labels, dtype
@@ -38,11 +71,14 @@ class _Fit:
         self.sizes = np.sqrt(self.equations.squares + np.abs(penalty.diagonal))
         self.scale = power_of_two_above(self.sizes)[:, None]
         self.shape = (rows.shape[0], *self.equations.moments.shape)
+        self.squares = ResidualSquares(rows, self.equations)
+        self.gradient = self.squares.gradient if full else rows.gradient
+        self.dependent: list[int] = []
 
-    def coefficients(self) -> Array:
+    def solution(self) -> _Solution:
         rows, equations, p = self.rows, self.equations, self.rows.shape[1]
         if not p:
-            return equations.moments.astype(self.dtype)
+            return self._without_columns()
         if not trust.in_range(self.sizes):
             if not np.isfinite(equations.squares).all() and not all(rows.on_host(x_is_finite)):
                 raise ValueError("wls: x must not contain infs or NaNs")
@@ -50,18 +86,19 @@ class _Fit:
                 dependent = dependent_at_any_scale(rows, self.penalty)
             self._refuse(dependent)
             return self._exactly(np.delete(np.arange(p), dependent))
-        start = factors.by_cholesky(equations, self.penalty, self.scale)
+        start = factors.by_cholesky(rows, equations, self.penalty, self.scale)
         return self._by_qr() if start is None else self._by_cholesky(start)
 
-    def _by_cholesky(self, start: factors.Start) -> Array:
+    def _by_cholesky(self, start: factors.Start) -> _Solution:
+        columns = np.arange(len(start.beta))
         if not start.beta.size:
-            return self._narrowed(start.beta)
-        fit = factors.refined(start, self.rows.gradient, self.penalty.times, self.scale)
+            return self._in_floats(start.beta, columns, start.inverse)
+        fit = factors.refined(start, self.gradient, self.penalty.times, self.scale)
         if trust.cholesky_sufficed(start, fit, self.scale, self.penalty, self.rows):
-            return self._narrowed(fit.beta)
-        return self._exactly(np.arange(len(fit.beta)))
+            return self._in_floats(fit.beta, columns, start.inverse)
+        return self._exactly(columns, None, start.inverse)
 
-    def _by_qr(self) -> Array:
+    def _by_qr(self) -> _Solution:
         rows, penalty, (n, p, q) = self.rows, self.penalty, self.shape
         in_range = trust.in_range(np.sqrt(self.equations.squares))
         triangles = factors.triangles_from_gram(self.equations) if penalty and in_range else None
@@ -83,12 +120,20 @@ class _Fit:
         self._refuse(dependent)
         if start is None:
             return self._exactly(columns)
+
+        def inverse() -> Inverse:
+            closer = None if reduced is None else factors.by_qr(reduced.sharpened(), roots, columns)
+            return (closer or start).inverse()
+
+        def gradient(beta: Array) -> Array:
+            return self.gradient(beta) if reduced is None else reduced.cleaned(self.gradient(beta))
+
         if not q:
-            return self._narrowed(start.beta)
-        fit = factors.refined(start, rows.gradient if reduced is None else reduced.gradient, roots.times, self.scale)
+            return self._in_floats(start.beta, columns, inverse)
+        fit = factors.refined(start, gradient, roots.times, self.scale)
         if trust.qr_sufficed(start, fit, data, self.scale, penalty, rows):
-            return self._narrowed(fit.beta)
-        return self._exactly(columns, functools.partial(start.step_within, columns))
+            return self._in_floats(fit.beta, columns, inverse)
+        return self._exactly(columns, functools.partial(start.step_within, columns), inverse)
 
     def _dependent(self, triangles: qr.Triangles) -> list[int]:
         data = np.vstack([triangles.positive, triangles.negative])[:, : self.rows.shape[1]]
@@ -102,17 +147,40 @@ class _Fit:
     def _refuse(self, dependent: list[int]) -> None:
         if dependent and not self.zero_dependent:
             raise errors.rank_deficient(dependent, self.labels)
+        self.dependent = dependent
 
-    def _exactly(self, kept: Array, guess: Callable[[Array], Array] | None = None) -> Array:
+    def _without_columns(self) -> _Solution:
+        return self._in_floats(np.zeros(self.shape[1:]), np.arange(0), lambda: Inverse(np.zeros((0, 0)), 0.0))
+
+    def _in_floats(self, beta: Array, columns: Array, inverse: Callable[[], Inverse]) -> _Solution:
+        return _Solution(self._narrowed(beta), columns, inverse, functools.partial(self.squares.at, beta))
+
+    def _exactly(
+        self, kept: Array, guess: Callable[[Array], Array] | None = None, in_floats: Callable[[], Inverse] | None = None
+    ) -> _Solution:
+        """`in_floats` spares the slow inverse in decimals, if it proves to have the digits."""
+        if not len(kept):
+            return self._without_columns()
         load("gpu_linalg._fit.wls.exact")
-        from gpu_linalg._fit.wls.exact import exact_fit  # `decimal` would slow the package's import
+        from gpu_linalg._fit.wls.exact import ExactFit  # `decimal` would slow the package's import
 
         _, p, q = self.shape
         beta, log_beta, log_lengths = np.zeros((p, q)), np.full((p, q), -np.inf), np.zeros(p)
-        if len(kept):
-            with recorded("exact_fit", *self.shape):
-                beta[kept], log_beta[kept], log_lengths[kept] = exact_fit(self.rows, self.penalty, kept, guess)
-        return self._held(beta, log_beta, log_lengths)
+        with recorded("exact_fit", *self.shape):
+            fit = ExactFit(self.rows, self.penalty, kept, guess)
+            beta[kept], log_beta[kept], log_lengths[kept] = fit.coefficients()
+
+        def inverse() -> Inverse:
+            if in_floats is not None and trust.inverse_sufficed(rounded := in_floats(), self.scale[kept]):
+                return rounded
+            with recorded("exact_fit", p, p, p):
+                return fit.inverse()
+
+        def rss() -> Array:
+            with recorded("exact_fit", self.shape[0], q, 0):
+                return fit.rss()
+
+        return _Solution(self._held(beta, log_beta, log_lengths), kept, inverse, rss)
 
     def _narrowed(self, beta: Array) -> Array:
         if self.dtype == beta.dtype:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpu_linalg._fit.wls.factors import Refined, Start
+from gpu_linalg._fit.wls.inverse import Inverse
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty
 from gpu_linalg._fit.wls.qr import lengths
 from gpu_linalg._fit.wls.rows import Rows
@@ -15,6 +16,7 @@ _FAINT = 1e-8
 # A penalty makes sense of nearly dependent columns, so a fit that has one is held to more digits.
 _TOLERATED = 1e-6
 _TOLERATED_WITH_PENALTY = 1e-8
+_TOLERATED_IN_AN_INVERSE = 1e-9
 # An error below this share of the whole fit is no more than the rounding of an easy problem.
 _ROUNDING = 1e-11
 # Below this condition, corrections from the residuals leave no error of note.
@@ -63,6 +65,11 @@ def qr_sufficed(start: Start, fit: Refined, data: Array, scale: Array, penalty: 
     solved = inverse.diagonal() != 0
     parts = np.abs(beta[solved]) * scale[solved]
     return _none_faint(parts, parts.max(axis=0), scale) or _faint_ones_hold(beta[solved], scale[solved], rows)
+
+
+def inverse_sufficed(inverse: Inverse, scale: Array) -> bool:
+    """A factor as good as QR's leaves it an error of ε times the root of the condition."""
+    return bool(EPSILON * np.sqrt(np.max(inverse.matrix.diagonal() * scale[:, 0] ** 2)) < _TOLERATED_IN_AN_INVERSE)
 
 
 def _tolerated(penalty: Penalty) -> float:
