@@ -21,6 +21,7 @@ MADE_BY_THE_LIBRARY = {
     "Resident",
     "SimulatedDevice",
     "Summary",
+    "WlsFit",
 }
 
 

@@ -14,7 +14,7 @@ class WlsFit:
     It holds nothing with a value for each row. Only `coef` is ever float32. A number beyond the range of float64 is
     infinite or zero.
 
-    Parameters
+    Attributes
     ----------
     coef : (p,) or (p, q) numpy.ndarray
         The coefficients, as `wls` returns them without `full`.
