@@ -4,6 +4,7 @@ from gpu_linalg import diagnostics, testing
 from gpu_linalg._arrays.array import Array, asarray
 from gpu_linalg._arrays.declaring import resident
 from gpu_linalg._arrays.design.building import design, factor, hstack, indexed, tensor
+from gpu_linalg._arrays.design.grouping import grouped_gram
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import empty, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
@@ -17,7 +18,6 @@ from gpu_linalg._ops.cho_solve import cho_solve
 from gpu_linalg._ops.cholesky import cho_factor, cholesky
 from gpu_linalg._ops.cross import crossprod, gram
 from gpu_linalg._ops.eigh import eigh
-from gpu_linalg._ops.grouped_gram import grouped_gram
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._ops.pivoted_cholesky import pivoted_cholesky
 from gpu_linalg._ops.qr import qr

@@ -92,7 +92,7 @@ def factor(values: Any, *, levels: Any = None, drop_first: bool = False, by: Any
            [4., 0.]])
     """
     values = in_memory(values, "values")
-    variable, title = _names_of(values, "values", "factor")
+    variable, title = names_of(values, "values", "factor")
     codes, found = coded(values, title, None if levels is None else as_levels(levels))
     piece = pieces.indicators(codes, found, variable, _flag(drop_first, "drop_first"))
     return _scaled(piece, len(codes), values, "values", by)
@@ -131,7 +131,7 @@ def indexed(basis: Any, index: Any, *, by: Any = None) -> Design:
     """
     basis, index = in_memory(basis, "basis"), in_memory(index, "index")
     table = _as_matrix(real_numbers(basis.toarray() if is_scipy_sparse(basis) else basis, "basis"), "basis")
-    variable, title = _names_of(index, "index", "basis")
+    variable, title = names_of(index, "index", "basis")
     codes = _as_codes(index, title, len(table))
     margin = Margin(codes, len(table), table.shape[1], frozen(np.array(table, np.float64, order="C")))
     labels = column_labels(basis)
@@ -249,7 +249,7 @@ def _scaled(piece: Piece, rows: int, source: Any, name: str, by: Any) -> Design:
     if by is None:
         return Design(rows, [piece], None, row_labels(source))
     by = in_memory(by, "by")
-    variable, title = _names_of(by, "by", "by")
+    variable, title = names_of(by, "by", "by")
     scale = real_numbers(by, title)
     if scale.shape not in ((rows,), (rows, 1)):
         raise ValueError(
@@ -309,7 +309,7 @@ def _as_matrix(array: Array, name: str) -> Array:
     return array if array.ndim == 2 else array[:, None]
 
 
-def _names_of(column: object, argument: str, otherwise: str) -> tuple[str, str]:
+def names_of(column: object, argument: str, otherwise: str) -> tuple[str, str]:
     """In the names of columns, and in errors."""
     label = label_of(column)
     return (otherwise, argument) if label is None else (str(label), column_title(label, argument))

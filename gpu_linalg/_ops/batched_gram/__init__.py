@@ -1,11 +1,5 @@
-"""`batched_gram`, as a plain line that is not yet routed."""
+"""XᵀWX for many weight vectors at once."""
 
-from typing import Any
+from gpu_linalg._ops.batched_gram.op import batched_gram
 
-import numpy as np
-
-from gpu_linalg._ops.cross import gram
-
-
-def batched_gram(x: Any, weights: Any) -> Any:
-    return np.stack([gram(x, column) for column in np.asarray(weights).T])
+__all__ = ["batched_gram"]

@@ -1,7 +1,5 @@
 """XᵀWY and XᵀWX over the team. A task is one tile of the result and one range of the rows."""
 
-import threading
-
 import numpy as np
 
 from gpu_linalg._backends.host import pools, team
@@ -17,6 +15,7 @@ from gpu_linalg._backends.host.layout import (
 )
 from gpu_linalg._backends.host.routines import numpy_product
 from gpu_linalg._ops.cross.row_blocks import add_cross, add_gram, gram_routine
+from gpu_linalg._ops.cross.sums import Sum, add_up
 
 TILE_WIDTH = 512
 # For types without BLAS, whose arithmetic is slow, and for results too small to give each thread a wide tile.
@@ -48,31 +47,23 @@ def tiled_cross(
         return "numpy.matmul"
     weights = None if weights is None else np.asarray(weights)
     threads = threads or team.threads_for(cost)
-    tiles, ranges = _plan(n, p, q, dtype, symmetric, threads)
-    partials: list[dict[int, Array]] = [{} for _ in tiles]
-    lock = threading.Lock()
+    tiles, ranges = plan_tiles(n, p, q, dtype, symmetric, threads)
 
-    def task(index: int) -> None:
-        tile, part = divmod(index, len(ranges))
-        (down, across), rows = tiles[tile], ranges[part]
+    def sum_of(down: slice, across: slice) -> Sum:
         target = out[down, across]
-        total = np.zeros(target.shape, dtype, "C" if is_row_major(target) else "F")
-        factors = None if weights is None else weights[rows]
-        if symmetric and down == across:
-            add_gram(x[rows, down], factors, total, threads)
-        else:
-            add_cross(x[rows, down], y[rows, across], factors, total, threads)
-        with lock:
-            partials[tile][part] = total
-            if len(partials[tile]) < len(ranges):
-                return
-        # Whichever thread comes last adds the ranges up, always in the same order.
-        total = partials[tile].pop(0)
-        for later in range(1, len(ranges)):
-            total += partials[tile].pop(later)
-        np.copyto(target, total, casting="unsafe")
 
-    team.run(task, len(tiles) * len(ranges), threads, uses_blas=dtype in BLAS_PREFIXES)
+        def term(rows: slice) -> Array:
+            total = np.zeros(target.shape, dtype, "C" if is_row_major(target) else "F")
+            factors = None if weights is None else weights[rows]
+            if symmetric and down == across:
+                add_gram(x[rows, down], factors, total, threads)
+            else:
+                add_cross(x[rows, down], y[rows, across], factors, total, threads)
+            return total
+
+        return Sum(ranges, term, lambda total: np.copyto(target, total, casting="unsafe"))
+
+    add_up([sum_of(*tile) for tile in tiles], threads, uses_blas=dtype in BLAS_PREFIXES)
     if dtype not in BLAS_PREFIXES:
         return "blocked numpy.matmul"
     if symmetric:
@@ -88,7 +79,7 @@ def _inline(x: Array, y: Array, weights: Array | None, out: Array, dtype: DType)
     numpy_product(x.T, y, out, dtype)
 
 
-def _plan(n: int, p: int, q: int, dtype: DType, symmetric: bool, threads: int) -> tuple[list[Tile], list[slice]]:
+def plan_tiles(n: int, p: int, q: int, dtype: DType, symmetric: bool, threads: int) -> tuple[list[Tile], list[slice]]:
     """The tiles, and the row ranges that each is split into."""
     width = TILE_WIDTH if dtype in BLAS_PREFIXES else LEAST_TILE_WIDTH
     while True:

@@ -30,6 +30,16 @@ def check_fits(function: str, rows: int, columns: int, arguments: Sequence[objec
     )
 
 
+def check_stack_fits(function: str, shape: Sequence[int], itemsize: int, advice: str) -> None:
+    needed = itemsize * math.prod(shape)
+    if (memory := _memory_if_less(needed)) is not None:
+        count, rows, columns = shape
+        raise MemoryError(
+            f"{function}: a result of {count:,} x {rows:,} x {columns:,} takes {needed / 1e9:,.1f} GB, and this "
+            f"machine has {memory / 1e9:,.1f} GB. {advice}"
+        )
+
+
 def check_expandable(shape: Sequence[int], what: str) -> None:
     needed = 8 * math.prod(shape)
     if (memory := _memory_if_less(needed)) is not None:

@@ -44,7 +44,7 @@ class Operands:
     """Takes a call's arguments in their order. Each method says where among the operands one has gone."""
 
     def __init__(self, rows: int, columns: int, others: int = 1) -> None:
-        self.operands: list[Dense] = []
+        self.operands: list[Dense | Sparse] = []
         self.shapes: list[Shape] = []
         self.shown: list[Shown] = []
         self.extents = [1, rows, columns, others]
@@ -56,6 +56,10 @@ class Operands:
         """One that is needed as an array, whatever it was given as."""
         self._show(argument)
         return self._add(as_dense(argument), axes, FLOAT64)
+
+    def as_given(self, argument: Dense | Sparse, axes: Axes, dtype: DType) -> int:
+        self._show(argument)
+        return self._add(argument, axes, dtype)
 
     def blocks(self, argument: Argument, columns: int, *, transposed: bool = False) -> Form:
         """One that has the call's rows, first or, if `transposed`, last. `columns` is its other axis."""
@@ -97,12 +101,12 @@ class Operands:
         form = tuple([block.with_parts(position_of) for block in blocks])
         for block in form:
             if isinstance(block, SparseRows):
-                offsets = Offsets(self.operands[block.starts].array, self.operands[block.values].size)
+                offsets = Offsets(self.operands[block.starts].values, self.operands[block.values].size)
                 ragged = Ragged(block.starts, *offsets.marks(), longest=block.width)
                 self._ragged |= {block.columns: ragged, block.values: ragged}
         return form
 
-    def _add(self, operand: Dense, axes: Axes, dtype: DType) -> int:
+    def _add(self, operand: Dense | Sparse, axes: Axes, dtype: DType) -> int:
         self.operands.append(operand)
         self._axes.append(axes)
         self._types.append(dtype)

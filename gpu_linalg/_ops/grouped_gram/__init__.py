@@ -1,13 +1,5 @@
-"""`grouped_gram`, as a plain line that is not yet routed."""
+"""XᵀWX for each group of rows. The public function is in `_arrays/design/`, which can read any column as a factor."""
 
-from typing import Any
+from gpu_linalg._ops.grouped_gram.binding import Groups, bind_grouped
 
-import numpy as np
-
-from gpu_linalg._ops.cross import gram
-
-
-def grouped_gram(x: Any, groups: Any, weights: Any = None) -> Any:
-    levels, codes = np.unique(groups, return_inverse=True)
-    weights = 1.0 if weights is None else weights
-    return np.stack([gram(x, weights * (codes == code)) for code in range(len(levels))])
+__all__ = ["Groups", "bind_grouped"]

@@ -128,3 +128,13 @@ def index_type(limit: int) -> np.dtype[Any]:
 def add_in_one_row(table: Array, keys: Array, amounts: Array) -> None:
     """table.flat[keys] += amounts, with repeats."""
     _compiled.csr_todense(1, table.size, np.array([0, len(keys)], keys.dtype), keys, amounts, table)
+
+
+def sort_by_key(keys: Array, items: Array, bounds: Array, ordered: Array) -> None:
+    """Makes `ordered[bounds[key] : bounds[key + 1]]` the items of each key, in their order. All have one index type."""
+    _compiled.coo_tocsr(len(bounds) - 1, 1, len(keys), keys, items, items, bounds, ordered, ordered)
+
+
+def join_runs(items: Array, bounds: Array, runs: Array, joined: Array) -> None:
+    """Fills `joined` with `items[bounds[run] : bounds[run + 1]]` for each of the `runs`. All have one index type."""
+    _compiled.csr_row_index(len(runs), runs, bounds, items, items, joined, joined)

@@ -1,0 +1,28 @@
+"""Many weight vectors on the host: all of them together, or each in turn, whichever costs less."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_linalg._backends.host import all_finite
+from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, working_type
+from gpu_linalg._operands.design.blocks import Form
+from gpu_linalg._ops.batched_gram import in_turn, pairs
+from gpu_linalg._ops.cross.sums import threads_for
+from gpu_linalg._ops.design.compact import matrix_of
+
+
+def batched_gram(form: Form | None, operands: Sequence[Any], out: Array, steady: bool) -> str:
+    weights = np.asarray(operands[-1])
+    x, k = matrix_of(form, operands, len(weights)), len(out)
+    together, apart = pairs.cost(x, k), in_turn.cost(x, weights)
+    if apart <= together or working_type(out) not in BLAS_PREFIXES:
+        return in_turn.grams(x, weights, range(k), out, threads_for(apart, steady))
+    pairs.grams(x, weights, out, threads_for(together, steady))
+    if all_finite(out):
+        return pairs.ROUTINE
+    # The product of two entries can overflow where its weight would have kept it in range.
+    # And an entry that is not stored takes no part in a product, whereas an expanded zero does.
+    spoilt = np.flatnonzero(~np.isfinite(out).all(axis=(1, 2))).tolist()
+    return f"{pairs.ROUTINE}, {in_turn.grams(x, weights, spoilt, out, threads_for(apart * len(spoilt) / k, steady))}"

@@ -1,0 +1,39 @@
+"""Which rows each group has, found by a counting sort of each chunk of rows on its own thread."""
+
+import numpy as np
+
+from gpu_linalg._backends.host.layout import Array, ceil_div, spans
+from gpu_linalg._ops.cross.sums import run
+from gpu_linalg._ops.design.host import loops
+
+# A chunk this long is sorted in the cache. It also has a counter for each level, so it needs several rows for each.
+CHUNK_ROWS = 2**18
+_ROWS_FOR_A_LEVEL = 4
+
+
+class SortedRows:
+    """Of a range of rows. A group's rows keep their order, however many chunks there are."""
+
+    def __init__(self, codes: Array, rows: slice, levels: int, threads: int) -> None:
+        length = rows.stop - rows.start
+        chunks = spans(length, max(min(CHUNK_ROWS, ceil_div(length, threads)), _ROWS_FOR_A_LEVEL * levels))
+        index = loops.index_type(max(rows.stop, len(chunks) * (levels + 1)))
+        self._bounds = np.empty((len(chunks), levels + 1), index)
+        self._rows = np.empty(length, index)
+
+        def sort(at: int) -> None:
+            chunk, bounds = chunks[at], self._bounds[at]
+            numbers = np.arange(rows.start + chunk.start, rows.start + chunk.stop, dtype=index)
+            loops.sort_by_key(codes[rows][chunk].astype(index), numbers, bounds, self._rows[chunk])
+            bounds += chunk.start
+
+        run(sort, len(chunks), threads, uses_blas=False)
+        self.sizes: Array = np.diff(self._bounds.sum(axis=0, dtype=np.intp))
+
+    def of(self, groups: Array) -> Array:
+        """The rows of the first, then those of the second, and so on."""
+        chunks, width = self._bounds.shape
+        runs = (groups[:, None] + width * np.arange(chunks)).astype(self._rows.dtype)
+        found = np.empty(self.sizes[groups].sum(), self._rows.dtype)
+        loops.join_runs(self._rows, self._bounds.reshape(-1), runs.reshape(-1), found)
+        return found
