@@ -1,5 +1,6 @@
 """What the factorisations and solves have in common with each other, and with SciPy's."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +69,20 @@ def as_systems(a: Any, b: Any, function: str, name: str) -> Systems:
     )
 
 
+def as_pair(c_and_lower: Any, function: str) -> tuple[Any, Any]:
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise ValueError(f"{function}: the first argument must be the pair (c, lower) that cho_factor returns")
+    return c_and_lower[0], c_and_lower[1]
+
+
+def one_flag(lower: Any, function: str) -> bool:
+    """SciPy's `cho_factor` gives one for each matrix of a stack."""
+    flags = np.asarray(lower, bool)
+    if flags.any() and not flags.all():
+        raise ValueError(f"{function}: lower must be the same for every matrix of a stack")
+    return bool(flags.any())
+
+
 def as_columns(b: Array, out: Array) -> tuple[Array, Array]:
     """One right-hand side is a matrix of one column."""
     return (b[:, None], out[..., None]) if b.ndim == 1 else (b, out)
@@ -83,7 +98,12 @@ def dense(matrix: Any) -> Any:
 
 def lapack_type(*operands: Operand) -> DType:
     """The one that SciPy solves in, for these operands."""
-    dtype: DType = scipy_linalg().get_lapack_funcs("potrf", [np.empty(0, operand.dtype) for operand in operands]).dtype
+    return _lapack_type(*[operand.dtype for operand in operands])
+
+
+@functools.cache
+def _lapack_type(*dtypes: DType) -> DType:
+    dtype: DType = scipy_linalg().get_lapack_funcs("potrf", [np.empty(0, each) for each in dtypes]).dtype
     return dtype
 
 

@@ -2,14 +2,12 @@
 
 from typing import Any, overload
 
-import numpy as np
-
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import Matrixlike
 from gpu_linalg._operands.sparse import any_sparse
 from gpu_linalg._ops.cho_solve.kernel import FactoredSolve
-from gpu_linalg._ops.systems import as_systems
+from gpu_linalg._ops.systems import as_pair, as_systems, one_flag
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.kernel import HostOnly
 from gpu_linalg._plan.op import Op, Probe, register, rows, side
@@ -81,24 +79,15 @@ def cho_solve(
 
 
 def _bind(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True, *, out: Any = None) -> Call:
-    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
-        raise ValueError("cho_solve: the first argument must be the pair (c, lower) that cho_factor returns")
-    return _bind_unpacked(c_and_lower[0], b, c_and_lower[1], overwrite_b, check_finite, out=out)
+    c, lower = as_pair(c_and_lower, "cho_solve")
+    return _bind_unpacked(c, b, lower, overwrite_b, check_finite, out=out)
 
 
 def _bind_unpacked(c: Any, b: Any, lower: Any, overwrite_b: Any, check_finite: Any, *, out: Any = None) -> Call:
     systems = as_systems(c, b, "cho_solve", "c")
-    solve = FactoredSolve(systems, _one_flag(lower), bool(check_finite))
+    solve = FactoredSolve(systems, one_flag(lower, "cho_solve"), bool(check_finite))
     kernel = HostOnly(solve.sparse) if any_sparse(systems.operands) else solve
     return systems.call("potrs", kernel, 2 * systems.flops, out)
-
-
-def _one_flag(lower: Any) -> bool:
-    """SciPy's `cho_factor` gives one for each matrix of a stack."""
-    flags = np.asarray(lower, bool)
-    if flags.any() and not flags.all():
-        raise ValueError("cho_solve: lower must be the same for every matrix of a stack")
-    return bool(flags.any())
 
 
 _PROBES = (

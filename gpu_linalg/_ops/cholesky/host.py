@@ -115,7 +115,7 @@ def _factorise_one(a: Array, out: Array, threads: int) -> int:
         pivot = _factorise_one(a, factor, threads)
         elementwise.copy(factor, out)
         return pivot
-    _copy_lower(a, out, threads)
+    copy_lower(a, out, threads)
     blocks, threaded = _blocks(out, threads), _by_lapack(threads)
 
     def carry_out(steps: list[Callable[[bool], None]]) -> None:
@@ -160,7 +160,7 @@ def _blocks(out: Array, threads: int) -> list[slice]:
     return [slice(0, n)] if n**3 // 3 <= flops else spans(n, int((flops / 2) ** (1 / 3)), 16)
 
 
-def _copy_lower(a: Array, out: Array, threads: int) -> None:
+def copy_lower(a: Array, out: Array, threads: int) -> None:
     if len(out) <= COPY_WIDTH:
         np.copyto(out, a, casting="unsafe")
         clear_upper(out)
