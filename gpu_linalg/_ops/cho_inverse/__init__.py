@@ -1,11 +1,5 @@
-"""`cho_inverse`, as a plain line that is not yet routed."""
+"""A matrix's inverse, from its Cholesky factor."""
 
-from typing import Any
+from gpu_linalg._ops.cho_inverse.op import cho_inverse
 
-import numpy as np
-
-
-def cho_inverse(c_and_lower: Any) -> Any:
-    c, lower = c_and_lower
-    root = np.linalg.inv(np.triu(c.mT if lower else c))
-    return root @ root.mT
+__all__ = ["cho_inverse"]

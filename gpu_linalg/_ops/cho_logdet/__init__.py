@@ -1,9 +1,5 @@
-"""`cho_logdet`, as a plain line that is not yet routed."""
+"""A matrix's log-determinant, from its Cholesky factor."""
 
-from typing import Any
+from gpu_linalg._ops.cho_logdet.op import cho_logdet
 
-import numpy as np
-
-
-def cho_logdet(c_and_lower: Any) -> Any:
-    return 2 * np.log(np.abs(np.linalg.diagonal(c_and_lower[0]))).sum(axis=-1)
+__all__ = ["cho_logdet"]

@@ -1,12 +1,5 @@
-"""`pivoted_cholesky`, as a plain line that is not yet routed."""
+"""The Cholesky factor of a matrix that may be singular."""
 
-from typing import Any
+from gpu_linalg._ops.pivoted_cholesky.op import pivoted_cholesky
 
-import numpy as np
-
-
-def pivoted_cholesky(a: Any, *, tol: float | None = None) -> Any:
-    from scipy.linalg import lapack
-
-    r, order, rank, _ = lapack.dpstrf(a, -1.0 if tol is None else tol)
-    return np.triu(r[:rank]), order - 1, rank
+__all__ = ["pivoted_cholesky"]

@@ -1,9 +1,5 @@
-"""`solve`, as a plain line that is not yet routed."""
+"""General systems of linear equations."""
 
-from typing import Any
+from gpu_linalg._ops.solve.op import solve
 
-import numpy as np
-
-
-def solve(a: Any, b: Any) -> Any:
-    return np.linalg.solve(a, b)
+__all__ = ["solve"]

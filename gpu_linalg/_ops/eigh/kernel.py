@@ -1,0 +1,67 @@
+"""The spectrum of one symmetric matrix, or of each in a stack."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host.drivers import Lapack
+from gpu_linalg._backends.host.layout import DType, Index
+from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._ops import stacks
+from gpu_linalg._ops.checks import Finite, check_all, surely_finite
+from gpu_linalg._ops.eigh import host
+from gpu_linalg._plan.kernel import HostKernel
+
+# The time that LAPACK's iterations take for each entry of a small matrix, in flops.
+_ITERATION_COST = 4000
+
+
+def flops_of(n: int, with_vectors: bool) -> int:
+    """Reducing to a tridiagonal matrix takes 4n³/3, its eigenvectors at most as many, and taking those back 2n³."""
+    return (14 if with_vectors else 4) * n**3 // 3
+
+
+class Spectrum(HostKernel):
+    plain_flops = math.inf
+
+    def __init__(self, shape: Shape, dtype: DType, lower: bool, with_vectors: bool, check_finite: bool) -> None:
+        self._dtype, self._with_vectors = dtype, with_vectors
+        self._triangle: Literal["L", "U"] = "L" if lower else "U"
+        self._batch, self._order = shape[:-2], shape[-1]
+        self._cost = flops_of(self._order, with_vectors) + _ITERATION_COST * self._order**2
+        self.checks = [Finite(0, "eigh", "a")] if check_finite else []
+        is_small = self._order < stacks.LOOPED_ORDER and 0 < math.prod(self._batch) * self._cost < 4 * team.THREAD_COST
+        self.plain = self._small if is_small else None
+
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        (a,) = operands
+
+        def run_of_small(part: Index) -> None:
+            found = self._by_numpy(a[part])
+            for result, values in zip(results, found if self._with_vectors else [found], strict=True):
+                result[part] = values
+
+        def one(lapack: Lapack, index: Index) -> None:
+            host.decompose(lapack, a[index], self._triangle == "L", *[result[index] for result in results])
+
+        if self._order < stacks.LOOPED_ORDER:
+            stacks.in_pieces(run_of_small, self._batch, self._order**2, self._cost)
+        else:
+            stacks.one_by_one(one, self._batch, self._dtype, self._cost)
+        return self.foreseen_on_host()
+
+    def foreseen_on_host(self) -> str:
+        routine = "numpy.linalg.eigh" if self._order < stacks.LOOPED_ORDER else "syevd"
+        return f"{routine} over the stack" if self._batch else routine
+
+    def _small(self, a: Array) -> Any:
+        if self.checks and not surely_finite(a):
+            check_all(self.checks, a)
+        return self._by_numpy(a)
+
+    def _by_numpy(self, a: Array) -> Any:
+        a = np.asarray(a, self._dtype)
+        return np.linalg.eigh(a, self._triangle)[:] if self._with_vectors else np.linalg.eigvalsh(a, self._triangle)

@@ -1,0 +1,81 @@
+"""What the operations on square matrices that only the CPU runs have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host.layout import describe, is_row_major, spans
+from gpu_linalg._memory.tally import Tally
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.protocol import Array, Operand, Shape
+from gpu_linalg._operands.reading import as_operand
+from gpu_linalg._operands.sparse import Sparse, any_sparse
+from gpu_linalg._ops.checks import check_all
+from gpu_linalg._ops.cholesky.host import COPY_WIDTH, LEAST_SHARED_COPY
+from gpu_linalg._ops.systems import dense
+from gpu_linalg._plan.geometry import Geometry, geometry_of
+from gpu_linalg._plan.kernel import HostKernel
+
+
+def as_square(value: Any, function: str, name: str) -> Dense | Sparse:
+    """A matrix or a stack of them."""
+    matrix = as_operand(value, name)
+    shape = matrix.shape
+    if len(shape) < 2 or shape[-1] != shape[-2]:
+        raise ValueError(f"{function}: {name} must be square, but has shape {shape}")
+    return matrix
+
+
+def geometry_with_new_axis(results: str, shape: Shape) -> Geometry:
+    """Of "nn->" and the results, in which k is as long as n, but counts something other than the matrix's rows."""
+    geometry = geometry_of(f"nn,k->{results}", "", (shape, shape[-1:]))
+    return geometry._replace(operands=geometry.operands[:1], types=geometry.types[1:])
+
+
+def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(dtype.char.lower())
+
+
+def for_operands(kernel: HostKernel, operands: Sequence[Operand]) -> HostKernel:
+    return _MadeDense(kernel) if any_sparse(operands) else kernel
+
+
+class _MadeDense(HostKernel):
+    def __init__(self, kernel: HostKernel) -> None:
+        self._kernel = kernel
+
+    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
+        arrays = [dense(operand) for operand in operands]
+        check_all(self._kernel.checks, *arrays)
+        return self._kernel.on_host(arrays, results)
+
+
+def column_major(out: Array) -> Array:
+    """The matrix itself if LAPACK can work in it, or else a new one to be copied there."""
+    layout = describe(out, out.dtype)
+    return out if layout is not None and not layout[0] else np.empty(out.shape, out.dtype, "F")
+
+
+def copy_in_tiles(source: Array, out: Array, threads: int) -> None:
+    """Into a column-major matrix. A tile that has to be transposed stays in cache."""
+    if not is_row_major(source):
+        np.copyto(out, source, casting="unsafe")
+        return
+    bands, tiles = spans(out.shape[1], COPY_WIDTH), spans(len(out), COPY_WIDTH)
+
+    def task(index: int) -> None:
+        for rows in tiles:
+            np.copyto(out[rows, bands[index]], source[rows, bands[index]], casting="unsafe")
+
+    team.run(task, len(bands), threads if out.size >= LEAST_SHARED_COPY else 1)
+
+
+def put(values: Any, out: Dense) -> None:
+    """For a result that is made outside a call."""
+    if out.store is not None and out.view is not None:  # the rest of it keeps its values
+        out.store.fetch(Tally())
+    out.array[...] = values
+    if out.store is not None:
+        out.store.overwrite()

@@ -1,0 +1,147 @@
+"""`eigh`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+import scipy.sparse
+
+import gpu_linalg as gl
+from tests.support.layouts import LAYOUTS, WRITEABLE_LAYOUTS
+from tests.support.samples import definite, normal
+from tests.support.squares import assert_close, both_triangles, failure, on_cpu, on_host, use_threads, with_rubbish
+
+
+def symmetric(*shape, hermitian=False):
+    """Indefinite."""
+    return definite(*shape, hermitian=hermitian) - 4 * np.eye(shape[-1])
+
+
+def assert_decomposes(a, w, v, dtype=np.float64):
+    a, w, v, n = np.asarray(a, complex), np.asarray(w), np.asarray(v), a.shape[-1]
+    assert (w.dtype, v.dtype) == (np.finfo(dtype).dtype, dtype)
+    assert_close(w, np.linalg.eigvalsh(a), dtype)
+    assert_close(a @ v, v * w[..., None, :], dtype, 200 * n)
+    assert_close(v.conj().mT @ v, np.broadcast_to(np.eye(n), a.shape), dtype)
+
+
+def check(route, a, values=None, dtype=np.float64, **options):
+    values = a if values is None else values
+    (w, v), record = on_cpu(route, "eigh", gl.eigh, a, **options)
+    assert_decomposes(values, w, v, dtype)
+    alone, _ = on_cpu(route, "eigh", gl.eigh, a, eigvals_only=True, **options)
+    assert alone.dtype == w.dtype
+    assert_close(alone, np.asarray(w), dtype)
+    return record
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 5), (70, 70), (4, 3, 3)], ids=str)
+def test_every_mode_runs_it_on_the_cpu(route, shape):
+    a = symmetric(*shape)
+    for _ in range(3):  # a small call is replayed
+        record = check(route, a)
+    foreseen = gl.explain(gl.eigh, shape)
+    assert (foreseen.reason, foreseen.flops, foreseen.kernel) == (record.reason, record.flops, record.kernel)
+    assert gl.try_gpu(gl.eigh, a, eigvals_only=True) is None
+
+
+@on_host
+@both_triangles
+@pytest.mark.parametrize("hermitian", [False, True], ids=["real", "complex"])
+@pytest.mark.parametrize("shape", [(2, 2), (63, 63), (64, 64), (270, 270), (2, 3, 7, 7), (3, 65, 65)], ids=str)
+def test_only_the_named_triangle_is_used(route, shape, hermitian, lower):
+    a = symmetric(*shape, hermitian=hermitian)
+    check(route, with_rubbish(a, lower), a, a.dtype, lower=lower, check_finite=False)
+
+
+@on_host
+@pytest.mark.parametrize("shape", [(9, 9), (66, 66), (60, 12, 12)], ids=str)
+def test_every_layout(route, shape):
+    for layout in LAYOUTS:
+        check(route, layout(symmetric(*shape)))
+
+
+@on_host
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32", "uint64", "float16", "float32", "longdouble", "complex64"])
+@pytest.mark.parametrize("n", [4, 66])
+def test_the_types_are_scipys(route, dtype, n):
+    a = np.abs(20 * symmetric(n, n)).round().astype(dtype)
+    check(route, a, dtype=scipy.linalg.get_lapack_funcs("potrf", [a]).dtype)
+
+
+@on_host
+@pytest.mark.parametrize("shape", [(41, 5, 5), (2, 9, 5, 5), (5, 70, 70), (2, 70, 70), (70, 70)], ids=str)
+def test_on_several_threads(route, monkeypatch, shape):
+    use_threads(monkeypatch, 4)
+    assert check(route, symmetric(*shape)).kernel != "NumPy"
+
+
+@on_host
+@pytest.mark.parametrize("n", [6, 140])
+def test_repeated_eigenvalues_and_extreme_scales(route, n):
+    low_rank = normal(n, 2) @ normal(n, 2).T
+    for a in (np.zeros((n, n)), np.eye(n), np.diag(normal(n)), low_rank, 1e300 * low_rank, 1e-300 * low_rank):
+        check(route, a)
+
+
+@on_host
+@pytest.mark.parametrize("shape", [(0, 0), (0, 3, 3), (2, 0, 0)], ids=str)
+def test_empty_shapes(route, shape):
+    (w, v), _ = on_cpu(route, "eigh", gl.eigh, np.empty(shape, np.complex64))
+    assert (w.shape, w.dtype, v.shape, v.dtype) == (shape[:-1], np.float32, shape, np.complex64)
+
+
+@on_host
+@pytest.mark.parametrize("container", [np.ndarray.tolist, pd.DataFrame, scipy.sparse.csr_array])
+def test_other_containers(route, container):
+    a = symmetric(6, 6)
+    check(route, container(a), a)
+
+
+def test_a_matrix_that_lies_on_a_device_comes_down(route):
+    x = normal(50, 6)
+    with gl.empty((6, 6)) as held:
+        for scale in (1, 2, 3):
+            gl.gram(scale * x, out=held)
+            check(route, held, scale**2 * x.T @ x)
+
+
+@pytest.mark.parametrize("shape", [(6, 6), (6, 4, 4)], ids=str)
+def test_results_with_the_rows_of_an_array_are_arrays(route, shape):
+    a = symmetric(*shape)
+    with gl.asarray(a) as held:
+        for _ in range(3):
+            w, v = gl.eigh(held)
+            assert (type(w), type(v)) == (gl.Array if a.ndim > 2 else np.ndarray, gl.Array)
+            assert_decomposes(a, w, v)
+        del w, v
+
+
+@on_host
+@pytest.mark.parametrize("shape", [(5, 5), (66, 66), (60, 12, 12)], ids=str)
+def test_out_takes_the_eigenvalues(route, shape):
+    a = symmetric(*shape)
+    expected = np.linalg.eigvalsh(a)
+    for out in [*[layout(np.zeros(shape[:-1])) for layout in WRITEABLE_LAYOUTS], gl.empty(shape[:-1]), a[..., 0]]:
+        assert gl.eigh(a, eigvals_only=True, out=out) is out
+        assert_close(out, expected)
+
+
+@on_host
+@pytest.mark.parametrize("shape", [(3, 3), (70, 70), (4, 3, 3)], ids=str)
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_values_that_are_not_finite_are_refused(route, shape, value):
+    a = symmetric(*shape)
+    check(route, a)  # so that a small call is replayed
+    a[..., 0, -1] = value
+    assert failure("eigh", ValueError, gl.eigh, a) == "eigh: a must not contain infs or NaNs"
+
+
+@on_host
+def test_bad_arguments(route):
+    for shape in [(), (3,), (2, 3), (4, 2, 3)]:
+        assert "must be square" in failure("eigh", ValueError, gl.eigh, np.ones(shape))
+    assert "infs or NaNs" in failure("eigh", ValueError, gl.eigh, scipy.sparse.csr_array(np.full((2, 2), np.nan)))
+    assert "eigvals_only" in failure("eigh", ValueError, gl.eigh, np.eye(2), out=np.empty(2))
+    assert "shape" in failure("eigh", ValueError, gl.eigh, np.eye(2), eigvals_only=True, out=np.empty(3))
+    assert "type" in failure("eigh", TypeError, gl.eigh, np.eye(2), eigvals_only=True, out=np.empty(2, int))
