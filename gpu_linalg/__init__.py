@@ -9,6 +9,8 @@ from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import empty, synchronize, zeros
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._backends.errors import DeviceError
+from gpu_linalg._fit.glm import glm
+from gpu_linalg._fit.glm.result import GlmFit
 from gpu_linalg._fit.wls import wls
 from gpu_linalg._fit.wls.result import WlsFit
 from gpu_linalg._ops.batched_gram import batched_gram
@@ -35,6 +37,7 @@ __all__ = [
     "Array",
     "Design",
     "DeviceError",
+    "GlmFit",
     "Policy",
     "PolicyError",
     "Record",
@@ -55,6 +58,7 @@ __all__ = [
     "explain",
     "factor",
     "get_policy",
+    "glm",
     "gram",
     "grouped_gram",
     "hstack",
