@@ -167,3 +167,39 @@ def subtract_outer(a: Array, b: Array | None, total: Array, threaded: bool) -> N
         right = None, _leading(b)
         routine = _bind(dtype, "gemm", b"N", b"C", *total.shape, inner, *left, *right, *result, threaded=threaded)
         routine(address(a), address(b), address(total))
+
+
+def _with_workspace(name: str, settings: tuple[bytes | int, ...], matrices: tuple[Array, ...], entries: int) -> None:
+    """A routine that takes each column-major matrix with its leading dimension, then a workspace and `info`."""
+    dtype, info = matrices[0].dtype, Integer(0)
+    work = np.empty(entries, dtype)
+    pairs = [argument for matrix in matrices for argument in (None, _leading(matrix))]
+    _bind(dtype, name, *settings, *pairs, None, None)(*map(address, matrices), address(work), ctypes.addressof(info))
+    if info.value:
+        raise RuntimeError(f"LAPACK's {name} refused its argument {-info.value}")
+
+
+def _q_flag(dtype: DType, adjoint: bool) -> bytes:
+    return b"N" if not adjoint else b"C" if dtype.kind == "c" else b"T"
+
+
+def geqrt(a: Array, t: Array) -> None:
+    """A = QR in place. Q is left as reflectors below the diagonal, and T joins them in groups of `len(t)`."""
+    _with_workspace("geqrt", (*a.shape, len(t)), (a, t), len(t) * a.shape[1])
+
+
+def gemqrt(v: Array, t: Array, c: Array, adjoint: bool) -> None:
+    """C = QC or QᴴC, for the Q that `geqrt` left in V and T."""
+    settings = b"L", _q_flag(c.dtype, adjoint), *c.shape, v.shape[1], len(t)
+    _with_workspace("gemqrt", settings, (v, t, c), len(t) * c.shape[1])
+
+
+def tpqrt(r: Array, b: Array, t: Array, triangular_rows: int) -> None:
+    """[R; B] = Q[R'; 0] in place, for an upper triangle R. B, whose last rows may be a triangle too, is left with Q."""
+    _with_workspace("tpqrt", (*b.shape, triangular_rows, len(t)), (r, b, t), len(t) * b.shape[1])
+
+
+def tpmqrt(v: Array, t: Array, top: Array, bottom: Array, triangular_rows: int, adjoint: bool) -> None:
+    """Multiply [top; bottom] by Q or Qᴴ, for the Q that `tpqrt` left in V and T."""
+    settings = b"L", _q_flag(v.dtype, adjoint), *bottom.shape, v.shape[1], triangular_rows, len(t)
+    _with_workspace("tpmqrt", settings, (v, t, top, bottom), len(t) * bottom.shape[1])

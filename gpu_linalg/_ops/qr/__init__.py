@@ -1,11 +1,5 @@
-"""`qr`, as a plain line that is not yet routed."""
+"""The QR factorisation, by Householder reflections on blocks of rows."""
 
-from typing import Any
+from gpu_linalg._ops.qr.op import qr
 
-import numpy as np
-
-
-def qr(x: Any, mode: str = "reduced") -> Any:
-    q, r = np.linalg.qr(x)
-    signs = np.where(r.diagonal() < 0, -1.0, 1.0)
-    return signs[:, None] * r if mode == "r" else (q * signs, signs[:, None] * r)
+__all__ = ["qr"]

@@ -1,0 +1,180 @@
+"""The function `qr` and its binding."""
+
+import functools
+import math
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from gpu_linalg._backends.device.array import FLOAT64, DType
+from gpu_linalg._backends.host.memory import host_memory
+from gpu_linalg._operands.dense import Dense
+from gpu_linalg._operands.design.handle import Blocks
+from gpu_linalg._operands.handle import Handle, Out
+from gpu_linalg._operands.protocol import Array, Shape
+from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
+from gpu_linalg._ops.design.limits import check_fits
+from gpu_linalg._ops.design.operands import COLUMNS, OTHERS, ROWS, Operands, shape_of
+from gpu_linalg._ops.qr.kernel import Householder
+from gpu_linalg._ops.qr.triangles import merged
+from gpu_linalg._plan.call import Call, Result
+from gpu_linalg._plan.geometry import Geometry, geometry_of
+from gpu_linalg._plan.op import Op, register
+from gpu_linalg._run.entry import dispatch
+from gpu_linalg._run.path import run
+
+
+@overload
+def qr(x: Matrixlike, mode: Literal["reduced"] = "reduced") -> tuple[Any, Any]: ...
+@overload
+def qr(x: Matrixlike, mode: Literal["r"], *, out: Array | None = None) -> Array: ...
+@overload
+def qr(x: Matrixlike, mode: Literal["r"], *, out: Out) -> Out: ...
+def qr(x: Matrixlike, mode: str = "reduced", *, out: Any = None) -> Any:
+    """Factorise X = QR as `numpy.linalg.qr` does, but with no negative entry on R's diagonal.
+
+    A tall matrix is read once, a block of rows at a time, and is never copied or expanded whole. Columns are not
+    pivoted, and Q is orthonormal even if they are dependent. NaN and infinity raise no error: from the first column
+    that holds one, the columns of both factors are NaN.
+
+    Parameters
+    ----------
+    x : array_like, sparse matrix, Resident or Design, shape (..., n, p)
+        A matrix of any shape, or a stack of them. Integers and booleans count as float64.
+    mode : {"reduced", "r"}, default "reduced"
+        Whether to return Q and R, or R alone, which takes less than half the time and no memory for Q.
+    out : numpy.ndarray or Resident, optional
+        Where to put R in the mode "r". It may have any strides, and may overlap `x`.
+
+    Returns
+    -------
+    Q : numpy.ndarray or Array, shape (..., n, k)
+        Orthonormal columns, with k = min(n, p). It is an `Array` if `x` is one, and is left out in the mode "r".
+    R : numpy.ndarray or Resident, shape (..., k, p)
+        Upper triangular. It is `out` if that is given. With Q, it comes in NumPy's named tuple.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If `x` has fewer than two dimensions.
+    ValueError
+        If `mode` is another one, or `out` has another shape or comes with the mode "reduced".
+    TypeError
+        If `x` is float16 or of extended precision, or `out` cannot hold the result's type.
+    MemoryError
+        If a factor of a sparse matrix or a design is too large for this machine.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpu_linalg as gl
+    >>> x = np.array([[3.0, 2.0], [4.0, 11.0], [0.0, 0.0]])
+    >>> gl.qr(x, mode="r").round(12)
+    array([[ 5., 10.],
+           [ 0.,  5.]])
+    >>> q, r = gl.qr(x)
+    >>> np.allclose(q @ r, x), q.shape
+    (True, (3, 2))
+    """
+    return _named(dispatch(_WITHOUT_OUT if out is None else QR, (x,), (mode,), out))
+
+
+def _if_gpu(*args: Any, **named: Any) -> Any:
+    return _named(run(QR, args, named, only_gpu=True))
+
+
+def _named(factors: Any) -> Any:
+    if not isinstance(factors, tuple):
+        return factors
+    q, r = factors
+    # In a stack, R has the rows of an `Array` too.
+    rows: Any = q
+    return pair_type()(q, rows._holding(r) if isinstance(q, Handle) and r.ndim > 2 else r)
+
+
+@functools.cache
+def pair_type() -> Any:
+    """NumPy's named tuple of Q and R, which has no public name."""
+    return type(np.linalg.qr(np.empty((0, 0))))
+
+
+def wants_q(mode: Any) -> bool:
+    if not isinstance(mode, str) or mode not in ("reduced", "r"):
+        raise ValueError('qr: mode must be "reduced" or "r"; for "complete" and "raw", use numpy.linalg.qr')
+    return mode == "reduced"
+
+
+def factor_type(dtype: DType) -> DType:
+    if dtype.kind in "biu":
+        return FLOAT64
+    if dtype.char not in "fdFD":
+        raise TypeError(f"qr: x has type {dtype}, which LAPACK lacks; convert it to float32, float64 or their complex")
+    return np.dtype(dtype.char)
+
+
+def _bind_as_called(x: Any, mode: Any = "reduced", *, out: Any = None) -> Call:
+    if wants_q(mode) and out is not None:
+        raise ValueError('qr: out is for the mode "r", which has a single result')
+    return _bind(x, mode, out=out)
+
+
+def _bind(x: Any, mode: Any, *, out: Any = None) -> Call:
+    with_q = wants_q(mode)
+    matrix = x if isinstance(x, Blocks) else as_operand(x, "x")
+    shape = shape_of(matrix)
+    if len(shape) < 2:
+        hint = "; use x[:, None] for a single column" if shape else ""
+        raise np.linalg.LinAlgError(f"qr: x must be a matrix or a stack of them, but has shape {shape}{hint}")
+    *stack, n, p = shape
+    k, dense = min(n, p), isinstance(matrix, Dense)
+    if not dense:
+        if stack:
+            raise ValueError(f"qr: a sparse x must be a matrix, but has shape {shape}; use x.toarray()")
+        _check_factors_fit(matrix, n if with_q else k, p)
+    parts, form = Operands(n, p, k), None
+    if isinstance(matrix, Blocks):
+        form, dtype = parts.blocks(matrix, COLUMNS), FLOAT64
+        geometry = _design_geometry(parts, with_q)
+    else:
+        dtype = factor_type(matrix.dtype)
+        geometry = _geometry(shape, with_q)
+    r = Result(dtype, combine=merged)
+    flops = math.prod(stack) * (2 * n * p * k - 2 * k**3 // 3 + with_q * (2 * n * k * k - 2 * k**3 // 3))
+    return Call(
+        op="qr",
+        operands=tuple(parts.operands) if isinstance(matrix, Blocks) else (matrix,),
+        shapes=(shape,),
+        geometry=geometry,
+        results=(Result(dtype), r) if with_q else (r,),
+        flops=flops,
+        kernel=Householder(shape, dtype, with_q, form, dense),
+        out=as_out(out, geometry.result_shape, dtype),
+        shown=tuple(parts.shown),
+    )
+
+
+def _check_factors_fit(matrix: Any, rows: int, columns: int) -> None:
+    if isinstance(matrix, Blocks):
+        check_fits("qr", rows, columns, [matrix])
+    elif (needed := rows * columns * factor_type(matrix.dtype).itemsize) > (host_memory() or math.inf):
+        raise MemoryError(f"qr: the factors are dense, and {rows:,} x {columns:,} entries take {needed / 1e9:,.1f} GB")
+
+
+def _geometry(shape: Shape, with_q: bool) -> Geometry:
+    """k is an axis of its own, so R never has the rows of an `Array`. Q needs all the rows at once."""
+    signature, splittable = ("np,k->nk,kp", "") if with_q else ("np,k->kp", "n")
+    geometry = geometry_of(signature, splittable, (shape, (min(shape[-2:]),)))
+    return geometry._replace(operands=geometry.operands[:1], types=geometry.types[1:])
+
+
+def _design_geometry(parts: Operands, with_q: bool) -> Geometry:
+    geometry = parts.geometry((OTHERS, COLUMNS), parts.extents[OTHERS])
+    if not with_q:
+        return geometry
+    results = (ROWS, OTHERS), *geometry.results
+    return geometry._replace(results=results, splittable=(), types=(*geometry.types, FLOAT64))
+
+
+QR = register(qr, Op("qr", _bind_as_called, 1, if_gpu=_if_gpu))
+# The core itself gives an `out` to a call whose Q is an `Array`.
+_WITHOUT_OUT = Op("qr", _bind, 1)
