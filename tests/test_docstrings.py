@@ -16,6 +16,7 @@ MADE_BY_THE_LIBRARY = {
     "Array",
     "Design",
     "DeviceError",
+    "GlmFit",
     "PolicyError",
     "Record",
     "Resident",

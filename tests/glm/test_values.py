@@ -1,6 +1,5 @@
 """The fit's numbers are statsmodels', for each family and link and on every route."""
 
-import numpy as np
 import pytest
 
 import gpu_linalg as gl
