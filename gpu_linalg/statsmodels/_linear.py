@@ -1,0 +1,125 @@
+"""OLS and WLS."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from statsmodels.regression import linear_model  # type: ignore[import-untyped]
+
+import gpu_linalg as gl
+from gpu_linalg.statsmodels import _docstrings
+from gpu_linalg.statsmodels._deferred import Deferred
+from gpu_linalg.statsmodels._least_squares import EPSILON, least_squares
+from gpu_linalg.statsmodels._model import RoutedModel, is_real_vector
+from gpu_linalg.statsmodels._rows import Rows, blocks_of, to_numpy
+from gpu_linalg.statsmodels._warnings import warn_of_low_rank
+
+
+class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
+    __doc__ = _docstrings.WLS
+    __module__ = "gpu_linalg.statsmodels"  # the name that pickles store
+    _original = linear_model.WLS
+    _least_entries = 50_000
+    _keywords = ["weights"]  # noqa: RUF012
+
+    @Deferred
+    def wexog(self) -> Any:
+        """X with each row times the root of its weight."""
+        return self.whiten(self.exog)
+
+    @Deferred
+    def pinv_wexog(self) -> Any:
+        """The p × n pseudo-inverse of `wexog`, after a fit."""
+        x, weights = self._design()
+        inverse, transposed = self._inverse_root, np.empty(x.shape)
+        for block in blocks_of(x):
+            # Their product in one step would square the condition.
+            gl.matmul(gl.matmul(x[block], inverse), inverse.T, out=transposed[block])
+        if weights is not None:
+            transposed *= np.sqrt(weights)[:, None]
+        return transposed.T
+
+    def initialize(self) -> None:
+        x = self.exog
+        if isinstance(self, OLS._original) or self._why_not(x) or np.shape(self.weights) != x.shape[:1]:
+            return super().initialize()  # type: ignore[no-any-return]
+        self.exog = x[:, :0]  # so the original whitens no columns
+        try:
+            super().initialize()
+        finally:
+            self.exog = x
+        del self.wexog
+        return None
+
+    def fit(
+        self,
+        method: str = "pinv",
+        cov_type: str = "nonrobust",
+        cov_kwds: dict[str, Any] | None = None,
+        use_t: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        x, weights = self._design()
+        y = self.wendog if weights is None else self.endog
+        options = {"cov_type": cov_type, "cov_kwds": cov_kwds, "use_t": use_t, **kwargs}
+        return self._fit_by(
+            lambda rows: self._fit_rows(rows, y, weights, options),
+            functools.partial(super().fit, method, **options),
+            x,
+            self._why_not(x) or _why_not_solved(method, x, y, weights),
+        )
+
+    initialize.__doc__ = _docstrings.INITIALIZE
+    fit.__doc__ = _docstrings.LINEAR_FIT
+
+    def _design(self) -> tuple[Any, Any]:
+        """X, and the weights unless it has them in it. Once there is a `wexog`, the original reads only that."""
+        return (self.wexog, None) if "wexog" in vars(self) else (self.exog, self.weights)
+
+    def _fit_rows(self, rows: Rows, y: Any, weights: Any, options: dict[str, Any]) -> Any:
+        (n, p), response = rows.x.shape, rows.beside(y)
+        params, factor = least_squares(rows, response, rows.beside(weights))
+        residuals = to_numpy(response - rows.x @ params)
+
+        del self.pinv_wexog
+        self._inverse_root = factor.pseudo_inverse
+        self.normalized_cov_params = factor.covariance()
+        self.wexog_singular_values = factor.singular_values[:n]
+        self.rank = np.intp(factor.rank(min(n, p) * EPSILON))
+        if self.rank < p:
+            warn_of_low_rank()
+        return self._results(params, residuals if weights is None else residuals * np.sqrt(weights), **options)
+
+    def _results(self, params: Any, wresid: Any, cov_type: str, cov_kwds: Any, use_t: Any, **extra: Any) -> Any:
+        """They start with what they would otherwise take from `wexog`, and only then get a robust covariance."""
+        if isinstance(self, OLS._original):
+            results = linear_model.OLSResults(self, params, self.normalized_cov_params, use_t=use_t)
+        else:
+            results = linear_model.RegressionResults(self, params, self.normalized_cov_params, use_t=use_t, **extra)
+        results._cache.update(wresid=wresid, nobs=float(len(wresid)))
+        if cov_type != "nonrobust":
+            keywords = dict(cov_kwds or {})
+            asked_there = keywords.pop("use_t", None)
+            results.use_t = False  # the default for all but the plain covariance
+            use_t = asked_there if use_t is None else use_t
+            results.get_robustcov_results(cov_type, use_t, use_self=True, **keywords)
+        return linear_model.RegressionResultsWrapper(results)
+
+
+class OLS(WLS, linear_model.OLS):  # type: ignore[misc]
+    __doc__ = _docstrings.OLS
+    __module__ = "gpu_linalg.statsmodels"
+    _original = linear_model.OLS
+    _keywords = ["weights", "offset"]  # noqa: RUF012
+
+
+def _why_not_solved(method: Any, x: Any, y: Any, weights: Any) -> str | None:
+    if method != "pinv":
+        return 'the method is not "pinv"'
+    if not is_real_vector(y, len(x)):
+        return "y is not one finite number for each row"
+    if weights is not None and not (is_real_vector(weights, len(x)) and weights.min() >= 0):
+        return "a weight is negative or not finite"
+    if np.result_type(x if weights is None else np.sqrt(weights[:1])) in (np.float16, np.float32):
+        return "it computes in single precision for such input"
+    return None

@@ -1,0 +1,94 @@
+"""What the models share: cheap construction, and the choice between our fit and the original's."""
+
+import sys
+from abc import ABCMeta
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import statsmodels  # type: ignore[import-untyped]
+
+from gpu_linalg._extras import is_within
+from gpu_linalg._fit.reporting import left_to_parent, own_fit
+from gpu_linalg.policy import get_policy
+from gpu_linalg.statsmodels._constant import find_constant
+from gpu_linalg.statsmodels._least_squares import OutOfRange
+from gpu_linalg.statsmodels._rows import Rows
+
+# From the first release, up to but without the second.
+TESTED = ("0.14.2", "0.16")
+IS_TESTED = is_within(statsmodels.__version__, *TESTED)
+
+
+class StandIn(ABCMeta):
+    """statsmodels asks `isinstance(model, GLM)` of GEE too, so a class in the original's place answers for it."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return type.__instancecheck__(cls._answering(), instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(cls._answering(), subclass)
+
+    def _answering(cls) -> type:
+        original: type | None = vars(cls).get("_original")
+        return original if original and getattr(sys.modules[original.__module__], original.__name__) is cls else cls
+
+
+class RoutedModel(metaclass=StandIn):
+    """Comes before the original among a model's bases."""
+
+    _original: ClassVar[type]
+    # In the mode "auto", the original is at least as quick for an X with fewer entries.
+    _least_entries: ClassVar[int]
+    # The keywords that reach `_handle_data`, for the originals that check them only in their own class.
+    _keywords: ClassVar[list[str] | None] = None
+
+    exog: Any
+    endog: Any
+
+    def _handle_data(self, endog: Any, exog: Any, missing: Any, hasconst: Any, **kwargs: Any) -> Any:
+        parent: Any = super()
+        if not (IS_TESTED and "_original" in vars(type(self))):
+            return parent._handle_data(endog, exog, missing, hasconst, **kwargs)
+        if self._keywords and type(self)._answering() is type(self):
+            parent._check_kwargs(kwargs, self._keywords)
+        data = parent._handle_data(endog, exog, missing, False, **kwargs)
+        if hasconst is False or self._why_not(data.exog):
+            data._handle_constant(hasconst)
+            return data
+        try:
+            data.k_constant, data.const_idx = find_constant(data.exog, bool(hasconst))
+        except OutOfRange:
+            data._handle_constant(hasconst)
+        return data
+
+    def _why_not(self, x: Any) -> str | None:
+        """Why the original does the work on this X, if it does."""
+        if not IS_TESTED:
+            return f"statsmodels {statsmodels.__version__} is untested"
+        if "_original" not in vars(type(self)):
+            return f"{type(self).__name__} is a subclass, which may define another model"
+        if type(x) is not np.ndarray or x.ndim != 2 or not x.size:
+            return "X is not a matrix with entries"
+        if x.size < self._least_entries and get_policy().mode == "auto":
+            return "the problem is too small to gain"
+        if x.dtype.kind not in "iuf" or x.dtype.char in "eg":
+            return f"X is of type {x.dtype}"
+        return None
+
+    def _fit_by(self, ours: Callable[[Rows], Any], original: Callable[[], Any], x: Any, why_not: str | None) -> Any:
+        name, shape = self._original.__name__, getattr(x, "shape", ())
+        if why_not is None:
+            with own_fit(name, shape), Rows(x) as rows:
+                try:
+                    return ours(rows)
+                except OutOfRange as refusal:
+                    why_not = refusal.why
+        with left_to_parent(name, shape, why_not):
+            return original()
+
+
+def is_real_vector(values: Any, rows: int) -> bool:
+    """Whether it has a finite number for each row."""
+    is_vector = type(values) is np.ndarray and values.shape == (rows,) and values.dtype.kind in "biuf"
+    return is_vector and values.dtype.char != "g" and bool(np.isfinite(values).all())

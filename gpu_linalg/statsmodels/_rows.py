@@ -1,0 +1,48 @@
+"""X for the length of one fit, and the vectors that lie beside it."""
+
+from typing import Any, Self
+
+import numpy as np
+
+import gpu_linalg as gl
+from gpu_linalg._operands.protocol import Array
+
+_BLOCK_ENTRIES = 2**22
+_LEAST_BLOCKS = 16
+
+
+class Rows:
+    def __init__(self, exog: Array) -> None:
+        self.on_host = exog
+        self.x: Any = gl.asarray(exog.view())  # lending a view leaves the caller's array writeable
+        self._held = [self.x]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for array in reversed(self._held):
+            array.close()
+
+    def beside(self, values: Any) -> Any:
+        """A vector that the whole fit reads, where the rows are. A number stays as it is."""
+        if not np.ndim(values):
+            return values
+        self._held.append(gl.asarray(np.asarray(values, np.float64).view()))
+        return self._held[-1]
+
+    def gram(self, weights: Any = None) -> Array:
+        if weights is None and self.x.dtype != np.float64:
+            weights = np.broadcast_to(1.0, len(self.x))  # for a sum in float64
+        return np.asarray(gl.gram(self.x, weights))
+
+
+def to_numpy(values: Any) -> Any:
+    return values.numpy() if isinstance(values, gl.Array) else values
+
+
+def blocks_of(x: Array) -> list[slice]:
+    """Ranges of rows whose copy is small beside X, yet tall enough to be worth a factorisation."""
+    n, p = x.shape
+    rows = max(min(_BLOCK_ENTRIES // p, n // _LEAST_BLOCKS), 8 * p, 1024)
+    return [slice(start, start + rows) for start in range(0, n, rows)]

@@ -1,0 +1,3 @@
+from tests.glum.conftest import uploads
+
+__all__ = ["uploads"]

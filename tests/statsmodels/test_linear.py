@@ -1,0 +1,130 @@
+"""OLS and WLS against statsmodels' own."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import gpu_linalg as gl
+from gpu_linalg.statsmodels import OLS, WLS
+from tests.statsmodels.problems import (
+    assert_close,
+    assert_left,
+    assert_same_results,
+    both_fits,
+    compared,
+    dataset,
+    design,
+    positive,
+    response,
+)
+from tests.support.routes import HOST, ONE_SIMULATED, over_routes
+
+on_two_routes = over_routes(lambda route: route in (HOST, ONE_SIMULATED) or route.name == "gpu-1")
+each_model = pytest.mark.parametrize("name", ["OLS", "WLS"])
+
+
+def weights_for(name, n=300):
+    return {"weights": positive(n)} if name == "WLS" else {}
+
+
+@each_model
+@pytest.mark.parametrize("data", ["longley", "stackloss", "scotland"])
+def test_real_data(route, name, data):
+    y, x = dataset(data)
+    actual, expected = compared(route, name, y, x, **weights_for(name, len(y)))
+    for statistic in ("rsquared", "fvalue", "scale"):
+        assert_close(getattr(actual, statistic), getattr(expected, statistic))
+    assert_close(actual.condition_number, expected.condition_number, 1e-6)
+
+
+@each_model
+@pytest.mark.parametrize("kind", ["plain", "scaled", "correlated", "nearly dependent", "dummy trap", "zero column"])
+def test_hard_designs(route, name, kind):
+    actual, expected = compared(route, name, response("real"), design(kind), **weights_for(name))
+    assert actual.model.rank == expected.model.rank
+    assert_close(actual.model.wexog_singular_values, expected.model.wexog_singular_values)
+
+
+@on_two_routes
+def test_more_columns_than_rows(route):
+    actual, expected, records = both_fits("OLS", response("real", 6), design(n=6, p=9))
+    assert "fit" not in {record.op for record in records}
+    assert_close(actual.params, expected.params)
+    assert_close(actual.model.wexog_singular_values, expected.model.wexog_singular_values)
+    assert (actual.df_model, actual.df_resid) == (expected.df_model, expected.df_resid)
+
+
+@on_two_routes
+@each_model
+@pytest.mark.parametrize("kind", ["plain", "correlated", "dummy trap"])
+@pytest.mark.parametrize(
+    ("cov_type", "cov_kwds"),
+    [
+        *[(f"HC{number}", None) for number in range(4)],
+        ("HAC", {"maxlags": 2, "use_t": True}),
+        ("cluster", {"groups": np.arange(300) % 17}),
+        ("fixed scale", {"scale": 2.0}),
+    ],
+)
+def test_robust_errors(route, name, kind, cov_type, cov_kwds):
+    options = {"cov_type": cov_type, "cov_kwds": cov_kwds}
+    actual, expected = compared(route, name, response("real"), design(kind), options=options, **weights_for(name))
+    assert_close(actual.conf_int(), expected.conf_int())
+    assert actual.cov_kwds.keys() == expected.cov_kwds.keys()
+
+
+@on_two_routes
+@pytest.mark.parametrize("kind", ["plain", "nearly dependent", "dummy trap"])
+def test_influence(route, kind):
+    actual, expected = compared(route, "OLS", response("real"), design(kind))
+    assert_close(actual.get_influence().hat_matrix_diag, expected.get_influence().hat_matrix_diag)
+    assert_close(actual.get_influence().cooks_distance[0], expected.get_influence().cooks_distance[0], 1e-6)
+
+
+@on_two_routes
+def test_large_attributes_wait_until_they_are_read(route):
+    x, y, weights = design(), response("real"), positive()
+    actual, expected = WLS(y, x, weights).fit(), sm.WLS(y, x, weights).fit()
+    assert_close(actual.bse, expected.bse)
+    assert not {"wexog", "pinv_wexog"} & vars(actual.model).keys()
+    assert_close(actual.model.pinv_wexog, expected.model.pinv_wexog)
+    assert_close(actual.model.wexog, expected.model.wexog)
+    assert_same_results(actual.model.fit(), expected)
+
+
+@on_two_routes
+def test_rows_of_no_weight(route):
+    weights = positive() * (np.arange(300) % 3 > 0)
+    actual, expected, _ = both_fits("WLS", response("real"), design(), weights=weights)
+    assert_close(actual.bse, expected.bse)
+    assert_close(actual.wresid, expected.wresid)
+
+
+@on_two_routes
+def test_a_large_mean_costs_no_more_digits_than_in_statsmodels(route):
+    x, y = design(), np.round(response("real") * 1024) / 1024
+    assert_close(OLS(y + 2**20, x).fit().params[1:], sm.OLS(y, x).fit().params[1:], 1e-7)
+
+
+@on_two_routes
+@pytest.mark.parametrize(
+    ("name", "change", "why"),
+    [
+        ("OLS", {"options": {"method": "qr"}}, "method"),
+        ("OLS", {"x": design().astype(np.float32)}, "single precision"),
+        ("OLS", {"x": design() * 1e-160}, "squares"),
+        ("OLS", {"y": np.column_stack([response("real"), positive()])}, "y is not"),
+        ("OLS", {"y": np.where(np.arange(300) == 7, np.nan, 1.0)}, "y is not"),
+    ],
+)
+def test_the_rest_is_left_to_statsmodels(route, name, change, why):
+    keywords = {"y": response("real"), "x": design()} | change
+    actual, expected, records = both_fits(name, keywords.pop("y"), keywords.pop("x"), **keywords)
+    assert_left(records, why)
+    np.testing.assert_array_equal(actual.params, expected.params)
+
+
+def test_a_negative_weight_fails_as_in_statsmodels():
+    for kind in (sm.WLS, WLS):
+        with gl.policy_context(mode="cpu"), np.errstate(invalid="ignore"), pytest.raises(np.linalg.LinAlgError):
+            kind(response("real"), design(), positive() - 1).fit()
