@@ -10,8 +10,9 @@ import numpy as np
 
 from gpu_linalg._arrays.resident import Resident as LocalResident
 from gpu_linalg._fit.wls import Dependent, bind_problem, finite_values
+from gpu_linalg._fit.wls.passes import HostPass, Misfit, NormalEquations, Residuals, ResponseExponents, Result
 from gpu_linalg._fit.wls.result import WlsFit
-from gpu_linalg._fit.wls.rows import HostPass, LocalRows, NormalEquations, Residuals, ResponseExponents, Result
+from gpu_linalg._fit.wls.rows import LocalRows
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
@@ -130,6 +131,12 @@ class _ChunkedRows:
 
     def gram_times(self, vectors: Array) -> Array:
         return added(self._each("gram_times", vectors))
+
+    def vanishing(self, vectors: Array) -> Array:
+        return np.asarray(np.all(self._each("vanishing", vectors), axis=0))
+
+    def misfit(self, vectors: Array, tolerance: float, floor: float) -> Misfit:
+        return Misfit(*map(added, zip(*self._each("misfit", vectors, tolerance, floor), strict=True)))
 
     def response_exponents(self) -> ResponseExponents:
         least, greatest, underflow = zip(*self._each("response_exponents"), strict=True)

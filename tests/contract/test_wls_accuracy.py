@@ -10,9 +10,10 @@ from scipy.interpolate import BSpline
 from statsmodels.datasets import longley
 
 import gpu_linalg as gl
-from gpu_linalg._fit.wls import blocks, factors, solver
+from gpu_linalg._fit.wls import blocks, factors, null_space, solver
+from gpu_linalg._fit.wls.passes import Misfit, NormalEquations
 from gpu_linalg._fit.wls.penalty import Penalty
-from gpu_linalg._fit.wls.rows import LocalRows, NormalEquations
+from gpu_linalg._fit.wls.rows import LocalRows
 from tests.support.exact import exact_wls
 
 # Certified by NIST's Statistical Reference Datasets, for the data of J. W. Longley (1967). The intercept is first.
@@ -33,6 +34,7 @@ def method(request, monkeypatch):
     if request.param == "by QR":
         monkeypatch.setattr(factors, "_WORST_CONDITION", 0.0)
         monkeypatch.setattr(factors, "_MILD_CONDITION", 0.0)
+        monkeypatch.setattr(null_space, "_WORST_CONDITION", 0.0)
         monkeypatch.setattr(blocks, "_BLOCK_ENTRIES", 100)
 
 
@@ -216,6 +218,12 @@ class Chunks:
 
     def gradient(self, beta):
         return sum(part.gradient(beta) for part in self.parts)
+
+    def vanishing(self, vectors):
+        return np.all([part.vanishing(vectors) for part in self.parts], axis=0)
+
+    def misfit(self, *arguments):
+        return Misfit(*map(sum, zip(*[part.misfit(*arguments) for part in self.parts], strict=True)))
 
     def on_host(self, function):
         return [result for part in self.parts for result in part.on_host(function)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, cast, overload
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
 from gpu_linalg._fit.wls.errors import Labels
+from gpu_linalg._fit.wls.handles import keeping_rows
+from gpu_linalg._fit.wls.passes import Rows
 from gpu_linalg._fit.wls.result import WlsFit
-from gpu_linalg._fit.wls.rows import LocalRows, Rows, gram_weights
+from gpu_linalg._fit.wls.rows import LocalRows, gram_weights
 from gpu_linalg._loading import load
 from gpu_linalg._memory.gpu import Worker
 from gpu_linalg._memory.store import Store
@@ -238,6 +240,15 @@ def _stays(operand: Operand | Design) -> bool:
     return operand.keeper is not None and not operand.transposed and store is not None and bool(store.shards)
 
 
+def _keeping_rows(x: Operand | Design) -> Operand | Design:
+    """Beside vectors that stay on the devices, a plain resident X keeps its products there too."""
+    if isinstance(x, Design):
+        return cast(Design, keeping_rows(x))
+    if x.store is None or x.keeper is not None:
+        return x
+    return as_operand(keeping_rows(Resident(x.store, x.transposed, x.view)), "x")
+
+
 def _finite_in_place(operand: Operand, name: str) -> Any:
     """As `finite_values`, which is left to word the error, but an `Array` stays one."""
     if _stays(operand):
@@ -256,6 +267,8 @@ def _fit(
 
     with refusal_recorded(WLS.logged_as, x, y, weights):
         problem = bind_problem(x, y, weights, penalty, dependent, full)
+        if any(vector is not None and _stays(vector) for vector in (problem.y, problem.weights)):
+            problem = problem._replace(x=_keeping_rows(problem.x))
         checked = _finite_in_place if _stays(problem.x) else finite_values
         response = checked(problem.y, "y")
         vector = None if problem.weights is None else checked(problem.weights, "weights").reshape(-1)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._fit.wls.blocks import blocks
+from gpu_linalg._fit.wls.passes import Rows
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Term
 from gpu_linalg._fit.wls.qr import Span, folded, lengths, triangle, triangle_of_rows
-from gpu_linalg._fit.wls.rows import Rows, counted_rows
+from gpu_linalg._fit.wls.rows import counted_rows
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
@@ -22,6 +23,12 @@ _SHORTEST = 1e-290
 _WEIGHING_STEP = 8
 
 
+def rounding_of(shape: tuple[int, int], dtype: np.dtype[Any]) -> float:
+    """The share of the columns' lengths within which a combination of them counts as zero."""
+    given = 2 * float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
+    return max(8 * EPSILON * math.sqrt(max(64, *shape)), given)
+
+
 def dependent_in(data: Array, exponents: Array | int, penalty: Penalty, rows: Rows) -> list[int]:
     """`data` is the R of the rows, with its columns divided by 2 to the power of `exponents`."""
     singular = [term for term in penalty.terms if term.null.any()]
@@ -30,10 +37,8 @@ def dependent_in(data: Array, exponents: Array | int, penalty: Penalty, rows: Ro
         suspect[term.columns] = term.null.any()
     if not suspect.any():
         return []
-    rounding = 8 * EPSILON * math.sqrt(max(64, *rows.shape))
-    given = 2 * float(np.finfo(rows.dtype).eps) if rows.dtype.kind == "f" else 0.0
     sizes = lengths(data)
-    evidence = data / np.where(sizes > 0, sizes, 1.0) / max(rounding, given)
+    evidence = data / np.where(sizes > 0, sizes, 1.0) / rounding_of(rows.shape, rows.dtype)
     fewest = np.flatnonzero(suspect)
     for weighed in _with_terms(evidence, np.log2(sizes) + exponents, singular):
         found = np.flatnonzero(suspect)[_combinations(weighed[:, suspect])]

@@ -1,17 +1,20 @@
 """The passes over a design's rows, which expand no more than a block of them at a time."""
 
 import functools
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from gpu_linalg._fit.wls.blocks import block_rows
-from gpu_linalg._fit.wls.rows import HostPass, LocalRows, Result, as_columns, on_host
+from gpu_linalg._fit.wls.handles import keeping_rows
+from gpu_linalg._fit.wls.passes import HostPass, Result
+from gpu_linalg._fit.wls.rows import LocalRows, as_columns, on_host
 from gpu_linalg._operands.design.blocks import Block, SparseRows, Term, put_together
 from gpu_linalg._operands.design.expanding import expanded
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.cross import crossprod
 from gpu_linalg._ops.matmul import matmul
 
 
@@ -36,26 +39,18 @@ class DesignRows(LocalRows):
     def on_host(self, function: HostPass[Result]) -> list[Result]:
         return [function(Expandable(self._x), as_columns(on_host(self._y)), on_host(self._weights))]
 
-    def times(self, vectors: Array) -> Array:
-        """XV, with zeros in the rows that have no weight."""
-        return self._counted(matmul(self._x, vectors))
-
-    def sizes_of_terms(self, vectors: Array) -> Array:
-        """|X||V|, likewise."""
-        return self._counted(matmul(self._magnitudes, np.abs(vectors)))
-
-    def weighted_cross(self, columns: Array) -> Array:
-        return np.asarray(crossprod(self._x, columns, on_host(self._weights)))
+    def _sizes_of_terms(self, vectors: Array) -> Iterator[Any]:
+        """|X||V| itself, since a design's parts are small enough to copy."""
+        yield self._counted(matmul(self._magnitudes, np.abs(vectors)))
 
     @functools.cached_property
-    def _magnitudes(self) -> Blocks:
+    def _magnitudes(self) -> Any:
         """Only parts that have a negative entry are copied, which codes never do."""
-        parts = [_absolute(on_host(part)) for part in self._x._parts]
+        given = [on_host(part) for part in self._x._parts]
+        parts = list(map(_absolute, given))
+        if all(map(operator.is_, parts, given)):
+            return keeping_rows(self._x)
         return Blocks(self.shape[0], put_together(self._x._form, parts), self._x._names)
-
-    def _counted(self, product: Any) -> Array:
-        values: Array = on_host(product)
-        return values if self._weights is None else np.where(on_host(self._weights)[:, None] != 0, values, 0.0)
 
 
 def _rows_of(block: Block[Array], rows: Array) -> Block[Array]:

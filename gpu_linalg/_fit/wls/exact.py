@@ -7,8 +7,8 @@ import numpy as np
 from gpu_linalg._fit.wls.decimals import Step, as_decimals, inverse_of_positive, precision, solve_positive
 from gpu_linalg._fit.wls.exact_sums import exact_squares, exact_sums
 from gpu_linalg._fit.wls.inverse import Inverse
+from gpu_linalg._fit.wls.passes import Rows
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, Term
-from gpu_linalg._fit.wls.rows import Rows
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 

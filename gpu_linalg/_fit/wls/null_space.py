@@ -1,4 +1,4 @@
-"""The R of a design with dependent columns, from XᵀWX and a few products, where QR would take the time of a dense X.
+"""The R of an X with dependent columns, from XᵀWX and a few products in place of a pass of QR.
 
 XᵀWX has only half the digits that tell a dependent column from a nearly dependent one. So it only proposes a vector v
 for each, and the product Xv shows whether that is zero in every row, and so under any weights.
@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_linalg._fit.wls.design_rows import DesignRows
+from gpu_linalg._backends.device.array import FLOAT64
+from gpu_linalg._fit.wls.dependence import rounding_of
 from gpu_linalg._fit.wls.inverse import sharpened
+from gpu_linalg._fit.wls.passes import NormalEquations, Rows
 from gpu_linalg._fit.wls.penalty import EPSILON, Penalty, power_of_two_above
 from gpu_linalg._fit.wls.qr import Span, Triangles, lengths
-from gpu_linalg._fit.wls.rows import NormalEquations
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
@@ -28,11 +29,13 @@ _FAINT = 1e-9
 _TIDY_BITS = 12
 _CORRECTIONS = 6
 _PANEL = 128
-_MOST_ENTRIES = 1 << 22  # of one product, unless a single column has more
+# Checking more vectors than this for rounding error, or than this share of the columns, costs a dense X more than QR.
+_MOST_INEXACT, _MOST_INEXACT_SHARE = 8, 1 / 8
 
 
 class Reduced(NamedTuple):
     triangles: Triangles
+    condition: float  # of XᵀWX without the dependent columns
     cleaned: Callable[[Array], Array]  # takes a gradient of `Rows`
     sharpened: Callable[[], Triangles]  # with the digits of a QR of the rows, which may take a pass over them
 
@@ -42,10 +45,11 @@ class _Factor(NamedTuple):
 
     upper: Array
     kept: Array  # a mask
+    lengths: Array  # of the columns of √|W|·X
     scale: Array
     condition: float
 
-    def sharpened(self, rows: DesignRows) -> "_Factor":
+    def sharpened(self, rows: Rows) -> "_Factor":
         scale = np.where(self.kept[:, None], self.scale, np.inf)
 
         def times(vectors: Array) -> Array:
@@ -62,7 +66,7 @@ class _Factor(NamedTuple):
         return np.asarray(solve_triangular(self.upper, half * usable, check_finite=False) / self.scale)
 
 
-def reduced_rank(rows: DesignRows, equations: NormalEquations, penalty: Penalty) -> Reduced | None:
+def reduced_rank(rows: Rows, equations: NormalEquations, penalty: Penalty, *, of_design: bool) -> Reduced | None:
     """None unless each column is either a combination of earlier ones or clearly none."""
     load("scipy.linalg")
     from scipy.linalg import solve_triangular
@@ -73,12 +77,11 @@ def reduced_rank(rows: DesignRows, equations: NormalEquations, penalty: Penalty)
     columns = np.flatnonzero(~factor.kept & ~empty)
     vectors = -factor.combinations(equations.gram[:, columns], columns)
     vectors[columns, np.arange(len(columns))] = 1
-    exact = np.zeros(len(columns), bool)
-    step = max(1, _MOST_ENTRIES // max(1, rows.shape[0]))
-    for some in (slice(start, start + step) for start in range(0, len(columns), step)):
-        if (proven := _proven(rows, factor, vectors[:, some], columns[some])) is None:
-            return None
-        vectors[:, some], exact[some] = proven
+    # A penalty may keep a dependent column, and then the rounding of a float32 X is part of the problem.
+    rounding = rounding_of(rows.shape, FLOAT64 if penalty else rows.dtype)
+    most = len(columns) if of_design else max(_MOST_INEXACT, _MOST_INEXACT_SHARE * rows.shape[1])
+    if (exact := _proven(rows, factor, vectors, columns, rounding, most)) is None:
+        return None
 
     # Under such a penalty some columns are judged without the others, so none may be blurred by much larger terms.
     if penalty and not (penalty.ridge > 0).all():
@@ -99,13 +102,14 @@ def reduced_rank(rows: DesignRows, equations: NormalEquations, penalty: Penalty)
         clean[columns[exact]] -= vectors[:, exact].T @ gradient
         return clean
 
-    return Reduced(triangles(factor), cleaned, lambda: triangles(factor.sharpened(rows)))
+    return Reduced(triangles(factor), factor.condition, cleaned, lambda: triangles(factor.sharpened(rows)))
 
 
 def _factor_of(equations: NormalEquations) -> _Factor | None:
     from scipy.linalg import lapack, solve_triangular
 
-    scale = power_of_two_above(np.sqrt(equations.squares))[:, None]
+    sizes = np.sqrt(equations.squares)[:, None]
+    scale = power_of_two_above(sizes)
     scaled, p = equations.gram / scale / scale.T, len(scale)
     upper, kept = np.zeros((p, p)), equations.squares > 0
     for start in range(0, p, _PANEL):
@@ -121,33 +125,55 @@ def _factor_of(equations: NormalEquations) -> _Factor | None:
             else:
                 upper[j], upper[:, j], upper[j, j] = 0, 0, 1
     reciprocal = lapack.dpocon(upper, max(1.0, np.abs(scaled).sum(axis=0).max()))[0]
-    return _Factor(upper, kept, scale, 1 / reciprocal) if reciprocal * _WORST_CONDITION > 1 else None
+    return _Factor(upper, kept, sizes, scale, 1 / reciprocal) if reciprocal * _WORST_CONDITION > 1 else None
 
 
-def _are_zero(rows: DesignRows, empty: Array) -> bool:
+def _are_zero(rows: Rows, empty: Array) -> bool:
     """Their squares may only have underflowed. Multiples that are huge and unrelated neither underflow nor cancel."""
     if not empty.any():
         return True
     multiples = 2.0**500 * load("numpy.random").default_rng(0).uniform(1, 2, len(empty))
-    return not rows.times((empty * multiples)[:, None]).any()
+    return bool(rows.vanishing((empty * multiples)[:, None]).all())
 
 
-def _proven(rows: DesignRows, factor: _Factor, vectors: Array, columns: Array) -> tuple[Array, Array] | None:
-    """Vectors near these with Xv = 0 to within the rounding of each row's sum, and which of them give exactly 0."""
-    rounding = EPSILON * math.sqrt(max(64, *rows.shape))
+def _proven(rows: Rows, factor: _Factor, vectors: Array, columns: Array, rounding: float, most: float) -> Array | None:
+    """Correct the vectors in place until Xv = 0 to within the rounding of each row's sum. Which give exactly 0?
+
+    None if some v cannot be made to, or more than `most` are not exact.
+    """
+    exact, pending, before = np.zeros(len(columns), bool), np.arange(len(columns)), np.full(len(columns), np.inf)
+    # A row is held closer than a column's length is, unless X has fewer digits than the sums.
+    in_a_row = rounding / 8 if rounding == rounding_of(rows.shape, FLOAT64) else rounding
     for correction in range(_CORRECTIONS):
-        shares = np.abs(vectors * factor.scale)
-        vectors = np.where(shares > _FAINT * shares.max(axis=0), vectors, 0.0)
-        fractions, exponents = np.frexp(vectors)
-        tidy = np.ldexp(np.rint(fractions * 2**_TIDY_BITS), exponents - _TIDY_BITS)
-        exact = np.asarray(~rows.times(tidy).any(axis=0))
-        vectors = np.where(exact, tidy, vectors)
-        if exact.all():
-            return vectors, exact
-        residuals, sizes = rows.times(vectors), rows.sizes_of_terms(vectors)
-        if (np.abs(residuals) <= rounding * sizes).all() and np.isfinite(sizes).all():
-            return vectors, exact
-        if correction:  # by now, a large row's rounding error would drown what the small rows have to say
-            residuals[np.abs(residuals) <= 2 * EPSILON * sizes] = 0
-        vectors = vectors - factor.combinations(rows.weighted_cross(residuals), columns)
+        vectors[:, pending], exact[pending] = _tidied(rows, factor, vectors[:, pending])
+        pending = pending[~exact[pending]]
+        if not len(pending):
+            return exact
+        if len(pending) > most:
+            return None
+        # After the first correction, a large row's rounding error would drown what the small rows have to say.
+        misfit = rows.misfit(vectors[:, pending], in_a_row, 2 * EPSILON if correction else 0.0)
+        errors = np.sqrt(misfit.squares)
+        long = ~(errors <= rounding * lengths(vectors[:, pending] * factor.lengths))
+        if (long & ~(errors < before[pending] / 2)).any():  # so the column is only nearly dependent
+            return None
+        before[pending], failed = errors, long | (misfit.beyond > 0)
+        if not failed.any():
+            return exact
+        pending = pending[failed]
+        vectors[:, pending] -= factor.combinations(misfit.cross[:, failed], columns[pending])
     return None
+
+
+def _tidied(rows: Rows, factor: _Factor, vectors: Array) -> tuple[Array, Array]:
+    """Without their faint entries, and rounded to a few bits if Xv is then exactly 0. Also where it is."""
+    shares = np.abs(vectors * factor.scale)
+    largest = shares.max(axis=0, initial=0.0)
+    vectors = np.where(shares > _FAINT * largest, vectors, 0.0)
+    fractions, exponents = np.frexp(vectors)
+    tidy = np.ldexp(np.rint(fractions * 2**_TIDY_BITS), exponents - _TIDY_BITS)
+    doubt = rounding_of(rows.shape, FLOAT64) * factor.condition * largest
+    exact = np.asarray((np.abs((tidy - vectors) * factor.scale) <= doubt).all(axis=0))
+    if exact.any():
+        exact[np.flatnonzero(exact)] = rows.vanishing(tidy[:, exact])
+    return np.where(exact, tidy, vectors), exact

@@ -1,73 +1,26 @@
-"""The passes over the rows that a least-squares fit needs, and those passes over arrays in this process."""
+"""A fit's passes over arrays in this process."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+import functools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from gpu_linalg._backends.host import all_finite
+from gpu_linalg._fit.wls.handles import keeping_rows
+from gpu_linalg._fit.wls.passes import HostPass, Misfit, NormalEquations, Residuals, ResponseExponents, Result
+from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross import GRAM, crossprod, gram
 from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._run.path import run
 
-_MOST_ENTRIES = 1 << 22  # of one product XV, unless a single column has more
-
-Result = TypeVar("Result")
-# Takes X as an array, an `Expandable` or the result of `as_rows`, Y as a matrix, and the weights.
-HostPass = Callable[[Any, Array, Array | None], Result]
-
-
-class NormalEquations(NamedTuple):
-    """Those of several sets of rows add up, field by field."""
-
-    gram: Array  # XᵀWX
-    moments: Array  # XᵀWY, p × q
-    squares: Array  # the diagonal of Xᵀ|W|X: the size of the terms, however they cancel
-
-
-class ResponseExponents(NamedTuple):
-    """For each column of √|W|·Y, the base-2 exponents of its entries that are not zero."""
-
-    least: Array
-    greatest: Array
-    underflow: Array  # whether WY comes near it
-
-
-class Residuals(NamedTuple):
-    """Sums over Y − Xβ. Those of several sets of rows add up."""
-
-    gradient: Array  # as that of `Rows`
-    squares: Array  # weighted, for each column
-
-
-class Rows(Protocol):
-    """X, Y and W, wherever they are. Every array passed or returned is float64, and has no axis of length n."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """That of X."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """That of X. Its precision sets how nearly dependent a column may be."""
-
-    def normal_equations(self) -> NormalEquations: ...
-
-    def gradient(self, beta: Array) -> Array:
-        """XᵀW(Y − Xβ), p × q, from the residuals themselves."""
-
-    def residuals(self, beta: Array) -> Residuals: ...
-
-    def gram_times(self, vectors: Array) -> Array:
-        """XᵀW(XV), which keeps the digits that XᵀWX has lost where XV is small."""
-
-    def response_exponents(self) -> ResponseExponents:
-        """This does not read X."""
-
-    def on_host(self, function: HostPass[Result]) -> list[Result]:
-        """Its result for each set of rows that lie together."""
+# A product XV may have this many entries, or this share of those that X stores, or else a single column.
+_MOST_ENTRIES, _MOST_OF_X = 1 << 22, 1 / 8
+# Random multiples of a row's terms are summed this many times in one product, and in at most this many products.
+_PROBES, _ROUNDS = 4, 4
+_LARGEST_MULTIPLE = 4
 
 
 def gram_weights(x: Any, weights: Any) -> Any:
@@ -102,24 +55,88 @@ class LocalRows:
         if self._gram is None:
             self._gram = gram(x, gram_weights(x, weights))
         moments = as_columns(crossprod(x, self._y, weights))
-        unsigned = self._gram if weights is None or not (weights < 0).any() else gram(x, np.abs(weights))
+        unsigned = gram(x, np.abs(weights)) if weights is not None and self._signed else self._gram
         return NormalEquations(self._gram, moments, unsigned.diagonal().copy())
 
     def gradient(self, beta: Array) -> Array:
         return self._cross(self._residuals(beta))
 
-    @np.errstate(all="ignore")
     def residuals(self, beta: Array) -> Residuals:
-        residuals, weights = self._residuals(beta), self._weights
-        weighted = residuals if weights is None else residuals * (weights if residuals.ndim == 1 else weights[:, None])
-        return Residuals(self._cross(residuals), np.atleast_1d((weighted * residuals).sum(axis=0)))
+        residuals = self._residuals(beta)
+        return Residuals(self._cross(residuals), *self._squares(residuals))
 
     def gram_times(self, vectors: Array) -> Array:
-        return np.hstack([self._cross(matmul(self._x, vectors[:, some])) for some in self._batches(vectors)])
+        return np.hstack([self._cross(self._times(some)) for some in self._batches(vectors)])
 
-    def _batches(self, vectors: Array) -> list[slice]:
-        step = max(1, _MOST_ENTRIES // max(1, self.shape[0]))
-        return [slice(start, start + step) for start in range(0, vectors.shape[1], step)]
+    def vanishing(self, vectors: Array) -> Array:
+        return np.hstack([~self._times(some).any(axis=0) for some in self._batches(vectors)])
+
+    def misfit(self, vectors: Array, tolerance: float, floor: float) -> Misfit:
+        parts = [self._misfit(some, tolerance, floor) for some in self._batches(vectors, _PROBES)]
+        return Misfit(*map(np.hstack, zip(*parts, strict=True)))
+
+    @np.errstate(divide="ignore")
+    def response_exponents(self) -> ResponseExponents:
+        y = as_columns(self._y)
+        if not y.size:
+            return ResponseExponents(*(np.full(y.shape[1], value) for value in (np.inf, -np.inf, False)))
+        halves = 0.0 if self._weights is None else np.log2(np.abs(self._weights))[:, None] / 2
+        logs = np.log2(np.abs(y)) + halves
+        present = logs > -np.inf
+        underflow = np.asarray((present & (logs + halves < -1000)).any(axis=0))
+        return ResponseExponents(np.where(present, logs, np.inf).min(axis=0), logs.max(axis=0), underflow)
+
+    def on_host(self, function: HostPass[Result]) -> list[Result]:
+        return [function(on_host(self._given), as_columns(on_host(self._y)), on_host(self._weights))]
+
+    @functools.cached_property
+    def _signed(self) -> bool:
+        return self._weights is not None and bool((self._weights < 0).any())
+
+    @np.errstate(all="ignore")
+    def _misfit(self, vectors: Array, tolerance: float, floor: float) -> Misfit:
+        residuals = self._times(vectors)
+        errors, before = np.abs(residuals), residuals.size
+        for sizes in self._sizes_of_terms(vectors):
+            beyond = len(errors) - ((errors <= tolerance * sizes) & (sizes < np.inf)).sum(axis=0)
+            if not 0 < beyond.sum() < before / 2:  # a closer look would not bring these rows within it
+                break
+            before = beyond.sum()
+        clear = np.where(errors > floor * sizes, residuals, 0.0) if floor else residuals
+        return Misfit(beyond, self._squares(residuals)[1], self._cross(clear))
+
+    def _sizes_of_terms(self, vectors: Array) -> Iterator[Any]:
+        """Growing estimates of |X||V|. That would take a copy of X, but terms with random signs seldom cancel."""
+        random, sizes, count = load("numpy.random").default_rng(0), 0.0, vectors.shape[1]
+        for _ in range(_ROUNDS):
+            probes = np.tile(vectors, _PROBES)
+            sums = self._times(probes * random.uniform(-_LARGEST_MULTIPLE, _LARGEST_MULTIPLE, probes.shape))
+            for start in range(0, probes.shape[1], count):
+                sizes = np.maximum(sizes, np.abs(sums[:, start : start + count]))
+            yield sizes
+
+    def _times(self, vectors: Array) -> Any:
+        """XV, beside the rows of X if they are on the devices."""
+        return self._counted(matmul(keeping_rows(self._x), vectors))
+
+    def _counted(self, columns: Any) -> Any:
+        """With zeros in the rows that have no weight."""
+        if self._weights is None or self._weights.all():
+            return columns
+        return np.where(self._weights[:, None] != 0, columns, 0.0)
+
+    def _batches(self, vectors: Array, columns_each: int = 1) -> list[Array]:
+        entries = max(_MOST_ENTRIES, _MOST_OF_X * getattr(self._given, "nbytes", 0) / 8)
+        step = max(1, int(entries) // (columns_each * max(1, self.shape[0])))
+        return [vectors[:, start : start + step] for start in range(0, vectors.shape[1], step)]
+
+    @np.errstate(all="ignore")
+    def _squares(self, columns: Any) -> tuple[Array, Array]:
+        """Their sums with the weights, and with the weights' sizes."""
+        weights = self._weights if self._weights is None or columns.ndim == 1 else self._weights[:, None]
+        terms = (columns if weights is None else columns * weights) * columns
+        total = np.atleast_1d(terms.sum(axis=0))
+        return total, np.atleast_1d(np.abs(terms).sum(axis=0)) if self._signed else total
 
     def _residuals(self, beta: Array) -> Any:
         residuals = matmul(self._x, beta if self._y.ndim == 2 else beta[:, 0])
@@ -128,19 +145,6 @@ class LocalRows:
 
     def _cross(self, columns: Any) -> Array:
         return as_columns(crossprod(self._x, columns, self._weights))
-
-    @np.errstate(divide="ignore")
-    def response_exponents(self) -> ResponseExponents:
-        halves = 0.0 if self._weights is None else np.log2(np.abs(on_host(self._weights)))[:, None] / 2
-        logs = np.log2(np.abs(as_columns(on_host(self._y)))) + halves
-        present = logs > -np.inf
-        underflow = np.asarray((present & (logs + halves < -1000)).any(axis=0))
-        return ResponseExponents(
-            logs.min(axis=0, where=present, initial=np.inf), logs.max(axis=0, initial=-np.inf), underflow
-        )
-
-    def on_host(self, function: HostPass[Result]) -> list[Result]:
-        return [function(on_host(self._given), as_columns(on_host(self._y)), on_host(self._weights))]
 
 
 def on_host(array: Any) -> Any:

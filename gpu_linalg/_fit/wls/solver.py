@@ -11,16 +11,19 @@ from gpu_linalg._fit.wls.dependence import dependent_at_any_scale, dependent_in
 from gpu_linalg._fit.wls.design_rows import DesignRows
 from gpu_linalg._fit.wls.inverse import Inverse
 from gpu_linalg._fit.wls.null_space import reduced_rank
+from gpu_linalg._fit.wls.passes import Rows
 from gpu_linalg._fit.wls.penalty import Penalty, power_of_two_above
 from gpu_linalg._fit.wls.records import recorded
 from gpu_linalg._fit.wls.result import WlsFit
-from gpu_linalg._fit.wls.rows import Rows, x_is_finite
+from gpu_linalg._fit.wls.rows import x_is_finite
 from gpu_linalg._fit.wls.squares import ResidualSquares
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
 
 # In bits below the largest weighted response: a column that adds less to the fit may have its coefficient underflow.
 _IMMATERIAL = 26
+# Corrections stop as soon as this condition allows. The last is then no more than `qr_sufficed` excuses.
+_LEAST_CONDITION = 1e10
 
 
 @np.errstate(all="ignore")
@@ -102,9 +105,9 @@ class _Fit:
         rows, penalty, (n, p, q) = self.rows, self.penalty, self.shape
         in_range = trust.in_range(np.sqrt(self.equations.squares))
         triangles = factors.triangles_from_gram(self.equations) if penalty and in_range else None
-        reduced = None
-        if triangles is None and in_range and isinstance(rows, DesignRows):
-            reduced = reduced_rank(rows, self.equations, penalty)
+        reduced, of_design = None, isinstance(rows, DesignRows)
+        if triangles is None and in_range:
+            reduced = reduced_rank(rows, self.equations, penalty, of_design=of_design)
         with recorded("qr", n if triangles is None and reduced is None else p, p, q):
             dependent: list[int] = []
             if triangles is None:
@@ -125,12 +128,17 @@ class _Fit:
             closer = None if reduced is None else factors.by_qr(reduced.sharpened(), roots, columns)
             return (closer or start).inverse()
 
-        def gradient(beta: Array) -> Array:
-            return self.gradient(beta) if reduced is None else reduced.cleaned(self.gradient(beta))
-
         if not q:
             return self._in_floats(start.beta, columns, inverse)
-        fit = factors.refined(start, gradient, roots.times, self.scale)
+        if reduced is not None and not penalty:
+            start = start._replace(condition=max(reduced.condition, _LEAST_CONDITION))
+        if reduced is None:
+            fit = factors.refined(start, self.gradient, roots.times, self.scale)
+        elif of_design:  # its structure is what makes Xv zero
+            fit = factors.refined(start, lambda beta: reduced.cleaned(self.gradient(beta)), roots.times, self.scale)
+        else:  # Xv may only have rounded to zero, so the fit is judged as after a QR, which has a row for the residuals
+            fit = factors.refined(start, self.squares.gradient, roots.times, self.scale)
+            data = np.vstack([data, np.r_[np.zeros(p), self.squares.lengths()]])
         if trust.qr_sufficed(start, fit, data, self.scale, penalty, rows):
             return self._in_floats(fit.beta, columns, inverse)
         return self._exactly(columns, functools.partial(start.step_within, columns), inverse)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_linalg._fit.wls.rows import NormalEquations, Residuals, Rows
+from gpu_linalg._fit.wls.passes import NormalEquations, Residuals, Rows
 from gpu_linalg._operands.protocol import Array
 
 # A step whose terms are below this share of the sum cannot cancel it.
@@ -19,11 +19,16 @@ class ResidualSquares:
         self._last = beta, self._rows.residuals(beta)
         return self._last[1].gradient
 
+    def lengths(self) -> Array:
+        """Of the columns of √|W|(Y − Xβ), for the last β that `gradient` took."""
+        assert self._last is not None
+        return np.sqrt(self._last[1].unsigned_squares)
+
     def at(self, beta: Array) -> Array:
         if not beta.shape[1]:
             return np.zeros(0)
         if self._last is not None:
-            near, (gradient, squares) = self._last
+            near, (gradient, squares, _) = self._last
             step = beta - near
             if ((np.sqrt(self._equations.squares) @ np.abs(step)) ** 2 <= _SHORT_STEP * squares).all():
                 return np.asarray(squares - (step * (2 * gradient - self._equations.gram @ step)).sum(axis=0))
