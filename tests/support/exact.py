@@ -5,7 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 
-rational = np.vectorize(lambda value: Fraction(value if isinstance(value, int) else float(value)), otypes=[object])
+rational = np.vectorize(
+    lambda value: Fraction(value if isinstance(value, int | Fraction) else float(value)), otypes=[object]
+)
 
 
 def solved(matrix, sides):
