@@ -10,7 +10,7 @@ from scipy.interpolate import BSpline
 from statsmodels.datasets import longley
 
 import gpu_linalg as gl
-from gpu_linalg._fit.wls import blocks, factors, null_space, solver
+from gpu_linalg._fit.wls import blocks, factors, null_space, qr, solver
 from gpu_linalg._fit.wls.passes import Misfit, NormalEquations
 from gpu_linalg._fit.wls.penalty import Penalty
 from gpu_linalg._fit.wls.rows import LocalRows
@@ -202,6 +202,23 @@ def test_fewer_rows_than_columns():
         gl.wls(x.T, y)
     assert_allclose(x.T @ gl.wls(x.T, y, dependent="zero"), y, rtol=1e-11)
     assert error(gl.wls(x.T, y, penalty=0.1), x @ np.linalg.solve(x.T @ x + 0.1 * np.eye(4), y)) < 1e-13
+
+
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("responses", [3, 100])
+def test_a_pass_of_qr_over_many_blocks_and_responses(container, responses):
+    rng = np.random.default_rng(4)
+    x, y, w = rng.normal(size=(20_000, 8)), rng.normal(size=(20_000, responses)), rng.integers(-1, 5, 20_000) / 3
+    x[:12_000, 2:] = 0  # so a sparse X has narrow bands and wide ones
+    given = container(x)
+    triangles = qr.triangles_of(given, y, w)
+    for triangle, weights in (triangles.positive, w.clip(0)), (triangles.negative, (-w).clip(0)):
+        assert triangle.shape == (9, 8 + responses)
+        assert_array_equal(np.tril(triangle[:, :8], -1), 0)
+        assert_allclose(triangle[:, :8].T @ triangle, (x.T * weights) @ np.hstack([x, y]), rtol=0, atol=1e-9)
+        assert_allclose(np.square(triangle[:, 8:]).sum(axis=0), weights @ y**2, rtol=1e-12)
+    sizes = (np.abs(x).max(axis=1) * np.sqrt(np.abs(w)))[w != 0]
+    assert triangles.row_sizes == (sizes.min(), sizes.max())
 
 
 class Chunks:

@@ -138,15 +138,16 @@ def _survey(x: Any, y: Array, weights: Array | None) -> _Survey:
 
 @np.errstate(under="ignore")
 def _rescaled_triangle(exponents: Array, level_rows: bool, x: Any, y: Array, weights: Array | None) -> Array:
-    def rescaled(rows: Array, columns: Array, values: Array) -> Array:
-        if not level_rows:
-            return np.asarray(np.ldexp(values, -exponents[columns]))
-        fractions, powers = np.frexp(values)
-        powers = powers - exponents[columns]
-        tops = powers.max(axis=1, keepdims=True, where=values != 0, initial=_NO_EXPONENT)
-        return np.asarray(np.ldexp(fractions, powers - tops))
+    def rescale(rows: Array, columns: Array, values: Array, block: Array) -> None:
+        if level_rows:
+            fractions, powers = np.frexp(values)
+            powers = powers - exponents[columns]
+            tops = powers.max(axis=1, keepdims=True, where=values != 0, initial=_NO_EXPONENT)
+            block[:] = np.ldexp(fractions, powers - tops)
+        else:
+            block[:] = np.ldexp(values, -exponents[columns])
 
-    return triangle_of_rows(x, counted_rows(len(y), weights), 0, rescaled)
+    return triangle_of_rows(x, counted_rows(len(y), weights), 0, rescale)
 
 
 def _column_units(rows: Rows) -> Array:

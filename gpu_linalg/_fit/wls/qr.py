@@ -1,21 +1,24 @@
-"""Householder QR of a tall matrix, a block of rows at a time."""
+"""The triangles of a fit's rows: what the library's tall QR is given, a block of rows at a time."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._fit.wls.blocks import bands, block_rows
-from gpu_linalg._loading import load
+from gpu_linalg._fit.wls.blocks import Band, bands, block_rows, whole_band
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._operands.sparse import is_sparse
+from gpu_linalg._ops.qr.triangles import copier_of, triangle_of
 
-_PANEL = 32
+# QR takes the square of its width in time, so it is given no more responses than this, or than X has columns.
+_MOST_RESPONSES = 32
 # Beside rows this much larger, a row loses digits that may be all there is to tell two columns apart.
 _UNEVEN_RATIO = 2.0**20
 
-# From a block's rows, columns and values, to the block of [X, Y] that is factored.
-Prepare = Callable[[Array, Array, Array], Array]
+# From a block's rows, columns and values, it fills the block of [X, Y] that is factored. Threads call it at once.
+Prepare = Callable[[Array, Array, Array, Array], None]
 
 
 class Span(NamedTuple):
@@ -53,9 +56,8 @@ def triangles_of(x: Any, y: Array, weights: Array | None) -> Triangles:
     signed = np.broadcast_to(1.0, len(y)) if weights is None else weights
     spans = []
 
-    def weighted(rows: Array, columns: Array, values: Array) -> Array:
-        block = np.empty((len(rows), len(columns) + y.shape[1]), order="F")
-        np.concatenate([values, y[rows]], axis=1, out=block)
+    def weigh(responses: Array, rows: Array, columns: Array, values: Array, block: Array) -> None:
+        np.concatenate([values, responses[rows]], axis=1, out=block)
         try:
             with np.errstate(under="raise"):
                 if weights is not None:
@@ -63,10 +65,30 @@ def triangles_of(x: Any, y: Array, weights: Array | None) -> Triangles:
         except FloatingPointError:  # an entry is lost, as if its row were infinitely light
             spans.append(Span(0.0, math.inf))
         spans.append(Span.of(np.abs(block[:, : len(columns)]).max(axis=1)))
-        return block
 
-    sides = [triangle_of_rows(x, np.flatnonzero(rows), y.shape[1], weighted) for rows in (signed > 0, signed < 0)]
-    return Triangles(sides[0], sides[1], Span.over(spans))
+    def triangle_with(rows: Array, responses: Array) -> Array:
+        return triangle_of_rows(x, rows, responses.shape[1], functools.partial(weigh, responses))
+
+    positive, negative = (
+        _in_groups(functools.partial(triangle_with, np.flatnonzero(rows)), x.shape[1], y)
+        for rows in (signed > 0, signed < 0)
+    )
+    return Triangles(positive, negative, Span.over(spans))
+
+
+def _in_groups(triangle_with: Callable[[Array], Array], p: int, y: Array) -> Array:
+    """`triangle_with(y)`, from groups of its columns. These are equally wide, so that X is reflected alike in each."""
+    q, width = y.shape[1], max(p, _MOST_RESPONSES)
+    if q <= 2 * width:
+        return triangle_with(y)
+    first = triangle_with(y[:, :width])
+    whole = np.hstack([first, np.empty((len(first), q - width))])
+    for start in (*range(width, q - width, width), q - width):
+        part = triangle_with(y[:, start : start + width])
+        if not np.array_equal(part[:, :p], first[:, :p], equal_nan=True):  # BLAS does not promise the same bits
+            return triangle_with(y)
+        whole[:, p + start : p + start + width] = part[:, p:]
+    return whole
 
 
 def merged(parts: Sequence[Triangles], p: int) -> Triangles:
@@ -83,15 +105,24 @@ def triangle_of_rows(x: Any, rows: Array, responses: int, prepare: Prepare) -> A
     if not len(rows):
         return np.zeros((0, p + responses))
 
-    def pieces() -> Iterator[Array]:
-        for columns, blocks in bands(x, rows, responses, max(p, block_rows(p + responses))):
-            prepared: Iterable[Array] = (prepare(some, columns, values) for some, values in blocks)
-            if 2 * len(columns) < p:  # it then shrinks to a few rows
-                prepared = [folded(prepared, len(columns), len(columns) + responses)]
-            for piece in prepared:
-                yield piece if len(columns) == p else _spread(piece, columns, p)
+    def of_band(band: Band) -> Array:
+        def fill(some: slice, block: Array) -> None:
+            prepare(band.rows[some], band.columns, band.read(some), block)
 
-    return folded(pieces(), p, p + responses)
+        return _condensed(triangle_of(fill, (len(band.rows), len(band.columns) + responses)), len(band.columns))
+
+    def pieces() -> Iterator[Array]:
+        """A narrow band shrinks to a few rows in its own columns. The others are factored together."""
+        wide = []
+        for band in bands(x, rows):
+            if 2 * len(band.columns) < p:
+                yield _spread(of_band(band), band.columns, p)
+            else:
+                wide.append(band.rows)
+        if wide:
+            yield of_band(whole_band(x, np.concatenate(wide)))
+
+    return folded(pieces(), p, p + responses) if is_sparse(x) else of_band(whole_band(x, rows))
 
 
 def _spread(piece: Array, columns: Array, p: int) -> Array:
@@ -114,22 +145,17 @@ def folded(blocks: Iterable[Array], p: int, width: int) -> Array:
 
 def triangle(blocks: Sequence[Array], p: int) -> Array:
     """[R, QᵀY] of blocks of [X, Y], where X has p columns. Any row after the p-th is [0, the residuals' lengths]."""
-    load("scipy.linalg")
-    from scipy.linalg import lapack
+    stack = np.concatenate(blocks)
+    return _in_groups(lambda y: _of_matrix(np.hstack([stack[:, :p], y]), p), p, stack[:, p:])
 
-    stack = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")
-    np.concatenate(blocks, out=stack)
-    rows = min(len(stack), p)
-    if not rows:
-        return stack[:0]
-    factor, reflectors, _ = lapack.dgeqrt(min(_PANEL, rows), stack[:, :p], overwrite_a=True)
-    sides = stack[:, p:]
-    if sides.size:
-        sides, _ = lapack.dgemqrt(factor[:, :rows], reflectors, sides, trans="T", overwrite_c=True)
-        if len(stack) > p:
-            sides[p] = np.sqrt(np.einsum("ij,ij->j", sides[p:], sides[p:]))
-            rows += 1
-    return np.hstack([np.triu(factor[:rows]), sides[:rows]])
+
+def _of_matrix(matrix: Array, p: int) -> Array:
+    return _condensed(triangle_of(copier_of(matrix), (len(matrix), matrix.shape[1])), p)
+
+
+def _condensed(r: Array, p: int) -> Array:
+    """The R of [X, Y] as a `triangle`."""
+    return r if len(r) <= p else np.vstack([r[:p], lengths(r[p:])])
 
 
 def lengths(matrix: Array) -> Array:

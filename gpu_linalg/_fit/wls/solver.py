@@ -121,6 +121,8 @@ class _Fit:
             if (self.zero_dependent or not dependent) and self.sizes[columns].all():
                 start = factors.by_qr(triangles, roots, columns)
         self._refuse(dependent)
+        if start is not None and reduced is not None and not penalty:
+            start = start._replace(condition=max(reduced.condition, _LEAST_CONDITION))
         if start is None:
             return self._exactly(columns)
 
@@ -130,8 +132,6 @@ class _Fit:
 
         if not q:
             return self._in_floats(start.beta, columns, inverse)
-        if reduced is not None and not penalty:
-            start = start._replace(condition=max(reduced.condition, _LEAST_CONDITION))
         if reduced is None:
             fit = factors.refined(start, self.gradient, roots.times, self.scale)
         elif of_design:  # its structure is what makes Xv zero
