@@ -27,7 +27,8 @@ _COMBINATIONS = 8
 class OutOfRange(Exception):
     """Only statsmodels' own arithmetic gives statsmodels' result, or its error."""
 
-    why = "X has entries that are not finite, or whose squares float64 cannot hold"
+    def __init__(self, why: str = "the squares of the weighted X are not finite, or too small for float64") -> None:
+        self.why = why
 
 
 class Gram:

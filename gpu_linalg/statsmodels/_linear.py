@@ -1,7 +1,7 @@
 """OLS and WLS."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from statsmodels.regression import linear_model  # type: ignore[import-untyped]
@@ -20,7 +20,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
     __module__ = "gpu_linalg.statsmodels"  # the name that pickles store
     _original = linear_model.WLS
     _least_entries = 50_000
-    _keywords = ["weights"]  # noqa: RUF012
+    _keywords: ClassVar[tuple[str, ...]] = ("weights",)
 
     @Deferred
     def wexog(self) -> Any:
@@ -42,14 +42,14 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
     def initialize(self) -> None:
         x = self.exog
         if isinstance(self, OLS._original) or self._why_not(x) or np.shape(self.weights) != x.shape[:1]:
-            return super().initialize()  # type: ignore[no-any-return]
+            super().initialize()
+            return
         self.exog = x[:, :0]  # so the original whitens no columns
         try:
             super().initialize()
         finally:
             self.exog = x
         del self.wexog
-        return None
 
     def fit(
         self,
@@ -110,7 +110,7 @@ class OLS(WLS, linear_model.OLS):  # type: ignore[misc]
     __doc__ = _docstrings.OLS
     __module__ = "gpu_linalg.statsmodels"
     _original = linear_model.OLS
-    _keywords = ["weights", "offset"]  # noqa: RUF012
+    _keywords = ("weights", "offset")
 
 
 def _why_not_solved(method: Any, x: Any, y: Any, weights: Any) -> str | None:

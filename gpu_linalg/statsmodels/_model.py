@@ -2,7 +2,9 @@
 
 import sys
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +20,9 @@ from gpu_linalg.statsmodels._rows import Rows
 # From the first release, up to but without the second.
 TESTED = ("0.14.2", "0.16")
 IS_TESTED = is_within(statsmodels.__version__, *TESTED)
+
+# The model whose fit is running, and what it has been lent. That is not kept on the model, which may be pickled.
+_lent: ContextVar[tuple[Any, Any]] = ContextVar("gpu_linalg_statsmodels_lent", default=(None, None))
 
 
 class StandIn(ABCMeta):
@@ -41,7 +46,7 @@ class RoutedModel(metaclass=StandIn):
     # In the mode "auto", the original is at least as quick for an X with fewer entries.
     _least_entries: ClassVar[int]
     # The keywords that reach `_handle_data`, for the originals that check them only in their own class.
-    _keywords: ClassVar[list[str] | None] = None
+    _keywords: ClassVar[tuple[str, ...]] = ()
 
     exog: Any
     endog: Any
@@ -86,6 +91,29 @@ class RoutedModel(metaclass=StandIn):
                     why_not = refusal.why
         with left_to_parent(name, shape, why_not):
             return original()
+
+
+@contextmanager
+def lending(model: RoutedModel, what: Any) -> Iterator[None]:
+    token = _lent.set((model, what))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+
+
+def lent_to(model: RoutedModel) -> Any:
+    borrower, what = _lent.get()
+    return what if borrower is model else None
+
+
+def why_not_vectors(rows: int, response: Any, *others: Any) -> str | None:
+    """The others may be single numbers too."""
+    if not is_real_vector(response, rows):
+        return "y is not one finite number for each row"
+    if not all(is_real_vector(np.atleast_1d(each), rows if np.ndim(each) else 1) for each in others):
+        return "an offset, exposure or weight is not one finite number for each row"
+    return None
 
 
 def is_real_vector(values: Any, rows: int) -> bool:

@@ -41,6 +41,11 @@ def to_numpy(values: Any) -> Any:
     return values.numpy() if isinstance(values, gl.Array) else values
 
 
+def predicts_perfectly(errors: Any) -> bool:
+    """statsmodels' sign of separation."""
+    return bool(np.abs(errors).max() <= 1e-8)
+
+
 def blocks_of(x: Array) -> list[slice]:
     """Ranges of rows whose copy is small beside X, yet tall enough to be worth a factorisation."""
     n, p = x.shape

@@ -8,9 +8,12 @@ import statsmodels.api as sm
 
 import gpu_linalg as gl
 import gpu_linalg.statsmodels as ours
+from tests.support.routes import HOST, ONE_SIMULATED, over_routes
 
 TOLERANCE = 1e-8
 PASSES = {"xtwx", "xtwy", "gemv", "gemm"}
+
+on_two_routes = over_routes(lambda route: route in (HOST, ONE_SIMULATED) or route.name == "gpu-1")
 
 
 def dataset(name):

@@ -14,12 +14,11 @@ from tests.statsmodels.problems import (
     compared,
     dataset,
     design,
+    on_two_routes,
     positive,
     response,
 )
-from tests.support.routes import HOST, ONE_SIMULATED, over_routes
 
-on_two_routes = over_routes(lambda route: route in (HOST, ONE_SIMULATED) or route.name == "gpu-1")
 each_model = pytest.mark.parametrize("name", ["OLS", "WLS"])
 
 
