@@ -1,0 +1,83 @@
+"""QR over chunks is the local QR."""
+
+import itertools
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import gpu_linalg as gl
+import gpu_linalg.dask as gd
+from gpu_linalg.dask._qr import qr
+from tests.contract.test_qr import assert_factors, numpy_r
+from tests.dask.workers import CHUNK, COLUMNS, problem
+
+x = problem()[0]
+
+
+def chunked(array):
+    return da.from_array(array, chunks=(CHUNK, -1))
+
+
+@pytest.mark.slow
+def test_each_chunk_is_factorised_by_its_worker(scheduler):
+    with gd.resident(chunked(x)) as resident:
+        for matrix in chunked(x), resident:
+            with gl.diagnostics.capture() as records:
+                r = qr(matrix, mode="r")
+            assert_allclose(r, numpy_r(x), atol=1e-12)
+            assert {(record.op, record.route, record.reason) for record in records} == {("qr", "cpu", "no_gpu_route")}
+            assert [hasattr(record, "worker") for record in records] == [True] * 4 + [False]
+            pair = qr(matrix)
+            assert pair.Q.chunks == ((CHUNK,) * 4, (COLUMNS,))
+            assert_factors(x, pair.Q.compute(), pair.R)
+
+
+@pytest.mark.parametrize("chunks", [(700, 4), -1, ((0, 2, 1997, 0, 1), (COLUMNS,))], ids=["tiles", "whole", "ragged"])
+def test_any_chunking_works_with_dependent_columns(threads, chunks):
+    dependent = np.column_stack([x[:, :2], x[:, 1], x[:, 3:]])
+    q, r = qr(da.from_array(dependent, chunks=chunks))
+    assert_factors(dependent, q.compute(), r)
+
+
+@pytest.mark.parametrize("local", [x[:4], x.astype(np.float32), x + 1j * x[::-1], x > 0], ids=["wide", "f", "c", "b"])
+def test_shapes_and_types_are_those_of_the_local_operation(threads, local):
+    q, r = qr(da.from_array(local, chunks=(len(local) // 2, -1)))
+    assert q.dtype == q.compute().dtype == r.dtype == gl.qr(local, "r").dtype
+    assert_factors(local, q.compute(), r)
+
+
+def test_sparse_chunks_and_no_rows(threads):
+    assert_allclose(qr(chunked(x).map_blocks(scipy.sparse.csr_matrix), "r"), numpy_r(x), atol=1e-12)
+    q, r = qr(da.ones((0, 3)))
+    assert (q.compute().shape, r.shape) == ((0, 0), (0, 3))
+
+
+def test_nan_reaches_the_columns_that_it_does_locally(threads):
+    spoilt = x.copy()
+    spoilt[700, 3] = np.nan
+    for factor, expected in zip(qr(chunked(spoilt)), gl.qr(spoilt), strict=True):
+        assert_allclose(np.asarray(factor), expected, atol=1e-12)
+
+
+def test_chunks_that_change_between_the_passes_are_an_error(threads):
+    scales = itertools.count(1)
+    with pytest.raises(RuntimeError, match="another triangle the second time"):
+        qr(chunked(x).map_blocks(lambda chunk: chunk * next(scales), meta=x[:0]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((x,), TypeError, "must be a Dask array"),
+        ((da.ones(4),), ValueError, "must be a matrix"),
+        ((da.ones((4, 2)), "raw"), ValueError, "mode must be"),
+        ((da.ones((4, 2), dtype=np.float16),), TypeError, "float16"),
+    ],
+)
+def test_bad_input_is_refused_before_any_chunk_is_computed(threads, arguments, error, message):
+    with gl.diagnostics.capture() as records, pytest.raises(error, match=message):
+        qr(*arguments)
+    assert [(record.op, record.route, hasattr(record, "worker")) for record in records] == [("qr", "none", False)]
