@@ -149,6 +149,12 @@ def clear_upper(a: Array) -> None:
         _bind(a.dtype, "laset", b"U", order, order, 0.0, 0.0, None, _leading(a))(address(a) + a.strides[1])
 
 
+def clear_lower(a: Array) -> None:
+    """Zero what lies below the diagonal of a matrix that is square or wide."""
+    if order := len(a) - 1:
+        _bind(a.dtype, "laset", b"L", order, order, 0.0, 0.0, None, _leading(a))(address(a) + a.strides[0])
+
+
 def solve_against_factor(factor: Array, b: Array, threaded: bool) -> None:
     """B = BL⁻ᴴ."""
     matrices = None, _leading(factor), None, _leading(b)

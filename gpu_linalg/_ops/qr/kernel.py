@@ -40,8 +40,10 @@ class Householder(HostKernel):
             self._factor(_densifier_of(as_rows(operands[0])), results)
         elif self._small:
             self._many_small(operands[0], results)
-        else:
+        elif self._stack:
             self._each_large(operands[0], results)
+        else:
+            self._factor(copier_of(operands[0]), results)
         return self.foreseen_on_host()
 
     def foreseen_on_host(self) -> str:
@@ -90,7 +92,7 @@ class Householder(HostKernel):
         return team.threads_for(math.prod(self._stack) * cost_of(*self._shape))
 
 
-def spread_nan(r: Array) -> int:
+def _spread_nan(r: Array) -> int:
     """Make R's columns NaN from the first that is not finite on, and return how many come before that one.
 
     Which entries LAPACK spoils depends on how it was built, and on where the blocks begin.
@@ -104,7 +106,7 @@ def spread_nan(r: Array) -> int:
 
 
 def _confine_nan(fill: Fill, q: Array | None, r: Array) -> None:
-    clean = spread_nan(r)
+    clean = _spread_nan(r)
     if q is None or clean >= q.shape[1]:
         return
     q[:, clean:] = np.nan

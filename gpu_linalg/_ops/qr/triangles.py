@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT64
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import routines, team
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans
 from gpu_linalg._ops.qr.reflectors import Reflectors, strips_of
 
@@ -48,17 +48,19 @@ def triangle_of(
     runs = [_Run(rows, p, dtype, q, within) for rows in cuts]
     team.run(lambda index: runs[index].fold(fill), len(runs), threads, uses_blas=True)
     rounds = list(_rounds(runs))
-    merging = min(threads, team.threads_for(len(runs) * cost_of(p, p)))
+    merging = min(threads, team.threads_for((len(runs) - 1) * cost_of(p, p)))
     for pairs in rounds:
         _on_pairs(_Run.absorb, pairs, merging)
     r = runs[0].triangle
     signs = signs_of(r)
     if q is not None:
-        runs[0].triangle = np.asfortranarray(np.diag(signs))
+        runs[0].triangle = np.diag(signs).T
         for pairs in reversed(rounds):
             _on_pairs(_Run.share_seed, pairs, merging)
         team.run(lambda index: runs[index].expand(q), len(runs), threads, uses_blas=True)
-    return np.triu(signs[:, None] * r)
+    r *= signs[:, None]
+    routines.clear_lower(r)  # of -0
+    return r
 
 
 def merged(triangles: Sequence[Array]) -> Array:
@@ -106,7 +108,8 @@ class _Run:
             fill(rows, block)
             step = Reflectors(block, self._threads, self.triangle if position else None)
             if not position:
-                self.triangle = np.tril(block[: self._width].T).T.copy("F")
+                self.triangle = block[: self._width].copy("F")
+                routines.clear_lower(self.triangle)
             if self._q is not None:
                 self._steps.append(step)
 
