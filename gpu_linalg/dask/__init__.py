@@ -7,8 +7,9 @@ require_dask()
 
 from gpu_linalg.dask._least_squares import wls  # noqa: E402
 from gpu_linalg.dask._products import crossprod, gram, matmul  # noqa: E402
+from gpu_linalg.dask._qr import qr  # noqa: E402
 from gpu_linalg.dask._resident import Resident, resident  # noqa: E402
 
-__all__ = ["Resident", "crossprod", "gram", "matmul", "resident", "wls"]
+__all__ = ["Resident", "crossprod", "gram", "matmul", "qr", "resident", "wls"]
 
 pickle_as_public(__name__)
