@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 import gpu_linalg as gl
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._handover import HandOver
-from gpu_linalg.sklearn._inputs import NOT_FINITE, hold
+from gpu_linalg.sklearn._inputs import NOT_FINITE, column_sums, hold
 
 EPSILON = np.finfo(np.float64).eps
 # The most that a solve may magnify the rounding of the sums: ten digits remain.
@@ -47,7 +47,8 @@ class Centred:
         self.y = both[:, 1:]
 
         with np.errstate(all="ignore"):
-            squares, sums = gl.gram(self.X, summing), gl.crossprod(self.X, both, self.weights)
+            weighted = both if weights is None else both * self.weights[:, None]
+            squares, sums = gl.gram(self.X, summing), column_sums(self.X, weighted)
         if not (np.isfinite(squares).all() and np.isfinite(sums).all()):
             raise HandOver(NOT_FINITE)
         if squares.diagonal().max() < LEAST_SQUARES:
@@ -56,7 +57,7 @@ class Centred:
         self.gram = squares - self.total * np.outer(self.x_mean, self.x_mean)
         self.cross = sums[:, 1:]
         if intercept:  # y's mean was rounded, and X's means magnify what that left
-            self.cross = self.cross - np.outer(self.x_mean, gl.crossprod(both[:, :1], self.y, self.weights))
+            self.cross = self.cross - np.outer(self.x_mean, weighted[:, 1:].sum(axis=0))
         self._squares = squares  # what the rounding of `gram` is relative to
         self.subtracts_first = False
         cancelled = (self.gram.diagonal() + penalty < LEAST_SPREAD * squares.diagonal()).any()

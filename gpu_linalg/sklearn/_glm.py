@@ -1,6 +1,7 @@
 """The fit of `PoissonRegressor`, `GammaRegressor` and `TweedieRegressor`."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn._loss import loss as losses  # type: ignore[import-untyped]
 
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._handover import HandOver
-from gpu_linalg.sklearn._inputs import checked_weights, float_type, hold, require_finite, validated
+from gpu_linalg.sklearn._inputs import checked_weights, float_type, validated
 from gpu_linalg.sklearn._least_squares import as_numbers
 from gpu_linalg.sklearn._row_losses import tweedie_with_identity_link, tweedie_with_log_link
 from gpu_linalg.sklearn._solvers import minimised
@@ -37,13 +38,10 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, held: ExitStack) -> None
     if not base_loss.in_y_true_range(y):
         raise HandOver("y is outside the family's range")
     start = _start(model, X.shape[1], base_loss.link.link(np.average(y, weights=weights))).astype(dtype)
-    X = hold(X, held)
-    require_finite(X)
-
     family, power = _FAMILIES[type(base_loss)]
-    row_loss = family(hold(y.astype(np.float64, copy=False), held), power or base_loss.closs.power)
+    row_loss = partial(family, power=power or base_loss.closs.power)
     coef, model.n_iter_ = minimised(
-        model, X, row_loss, weights, held, base_loss=base_loss, penalty=model.alpha, start=start
+        model, X, y, weights, held, row_loss=row_loss, base_loss=base_loss, penalty=model.alpha, start=start
     )
     model._base_loss = base_loss
     model.coef_, model.intercept_ = (coef[:-1], coef[-1]) if model.fit_intercept else (coef, 0.0)

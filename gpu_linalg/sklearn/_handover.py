@@ -6,6 +6,7 @@ Either may raise `HandOver`, and `fit` does so before it sets a coefficient.
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import sklearn  # type: ignore[import-untyped]
@@ -17,8 +18,11 @@ from gpu_linalg._loading import load
 
 # From the first release, up to but without the second. The fitters follow its solvers, and import private names.
 TESTED = ("1.9", "1.10")
-# Under the mode "auto", routing a smaller fit's steps would cost more than they save.
-LEAST_ENTRIES = 2**20
+# Under the mode "auto", routing the steps for fewer entries of X would cost more than it saves. An iterative solver
+# has many steps, and one that forms no XᵀWX has the least to gain from each.
+LEAST_ENTRIES = {"direct": 2**20, "newton-cholesky": 2**22, "iterative": 2**23}
+_SOLVERS = {"lbfgs": "iterative", "newton-cg": "iterative", "newton-cholesky": "newton-cholesky"}
+_MOST_RESTARTS = 3
 
 
 class HandOver(Exception):
@@ -29,23 +33,29 @@ def fit_or_hand_over(
     model: Any, name: str, module: str, parents_fit: Callable[..., Any], X: Any, y: Any, weights: Any, **params: Any
 ) -> None:
     shape = shape_of(X)
-    try:
-        _check_setting(shape)
+    why = _obstacle(model, shape)
+    if not why:
         fitter = load(f"gpu_linalg.sklearn.{module}")
-        fitter.check(model, X)
-    except HandOver as reason:
-        why = str(reason)
-    else:
-        with own_fit(name, shape), ExitStack() as held:
-            with suppress(_ReachedTheData):
-                parents_fit(_NoData(), y, sample_weight=weights, **params)
-            try:
-                fitter.fit(model, X, y, weights, held, **params)
-                return
-            except HandOver as reason:
-                why = str(reason)
+        try:
+            fitter.check(model, X)
+            with own_fit(name, shape):
+                with suppress(_ReachedTheData):
+                    parents_fit(_NoData(), y, sample_weight=weights, **params)
+                _outliving_devices(partial(fitter.fit, model, X, y, weights, **params))
+            return
+        except HandOver as reason:
+            why = str(reason)
     with left_to_parent(name, shape, why):
         parents_fit(X, y, sample_weight=weights, **params)
+
+
+def _outliving_devices(fit: Callable[[ExitStack], None]) -> None:
+    """Vectors that were computed on a device are lost with it. The data are not, so the fit starts again."""
+    for _ in range(_MOST_RESTARTS):
+        with suppress(gl.DeviceError), ExitStack() as held:
+            return fit(held)
+    with ExitStack() as held:
+        return fit(held)
 
 
 def shape_of(X: Any) -> tuple[int, ...]:
@@ -56,15 +66,21 @@ def shape_of(X: Any) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, tuple) and all(isinstance(size, int) for size in shape) else ()
 
 
-def _check_setting(shape: tuple[int, ...]) -> None:
-    if not is_within(sklearn.__version__, *TESTED):
-        raise HandOver(f"scikit-learn {sklearn.__version__} is untested")
+def _obstacle(model: Any, shape: tuple[int, ...]) -> str:
+    """What rules out every fitter, if anything does. The smallest fits pay for this, so it is kept quick."""
+    if not _is_tested(sklearn.__version__):
+        return f"scikit-learn {sklearn.__version__} is untested"
     if len(shape) != 2:
-        raise HandOver("X is not a matrix of known shape")
-    if shape[0] * shape[1] < LEAST_ENTRIES and gl.get_policy().mode == "auto":
-        raise HandOver("the problem is too small to gain")
-    if sklearn.get_config()["array_api_dispatch"]:
-        raise HandOver("array_api_dispatch is on")
+        return "X is not a matrix of known shape"
+    method = _SOLVERS.get(str(getattr(model, "solver", "")), "direct")
+    if shape[0] * shape[1] < LEAST_ENTRIES[method] and gl.get_policy().mode == "auto":
+        return "the problem is too small to gain"
+    return "array_api_dispatch is on" if sklearn.get_config()["array_api_dispatch"] else ""
+
+
+@cache
+def _is_tested(version: str) -> bool:
+    return is_within(version, *TESTED)
 
 
 class _ReachedTheData(Exception):

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.utils.validation import _check_sample_weight, validate_data  # type: ignore[import-untyped]
 
 import gpu_linalg as gl
+from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._handover import HandOver
 
 # The operations read these as they are. scikit-learn converts any other type to the first.
@@ -60,7 +61,7 @@ def _goes_to_a_device(X: Any) -> bool:
     return step.route == "gpu"
 
 
-def require_finite(X: Any) -> None:
-    with np.errstate(all="ignore"):
-        if not np.isfinite(gl.matmul(X, np.ones(X.shape[1], float_type(X))).sum()):
-            raise HandOver(NOT_FINITE)
+def column_sums(X: Any, values: Any) -> Array:
+    """XᵀV. For a dense X and a few columns of values, BLAS is twice as quick with those on the left."""
+    sums: Array = gl.crossprod(values, X).T if values.ndim == 2 and isinstance(X, gl.Array) else gl.crossprod(X, values)
+    return sums

@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets  # type: ignor
 
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._handover import HandOver
-from gpu_linalg.sklearn._inputs import checked_weights, float_type, hold, require_finite, validated
-from gpu_linalg.sklearn._row_losses import binomial, multinomial
+from gpu_linalg.sklearn._inputs import checked_weights, float_type, validated
+from gpu_linalg.sklearn._row_losses import Loss, binomial, multinomial
 from gpu_linalg.sklearn._solvers import minimised
 
 # scikit-learn's check of the labels warns only if more than half of them differ, and there are over 20.
@@ -37,18 +37,25 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, held: ExitStack) -> None
         weights = checked_weights(by_row if weights is None else by_row * weights, y, dtype)
     outputs = 1 if len(classes) == 2 else len(classes)
     start = _start(model, outputs, X.shape[1]).astype(dtype)
-    X = hold(X, held)
-    require_finite(X)
-
+    row_loss: Loss
     if outputs == 1:
-        base_loss, row_loss = HalfBinomialLoss(), binomial(hold(1.0 - 2.0 * (y == classes[1]), held))
+        base_loss, row_loss, response = HalfBinomialLoss(), binomial, 1.0 - 2.0 * (y == classes[1])
     else:
-        base_loss, row_loss = HalfMultinomialLoss(n_classes=outputs), multinomial(hold(y[:, None] == classes, held))
+        base_loss, row_loss, response = HalfMultinomialLoss(n_classes=outputs), multinomial, y[:, None] == classes
     total = len(y) if weights is None else float(weights.sum())
     penalty = 0.0 if model.penalty is None else 1.0 / (model.C * total)
     advice = _LOGISTIC_SOLVER_CONVERGENCE_MSG
     coef, iterations = minimised(
-        model, X, row_loss, weights, held, base_loss=base_loss, penalty=penalty, start=start, advice=advice
+        model,
+        X,
+        response,
+        weights,
+        held,
+        row_loss=row_loss,
+        base_loss=base_loss,
+        penalty=penalty,
+        start=start,
+        advice=advice,
     )
     table = coef.reshape(-1, outputs).T
     model.classes_, model.n_iter_ = classes, np.array([iterations], np.int32)

@@ -8,10 +8,20 @@ import numpy as np
 
 import gpu_linalg as gl
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg.sklearn._row_losses import Loss, Terms
+from gpu_linalg.sklearn._handover import HandOver
+from gpu_linalg.sklearn._inputs import NOT_FINITE, column_sums
+from gpu_linalg.sklearn._row_losses import Loss, Terms, row_sums
 
 # The parent's Newton solver turns to L-BFGS if more than this share of the weight has no positive curvature.
 MOST_FLAT_WEIGHT = 0.25
+
+
+class Rows(NamedTuple):
+    """The data, held for the fit. `shares` are the weights over their sum, and one number if all are equal."""
+
+    X: Any
+    response: Any
+    shares: Any
 
 
 class _Point(NamedTuple):
@@ -29,18 +39,28 @@ class Objective:
     """
 
     def __init__(
-        self, X: Any, row_loss: Loss, shares: Any, base_loss: Any, fit_intercept: bool, penalty: float, dtype: Any
+        self, rows: Rows, row_loss: Loss, base_loss: Any, fit_intercept: bool, penalty: float, dtype: Any
     ) -> None:
-        """`shares` are the weights over their sum, or None. Products with X are in `dtype`, and the rest in float64."""
-        self.base_loss, self.fit_intercept, self.dtype = base_loss, fit_intercept, dtype
-        self._X, self._row_loss, self._shares, self._penalty = X, row_loss, shares, penalty
+        """Products with X are in `dtype`, and the rest is in float64."""
+        self.base_loss, self.fit_intercept = base_loss, fit_intercept
+        self._X, self._response, self._shares = rows
+        self._row_loss, self._penalty, self._dtype = row_loss, penalty, dtype
         self._classes = base_loss.n_classes if base_loss.is_multiclass else 1
         self._last: _Point | None = None
 
     def close(self) -> None:
         """A solver may outlive the fit in a cycle of references, and must not keep rows on a device."""
         self._last = None
-        del self._row_loss
+
+    def require_finite(self, start: Array) -> None:
+        """The first gradient shows a NaN in X, except in a row that it multiplies by 0, which BLAS may skip."""
+        point = self._at(start)
+        sums = point.gradient
+        if not (np.all(point.terms.slope) and np.all(self._shares)):
+            with np.errstate(all="ignore"):
+                sums = gl.matmul(self._X, np.ones(self._X.shape[1], self._dtype)).sum()
+        if not np.isfinite(sums).all():
+            raise HandOver(NOT_FINITE)
 
     def weight_intercept_raw(self, coef: Array, X: Any = None) -> tuple[None, None, Any]:
         return None, None, self._predictor(coef)
@@ -81,7 +101,7 @@ class Objective:
         def hessian_times(direction: Array) -> Array:
             change = self._predictor(direction)
             if self._classes > 1:
-                change = change - ((curvature * change) @ np.ones(self._classes))[:, None]
+                change = change - row_sums(curvature * change)[:, None]
             return self._penalised_means(curvature * change, direction)
 
         return point.gradient.copy(), hessian_times
@@ -91,7 +111,7 @@ class Objective:
         if self._last is None or not np.array_equal(coef, self._last.coef):
             self._last = None  # its rows' memory serves the next
             with np.errstate(all="ignore"):
-                terms = self._row_loss(self._predictor(coef) if predictor is None else predictor)
+                terms = self._row_loss(self._response, self._predictor(coef) if predictor is None else predictor)
                 slopes = self._slopes(coef).ravel()
                 loss = self._mean(terms.loss) + float(0.5 * self._penalty * (slopes @ slopes))
                 self._last = _Point(coef.copy(), terms, loss, self._penalised_means(terms.slope, coef))
@@ -104,33 +124,38 @@ class Objective:
         return self._table(coef)[: self._X.shape[1]]
 
     def _predictor(self, coef: Array) -> Any:
-        product = gl.matmul(self._X, self._slopes(coef).astype(self.dtype)).astype(np.float64, copy=False)
+        if (slopes := self._slopes(coef)).any():
+            product = gl.matmul(self._X, slopes.astype(self._dtype)).astype(np.float64, copy=False)
+        else:  # as at a cold start
+            product = np.zeros_like(self._response, np.float64)
         return product + self._table(coef)[-1] if self.fit_intercept else product
 
+    def _weighted(self, values: Any) -> tuple[Any, float]:
+        """Two factors of the values times their rows' shares. Equal shares can wait until the rows are summed."""
+        if isinstance(self._shares, float):
+            return values, self._shares
+        return values * (self._shares if values.ndim == 1 else self._shares[:, None]), 1.0
+
     def _mean(self, values: Any) -> float:
-        return float(values.mean() if self._shares is None else (values * self._shares).sum())
+        weighted, share = self._weighted(values)
+        return float(weighted.sum()) * share
 
-    def _weighted(self, values: Any) -> Any:
-        """Times each row's share of the weight."""
-        if self._shares is None:
-            return values * (1 / self._X.shape[0])
-        return values * (self._shares if values.ndim == 1 else self._shares[:, None])
-
-    def _column_sums(self, weighted: Any) -> Array:
+    def _sums(self, weighted: Any) -> Array:
         """XᵀV, with the intercept's row."""
-        sums: Array = gl.crossprod(self._X, weighted.astype(self.dtype, copy=False))
+        sums = column_sums(self._X, weighted.astype(self._dtype, copy=False))
         return np.concatenate([sums, [weighted.sum(axis=0)]]) if self.fit_intercept else sums
 
     def _penalised_means(self, values: Any, coef: Array) -> Array:
-        means = self._column_sums(self._weighted(values)).astype(coef.dtype)
+        weighted, share = self._weighted(values)
+        means = self._sums(weighted) * share
         means[: self._X.shape[1]] += self._penalty * self._slopes(coef)
-        return means.ravel()
+        return means.astype(coef.dtype).ravel()
 
     def _mean_squares(self, curvature: Any) -> Array:
         """XᵀHX, with the intercept's row and column."""
-        weighted = self._weighted(curvature)
-        squares: Array = gl.gram(self._X, weighted.astype(self.dtype, copy=False))
+        weighted, share = self._weighted(curvature)
+        squares: Array = gl.gram(self._X, weighted.astype(self._dtype, copy=False))
         if self.fit_intercept:
             squares = np.pad(squares, (0, 1))
-            squares[-1] = squares[:, -1] = self._column_sums(weighted)
-        return squares
+            squares[-1] = squares[:, -1] = self._sums(weighted)
+        return squares * share

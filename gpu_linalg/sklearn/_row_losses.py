@@ -20,70 +20,57 @@ class Terms(NamedTuple):
     curvature: Callable[[], Any]
 
 
-Loss = Callable[[Any], Terms]
+# Of the response and η, which have the same shape.
+Loss = Callable[[Any, Any], Terms]
 
 
-def binomial(sign: Any) -> Loss:
+def binomial(sign: Any, eta: Any) -> Terms:
     """`sign` is −1 in the second class and 1 in the first, so that no term is a difference."""
-
-    def terms(eta: Any) -> Terms:
-        against = sign * eta
-        odds = np.exp(np.minimum(against, _LARGEST_EXPONENT))
-        total = 1 + odds
-        wrong = odds / total
-        return Terms(np.maximum(np.log1p(odds), against), sign * wrong, lambda: wrong / total)
-
-    return terms
+    against = sign * eta
+    odds = np.exp(np.minimum(against, _LARGEST_EXPONENT))
+    total = 1 + odds
+    wrong = odds / total
+    return Terms(np.maximum(np.log1p(odds), against), sign * wrong, lambda: wrong / total)
 
 
-def multinomial(member: Any) -> Loss:
+def multinomial(member: Any, eta: Any) -> Terms:
     """`member` marks each row's class. In place of a curvature come the probabilities, which determine it."""
-    ones = np.ones(member.shape[1])  # a product sums short rows faster than a reduction does
-
-    def terms(eta: Any) -> Terms:
-        if not max(-eta.min(), eta.max()) < _LARGEST_EXPONENT:
-            eta = eta - eta.max(axis=1, keepdims=True)
-        odds = np.exp(eta)
-        total = odds @ ones
-        probabilities = odds / total[:, None]
-        return Terms(np.log(total) - (member * eta) @ ones, probabilities - member, lambda: probabilities)
-
-    return terms
+    if not max(-eta.min(), eta.max()) < _LARGEST_EXPONENT:
+        eta = eta - eta.max(axis=1, keepdims=True)
+    odds = np.exp(eta)
+    total = row_sums(odds)
+    probabilities = odds / total[:, None]
+    return Terms(np.log(total) - row_sums(member * eta), probabilities - member, lambda: probabilities)
 
 
-def tweedie_with_log_link(y: Any, power: float) -> Loss:
-    def normal(eta: Any) -> Terms:
+def row_sums(matrix: Any) -> Any:
+    """A product sums short rows faster than a reduction does."""
+    return matrix @ np.ones(matrix.shape[1])
+
+
+def tweedie_with_log_link(y: Any, eta: Any, power: float) -> Terms:
+    if power == 0:
         mean = np.exp(eta)
         residual = mean - y
         return Terms(0.5 * np.square(residual), mean * residual, lambda: mean * (mean + residual))
-
-    def poisson(eta: Any) -> Terms:
+    if power == 1:
         mean = np.exp(eta)
         return Terms(mean - y * eta, mean - y, lambda: mean)
-
-    def gamma(eta: Any) -> Terms:
+    if power == 2:
         ratio = y * np.exp(-eta)
         return Terms(eta + ratio, 1 - ratio, lambda: ratio)
-
-    def other(eta: Any) -> Terms:
-        a, b = 2 - power, 1 - power
-        fitted, seen = np.exp(a * eta), y * np.exp(b * eta)
-        return Terms(fitted / a - seen / b, fitted - seen, lambda: a * fitted - b * seen)
-
-    return {0.0: normal, 1.0: poisson, 2.0: gamma}.get(power, other)
+    a, b = 2 - power, 1 - power
+    fitted, seen = np.exp(a * eta), y * np.exp(b * eta)
+    return Terms(fitted / a - seen / b, fitted - seen, lambda: a * fitted - b * seen)
 
 
-def tweedie_with_identity_link(y: Any, power: float) -> Loss:
-    def normal(mean: Any) -> Terms:
-        residual = mean - y
+def tweedie_with_identity_link(y: Any, mean: Any, power: float) -> Terms:
+    residual = mean - y
+    if power == 0:
         return Terms(0.5 * np.square(residual), residual, lambda: np.ones_like(residual))
-
-    def other(mean: Any) -> Terms:
-        precision = np.power(mean, -power)
-        loss = _half_deviance(y, mean, power)
-        return Terms(loss, precision * (mean - y), lambda: precision * (1 - power + power * y / mean))
-
-    return normal if power == 0 else other
+    precision = np.power(mean, -power)
+    loss = _half_deviance(y, mean, power)
+    return Terms(loss, precision * residual, lambda: precision * (1 - power + power * y / mean))
 
 
 def _half_deviance(y: Any, mean: Any, power: float) -> Any:

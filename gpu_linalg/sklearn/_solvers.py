@@ -11,7 +11,7 @@ from sklearn.utils.optimize import _check_optimize_result, _newton_cg  # type: i
 
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._inputs import hold
-from gpu_linalg.sklearn._objective import Objective
+from gpu_linalg.sklearn._objective import Objective, Rows
 from gpu_linalg.sklearn._row_losses import Loss
 
 LBFGS_OPTIONS = {"maxls": 50, "ftol": 64 * np.finfo(np.float64).eps}
@@ -20,19 +20,22 @@ LBFGS_OPTIONS = {"maxls": 50, "ftol": 64 * np.finfo(np.float64).eps}
 def minimised(
     model: Any,
     X: Any,
-    row_loss: Loss,
+    response: Array,
     weights: Array | None,
     held: ExitStack,
     *,
+    row_loss: Loss,
     base_loss: Any,
     penalty: float,
     start: Array,
     advice: str | None = None,
 ) -> tuple[Array, int]:
     """The flat coefficients, in the type of `start`, and the iterations. `advice` ends L-BFGS's warning."""
-    shares = None if weights is None else hold(weights / weights.sum(dtype=np.float64), held)
-    objective = Objective(X, row_loss, shares, base_loss, model.fit_intercept, penalty, start.dtype)
-    with closing(objective):
+    X = hold(X, held)  # first, so that the vectors follow it
+    shares = 1 / len(response) if weights is None else hold(weights / weights.sum(dtype=np.float64), held)
+    rows = Rows(X, hold(response, held), shares)
+    with closing(Objective(rows, row_loss, base_loss, model.fit_intercept, penalty, start.dtype)) as objective:
+        objective.require_finite(start)
         if model.solver == "lbfgs":
             coef, iterations = _lbfgs(model, objective, start, advice)
         elif model.solver == "newton-cg":
