@@ -58,7 +58,7 @@ def assert_routed(records, route):
 def assert_fits_alike(route, name, x, y, weights=None, *, tolerance=1e-8, **options):
     """Our own fit runs by `route`, and gives the parent's attributes, predictions and warnings."""
     model, parent = pair(name, **options)
-    with route.limited(80 * x.shape[0] * x.shape[1]):
+    with route.limited(80 * np.prod(np.shape(x)).item()):
         records, warned = fitted(model, x, y, weights)
     assert_routed(records, route)
     assert warned == fitted(parent, x, y, weights)[1]
