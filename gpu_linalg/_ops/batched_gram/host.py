@@ -1,5 +1,6 @@
-"""Many weight vectors on the host: all of them together, or each in turn, whichever costs less."""
+"""Many weight vectors on the host, in the way that costs least for their number and the width of X."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,15 @@ from gpu_linalg._ops.design.compact import matrix_of
 
 def batched_gram(form: Form | None, operands: Sequence[Any], out: Array, steady: bool) -> str:
     weights = np.asarray(operands[-1])
-    x, k = matrix_of(form, operands, len(weights)), len(out)
-    together, apart = pairs.cost(x, k), in_turn.cost(x, weights)
-    if apart <= together or working_type(out) not in BLAS_PREFIXES:
-        return in_turn.grams(x, weights, range(k), out, threads_for(apart, steady))
-    pairs.grams(x, weights, out, threads_for(together, steady))
+    x, k = matrix_of(form, operands, len(weights), steady), len(out)
+    by_turns = in_turn.cost(x, weights)
+    by_pairs = pairs.cost(x, k) if working_type(out) in BLAS_PREFIXES else math.inf
+    if by_turns <= by_pairs:
+        return in_turn.grams(x, weights, range(k), out, threads_for(by_turns, steady))
+    routine = pairs.grams(x, weights, out, threads_for(by_pairs, steady))
     if all_finite(out):
-        return pairs.ROUTINE
-    # The product of two entries can overflow where its weight would have kept it in range.
+        return routine
+    # The product of two entries can overflow or underflow where its weight would have kept it in range.
     # And an entry that is not stored takes no part in a product, whereas an expanded zero does.
     spoilt = np.flatnonzero(~np.isfinite(out).all(axis=(1, 2))).tolist()
-    return f"{pairs.ROUTINE}, {in_turn.grams(x, weights, spoilt, out, threads_for(apart * len(spoilt) / k, steady))}"
+    return f"{routine}, {in_turn.grams(x, weights, spoilt, out, threads_for(by_turns * len(spoilt) / k, steady))}"

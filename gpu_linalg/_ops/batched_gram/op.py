@@ -1,17 +1,14 @@
-"""The function `batched_gram`, its binding and its kernel."""
+"""The function `batched_gram` and its binding."""
 
-from collections.abc import Sequence
 from typing import Any, overload
 
-from gpu_linalg._loading import load
-from gpu_linalg._operands.design.blocks import Form
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._operands.reading import Matrixlike
+from gpu_linalg._ops.batched_gram.kernel import BatchedGram
 from gpu_linalg._ops.design.many import ManyGrams
 from gpu_linalg._ops.design.operands import OTHERS, ROWS, shape_of
 from gpu_linalg._plan.call import Call
-from gpu_linalg._plan.kernel import HostKernel
 from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
 from gpu_linalg.policy import get_policy
@@ -62,17 +59,6 @@ def batched_gram(x: Matrixlike, weights: Matrixlike, *, out: Any = None) -> Any:
     return dispatch(BATCHED_GRAM, (x, weights), (), out)
 
 
-class BatchedGram(HostKernel):
-    """The weights are the last operand."""
-
-    def __init__(self, form: Form | None, steady: bool) -> None:
-        self._form, self._steady = form, steady
-
-    def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
-        host = load("gpu_linalg._ops.batched_gram.host")
-        return str(host.batched_gram(self._form, operands, results[0], self._steady))
-
-
 def _bind(x: Any, weights: Any, *, out: Any = None) -> Call:
     grams = ManyGrams("batched_gram", x)
     if weights is None:
@@ -80,7 +66,7 @@ def _bind(x: Any, weights: Any, *, out: Any = None) -> Call:
     vectors = grams.read_weights(weights)
     k = _count_of(shape_of(vectors), grams.shape)
     grams.add_weights(vectors, (ROWS, OTHERS))
-    kernel = BatchedGram(grams.form, get_policy().deterministic)
+    kernel = BatchedGram(grams, get_policy().deterministic)
     advice = "Pass fewer weight vectors at a time, or use fewer columns"
     return grams.call("batched_xtwx", kernel, out, matrices=k, each_row_in=k, advice=advice)
 

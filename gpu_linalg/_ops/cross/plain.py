@@ -10,7 +10,7 @@ from gpu_linalg._backends.device.array import FLOAT16, DType, sum_type
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 
 # The mirroring indices of wider results are not worth keeping.
-_WIDEST_CACHED_INDEX = 128
+WIDEST_CACHED_INDEX = 128
 
 
 def in_type(function: Callable[..., Any], operands: Sequence[Operand], dtype: DType) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ def plain_cross(multiply: Callable[..., Any], y_shape: Shape, letters: str) -> C
 
 
 def plain_gram(multiply: Callable[..., Any], size: int, letters: str) -> Callable[..., Any]:
-    index = _mirror_index(size) if size <= _WIDEST_CACHED_INDEX else None
+    index = mirror_index(size) if size <= WIDEST_CACHED_INDEX else None
     flat = letters == ",n"
 
     def gram(x: Array, weights: Array | None = None) -> Any:
@@ -47,6 +47,7 @@ def _mirrored(square: Array) -> Array:
 
 
 @functools.cache
-def _mirror_index(size: int) -> Array:
+def mirror_index(size: int) -> Array:
+    """For each entry of a square matrix, where its lower triangle has it."""
     index = np.arange(size * size).reshape(size, size)
     return np.maximum(index, index.T)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpu_linalg._backends.device.array import FLOAT64, device_type
+from gpu_linalg._backends.device.array import FLOAT64, DType, device_type
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.design.blocks import Form
 from gpu_linalg._operands.design.handle import Blocks
@@ -42,11 +42,19 @@ class ManyGrams:
         self._codes = self._operands.as_given(codes, (ROWS,), codes.dtype)
         return self._codes
 
+    @property
+    def dtype(self) -> DType:
+        numbers = [operand for at, operand in enumerate(self._operands.operands) if at != self._codes]
+        return fitting_dtype(numbers) if self.form is None else FLOAT64
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self._x, Dense)
+
     def call(self, op: str, kernel: Kernel, out: Any, *, matrices: int, each_row_in: int, advice: str) -> Call:
         """`advice` is for a result that is too large."""
         operands, (n, p) = self._operands, self.shape
-        numbers = [operand for at, operand in enumerate(operands.operands) if at != self._codes]
-        dtype = fitting_dtype(numbers) if self.form is None else FLOAT64
+        dtype = self.dtype
         check_stack_fits(self._function, (matrices, p, p), dtype.itemsize, advice)
         operands.extents[OTHERS] = matrices
         geometry = operands.geometry((OTHERS, COLUMNS, COLUMNS), p)._replace(batch=matrices)

@@ -1,21 +1,25 @@
 """Rows of X by their numbers, as a matrix that BLAS can read."""
 
-import numpy as np
-
 from gpu_linalg._backends.host.layout import Array, DType
 from gpu_linalg._backends.host.scratch import Scratch
 from gpu_linalg._ops.design.compact import Compact
 
 
 def gathered(x: Array | Compact, rows: Array, dtype: DType, buffer: Scratch) -> Array:
-    """`take` is several times quicker than indexing, but would first copy all of an array that is not in C order."""
-    shape = len(rows), x.shape[1]
-    if isinstance(x, np.ndarray) and x.dtype == dtype and x.flags.aligned:
+    if isinstance(x, Compact):
+        return buffer.readable(x[rows], dtype)
+    # `take` is the quickest, but would first copy all of an array that is not in C order.
+    if x.flags.aligned and x.flags.forc:
+        space, shape = buffer if x.dtype == dtype else Scratch(), (len(rows), x.shape[1])
         if x.flags.c_contiguous:
-            return x.take(rows, 0, buffer.shaped(shape, dtype), "clip")
-        if x.flags.f_contiguous:
-            return x.T.take(rows, 1, buffer.shaped(shape[::-1], dtype), "clip").T
-    return buffer.readable(x[rows], dtype)
+            block = x.take(rows, 0, space.shaped(shape, x.dtype), "clip")
+        else:
+            block = x.T.take(rows, 1, space.shaped(shape[::-1], x.dtype), "clip").T
+    elif x.strides[1] == x.itemsize:  # as one item, a row is copied in a third of the time
+        block = x.view(f"V{x.shape[1] * x.itemsize}")[:, 0][rows].view(x.dtype).reshape(len(rows), -1)
+    else:
+        block = x[rows]
+    return buffer.readable(block, dtype)
 
 
 def gathered_weights(weights: Array | None, rows: Array) -> Array | None:

@@ -6,39 +6,31 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.host import team
-from gpu_linalg._backends.host.layout import Array, is_row_major, spans, working_type
+from gpu_linalg._backends.host.layout import Array
 from gpu_linalg._operands.design.blocks import Form
-from gpu_linalg._ops.cross.sums import Sum, add_up, threads_for
-from gpu_linalg._ops.cross.tiles import PARTIAL_BYTES
+from gpu_linalg._ops.cross.sums import threads_for
 from gpu_linalg._ops.design.compact import Compact, matrix_of
 from gpu_linalg._ops.grouped_gram import large_groups, scatter, small_groups
 from gpu_linalg._ops.grouped_gram.gathering import gathered_weights
 from gpu_linalg._ops.grouped_gram.sorting import SortedRows
 
-# Up to these widths, adding each product to its cell is quicker than fetching each group's rows.
-WIDEST_SCATTERED = 4
-WIDEST_SCATTERED_BY_COLUMNS = 8
+# Up to this width, adding each product to its cell is quicker than fetching each group's rows.
+WIDEST_SCATTERED = 5
 # Sorting and fetching a row, in the team's flops.
 _ROW_COST = 2000
-# Rows are fetched sooner from a stretch of X that the cache holds, if it has this many of each group.
-STRETCH_BYTES = 2**22
-STRETCH_ROWS_FOR_A_GROUP = 256
 
 
 def grouped_gram(
     form: Form | None, operands: Sequence[Any], codes: Array, weights: Array | None, out: Array, steady: bool
 ) -> str:
-    x = matrix_of(form, operands, len(codes))
+    x = matrix_of(form, operands, len(codes), steady)
     (n, p), levels = x.shape, len(out)
     if isinstance(x, Compact):
         return _of_compact(x, codes, weights, out, steady)
     threads = threads_for(n * _row_cost(p) + team.ENTRY_COST * out.size, steady)
-    if p <= (WIDEST_SCATTERED if is_row_major(x) else WIDEST_SCATTERED_BY_COLUMNS):
+    if p <= WIDEST_SCATTERED:
         scatter.grams(x, codes, weights, out, threads)
         return scatter.ROUTINE
-    stretches = spans(n, _stretch_rows(x, out))
-    if len(stretches) >= max(threads, 2):
-        return _by_stretches(x, codes, weights, out, stretches, threads)
     rows = SortedRows(codes, slice(0, n), levels, threads)
     out[rows.sizes == 0] = 0
     return ", ".join(_by_blas(x, weights, rows, np.flatnonzero(rows.sizes), out, threads))
@@ -61,26 +53,6 @@ def _by_blas(
     return routines
 
 
-def _stretch_rows(x: Array, out: Array) -> int:
-    """Each stretch has a result of its own, until they are added up."""
-    (n, p), affordable = x.shape, max(PARTIAL_BYTES // out.nbytes, 1)
-    return max(STRETCH_BYTES // (p * x.itemsize), max(STRETCH_ROWS_FOR_A_GROUP, 8 * p) * len(out), n // affordable + 1)
-
-
-def _by_stretches(
-    x: Array, codes: Array, weights: Array | None, out: Array, stretches: list[slice], threads: int
-) -> str:
-    routines: set[str] = set()
-
-    def term(stretch: slice) -> Array:
-        rows, total = SortedRows(codes, stretch, len(out), 1), np.zeros(out.shape, working_type(out))
-        routines.update(_by_blas(x, weights, rows, np.flatnonzero(rows.sizes), total, 1))
-        return total
-
-    add_up([Sum(stretches, term, lambda total: np.copyto(out, total, casting="unsafe"))], threads)
-    return ", ".join(sorted(routines))
-
-
 def _of_compact(x: Compact, codes: Array, weights: Array | None, out: Array, steady: bool) -> str:
     """A group's rows are expanded, a block at a time, unless their own kernel is the quicker."""
     (n, p), levels = x.shape, len(out)
@@ -96,6 +68,5 @@ def _of_compact(x: Compact, codes: Array, weights: Array | None, out: Array, ste
         apart |= expands & ~np.isfinite(out).all(axis=(1, 2))
     for group in np.flatnonzero(apart):
         chosen = rows.of(np.array([group]))
-        threads = threads_for(x.gram_cost(len(chosen)), steady)
-        x.only(chosen).gram(gathered_weights(weights, chosen), out[group], threads)
+        x.only(chosen).gram(gathered_weights(weights, chosen), out[group])
     return ", ".join(routines + [x.routine] * bool(apart.any()))

@@ -16,7 +16,8 @@ MOST_BLOCK_BYTES = 2**24
 
 
 def grams(x: Array, codes: Array, weights: Array | None, out: Array, threads: int) -> None:
-    (n, p), levels, dtype = x.shape, len(out), working_type(out)
+    # A cell takes its terms one at a time, so in float32 a large group would lose most of its digits.
+    (n, p), levels, dtype = x.shape, len(out), np.promote_types(working_type(out), np.float64)
     pairs = [(i, j) for i in range(p) for j in range(i + 1)]
     # Each range of rows has its own tables. Where too few can have them, threads share out the pairs too.
     copies = max(min(threads, n // (4 * levels), PARTIAL_BYTES // (levels * len(pairs) * dtype.itemsize)), 1)

@@ -18,6 +18,8 @@ ROUTINE = "stacked gemm"
 MOST_PRODUCT = 2**23
 MOST_ENTRIES = 2**17
 _WIDEST = 512
+# Of a batch's rows and results. Smaller ones would suit the cache, but lose more than that gains to their many calls.
+BATCH_BYTES = 2**22
 
 
 def most_rows(p: int) -> int:
@@ -30,7 +32,7 @@ def grams(x: Array | Compact, weights: Array | None, rows: SortedRows, groups: A
     order = np.argsort(sizes.astype(np.min_scalar_type(sizes.max())), kind="stable")  # a radix sort, up to 16 bits
     groups, sizes = groups[order], sizes[order]
     held = np.cumsum(sizes + p)
-    step = min(row_blocks.block_bytes(threads) // (2 * p * dtype.itemsize), held[-1] // threads) + 1
+    step = min(BATCH_BYTES // (p * dtype.itemsize), held[-1] // threads) + 1
     edges = np.unique(held.searchsorted(np.arange(0, held[-1] + step, step), "right")).tolist()
     lower = np.arange(p * p).reshape(p, p)
     lower = np.maximum(lower, lower.T)
@@ -61,13 +63,9 @@ def _squares(block: Array, scaled: Array, sizes: Array, dtype: DType) -> Array:
 
 def _multiply(left: Array, right: Array, out: Array) -> None:
     _, p, size = left.shape
-    if size == 1:  # `matmul` would not call BLAS, and its own loop is slower than this
+    if 1 in (p, size):  # `matmul` would not call gemm, and is slower than this
         np.einsum("gik,gkj->gij", left, right, out=out)
-    elif (
-        size * p * p > row_blocks.UNTHREADED_PRODUCT
-        and p > 1
-        and (gemm := bind_gemm(left[0], right[0], out[0], 1.0, 0.0))
-    ):
+    elif size * p * p > row_blocks.UNTHREADED_PRODUCT and (gemm := bind_gemm(left[0], right[0], out[0], 1.0, 0.0)):
         for places in zip(addresses(left), addresses(right), addresses(out), strict=True):
             gemm(*places)
     else:

@@ -1,0 +1,55 @@
+"""Calling the two operations, and what each matrix of their results must be."""
+
+import numpy as np
+
+import gpu_linalg as gl
+from tests.support import oracle
+from tests.support.squares import on_cpu
+
+TYPES = [
+    ("f4", "f4"),
+    ("f2", "f2"),
+    ("f4", "f8"),
+    ("f4", "i1"),
+    ("i1", "u1"),
+    ("?", "?"),
+    ("c16", "f8"),
+    ("f4", "c8"),
+    ("g", "f8"),
+]
+
+
+def numbers(shape, dtype="f8", seed=0):
+    """Of both signs where the type has them. Integers fill a byte, so their products would overflow it."""
+    random, dtype = np.random.default_rng([seed, *np.atleast_1d(shape)]), np.dtype(dtype)
+    if dtype.kind in "biu":
+        return random.integers(2 if dtype.kind == "b" else 256, size=shape).astype(dtype)
+    values = random.standard_normal(shape)
+    return (values + 1j * random.standard_normal(shape) if dtype.kind == "c" else values).astype(dtype)
+
+
+def batched(route, x, weights, **options):
+    """The result and the name of its routine."""
+    result, record = on_cpu(route, "batched_xtwx", gl.batched_gram, x, weights, **options)
+    return result, record.kernel
+
+
+def grouped(route, x, groups, weights=None, **options):
+    result, record = on_cpu(route, "grouped_xtwx", gl.grouped_gram, x, groups, weights, **options)
+    return result, record.kernel
+
+
+def assert_batched(result, x, weights):
+    _assert_grams(result, [(x, vector) for vector in weights.T])
+
+
+def assert_grouped(result, x, groups, weights=None, levels=None):
+    masks = [groups == level for level in (np.unique(groups) if levels is None else levels)]
+    _assert_grams(result, [(x[mask],) if weights is None else (x[mask], weights[mask]) for mask in masks])
+
+
+def _assert_grams(result, calls):
+    assert type(result) is np.ndarray
+    assert np.array_equal(result, result.mT, equal_nan=True), "not exactly symmetric"
+    for matrix, operands in zip(result, calls, strict=True):
+        oracle.assert_agrees(matrix, oracle.expect(gl.gram, *operands))
