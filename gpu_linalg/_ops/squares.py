@@ -1,19 +1,18 @@
 """What the operations on square matrices that only the CPU runs have in common."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import team
-from gpu_linalg._backends.host.layout import describe, is_row_major, spans
+from gpu_linalg._backends.host.layout import describe
 from gpu_linalg._memory.tally import Tally
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse, any_sparse
 from gpu_linalg._ops.checks import check_all
-from gpu_linalg._ops.cholesky.host import COPY_WIDTH, LEAST_SHARED_COPY
 from gpu_linalg._ops.systems import dense
 from gpu_linalg._plan.geometry import Geometry, geometry_of
 from gpu_linalg._plan.kernel import HostKernel
@@ -38,6 +37,12 @@ def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(dtype.char.lower())
 
 
+@functools.lru_cache(maxsize=64)
+def lower_triangle(n: int) -> Array:
+    """A small mask. `numpy.tri` takes longer than LAPACK does on a tiny matrix."""
+    return np.tri(n, dtype=bool)
+
+
 def for_operands(kernel: HostKernel, operands: Sequence[Operand]) -> HostKernel:
     return _MadeDense(kernel) if any_sparse(operands) else kernel
 
@@ -56,20 +61,6 @@ def column_major(out: Array) -> Array:
     """The matrix itself if LAPACK can work in it, or else a new one to be copied there."""
     layout = describe(out, out.dtype)
     return out if layout is not None and not layout[0] else np.empty(out.shape, out.dtype, "F")
-
-
-def copy_in_tiles(source: Array, out: Array, threads: int) -> None:
-    """Into a column-major matrix. A tile that has to be transposed stays in cache."""
-    if not is_row_major(source):
-        np.copyto(out, source, casting="unsafe")
-        return
-    bands, tiles = spans(out.shape[1], COPY_WIDTH), spans(len(out), COPY_WIDTH)
-
-    def task(index: int) -> None:
-        for rows in tiles:
-            np.copyto(out[rows, bands[index]], source[rows, bands[index]], casting="unsafe")
-
-    team.run(task, len(bands), threads if out.size >= LEAST_SHARED_COPY else 1)
 
 
 def put(values: Any, out: Dense) -> None:

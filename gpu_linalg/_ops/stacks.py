@@ -15,6 +15,8 @@ from gpu_linalg._signals import reraise_if_from_handler
 # Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
 LOOPED_ORDER = 64
 PIECE_ENTRIES = 2**18
+# OpenBLAS takes one lock, which all threads share, in every call. On tiny matrices more threads only queue for it.
+_TINY_ORDER, _MOST_LOOPING_THREADS = 24, 8
 
 
 def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
@@ -43,12 +45,18 @@ def _collapsed(operand: Operand, other: Shape) -> Operand:
     return operand._replace(array=array[tuple(index)])
 
 
-def in_pieces(task: Callable[[Index], None], batch: Shape, entries: int, cost: int) -> None:
-    """Call `task` on runs of small matrices, each of which has these `entries` and this `cost`."""
+def looping_threads(threads: int, order: int) -> int:
+    """How many of them gain from running NumPy's loop over a stack."""
+    is_crowded = threads > _MOST_LOOPING_THREADS and order <= _TINY_ORDER and drivers.is_openblas()
+    return _MOST_LOOPING_THREADS if is_crowded else threads
+
+
+def in_pieces(task: Callable[[Index], None], batch: Shape, most: int, threads: int, *, uses_blas: bool = False) -> None:
+    """Call `task` on runs of at most so many matrices, and on as many runs for each thread."""
     count = math.prod(batch)
-    threads = team.threads_for(count * cost)
-    parts = pieces(batch, min(PIECE_ENTRIES // entries, ceil_div(count, threads)))
-    team.run(lambda index: task(parts[index]), len(parts), threads)
+    rounds = ceil_div(count, max(most, 1) * threads)
+    parts = pieces(batch, ceil_div(count, rounds * threads))
+    team.run(lambda index: task(parts[index]), len(parts), threads, uses_blas=uses_blas)
 
 
 def one_by_one(task: Callable[[Lapack, Index], None], batch: Shape, dtype: DType, cost: int) -> None:

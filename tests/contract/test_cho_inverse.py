@@ -13,7 +13,7 @@ from tests.support.routes import recorded
 from tests.support.samples import definite
 from tests.support.squares import assert_close, both_triangles, failure, on_cpu, on_host, use_threads, with_rubbish
 
-SHAPES = [(1, 1), (5, 5), (70, 70), (300, 300), (2, 3, 7, 7), (400, 1, 1), (400, 12, 12), (60, 37, 37), (3, 130, 130)]
+SHAPES = [(1, 1), (5, 5), (70, 70), (300, 300), (2, 3, 7, 7), (400, 1, 1), (400, 12, 12), (60, 37, 37), (2, 260, 260)]
 
 
 def factor_of(a, lower):
@@ -49,6 +49,7 @@ def test_every_mode_runs_it_on_the_cpu(route, shape):
     assert gl.try_gpu(gl.cho_inverse, (c, lower)) is None
 
 
+@pytest.mark.slow
 @on_host
 @both_triangles
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
@@ -68,9 +69,10 @@ def test_on_several_threads(route, monkeypatch, shape):
     check(route, factor_of(a, True), True, a)
 
 
+@pytest.mark.slow
 @on_host
 @both_triangles
-@pytest.mark.parametrize("shape", [(6, 6), (130, 130), (400, 6, 6), (30, 30, 30)], ids=str)
+@pytest.mark.parametrize("shape", [(6, 6), (260, 260), (400, 6, 6), (3, 30, 30)], ids=str)
 def test_every_layout(route, shape, lower):
     a = definite(*shape)
     c = factor_of(a, lower)
@@ -98,6 +100,16 @@ def test_other_containers_of_integers_with_a_negative_diagonal(route, container)
     c = np.array([[2, 1, 0], [0, -3, 1], [0, 0, 4]])
     check(route, container(c), False, c.T @ c)
     check_logdet(container(c), False, c.T @ c)
+
+
+@on_host
+@both_triangles
+@pytest.mark.parametrize("shape", [(5, 5), (260, 260), (400, 4, 4), (3, 30, 30)], ids=str)
+def test_a_complex_diagonal_as_qr_may_leave(route, shape, lower):
+    a, turns = definite(*shape, hermitian=True), np.exp(1j * np.arange(shape[-1]))
+    c = factor_of(a, lower) * (turns if lower else turns[:, None])
+    check(route, c, lower, a, np.complex128)
+    check_logdet(c, lower, a)
 
 
 @on_host
@@ -141,6 +153,15 @@ def test_the_log_determinant_goes_into_out(route):
         for out in (np.empty(5), held):
             assert gl.cho_logdet((factor_of(a, True), True), out=out) is out
             assert_close(gl.matmul(np.eye(5), out), expected)
+
+
+def test_the_log_determinants_of_a_sparse_stack():
+    a = definite(3, 4, 4)
+    try:
+        c = scipy.sparse.coo_array(factor_of(a, True))
+    except (TypeError, ValueError):
+        pytest.skip("this SciPy has no sparse stacks")
+    check_logdet(c, True, a)
 
 
 def test_a_determinant_may_be_beyond_the_range_of_floats():

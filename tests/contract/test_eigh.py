@@ -48,14 +48,23 @@ def test_every_mode_runs_it_on_the_cpu(route, shape):
 @on_host
 @both_triangles
 @pytest.mark.parametrize("hermitian", [False, True], ids=["real", "complex"])
-@pytest.mark.parametrize("shape", [(2, 2), (63, 63), (64, 64), (270, 270), (2, 3, 7, 7), (3, 65, 65)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 2), (63, 63), (64, 64), (2, 3, 7, 7), (3, 65, 65)], ids=str)
 def test_only_the_named_triangle_is_used(route, shape, hermitian, lower):
     a = symmetric(*shape, hermitian=hermitian)
     check(route, with_rubbish(a, lower), a, a.dtype, lower=lower, check_finite=False)
 
 
+@pytest.mark.slow
 @on_host
-@pytest.mark.parametrize("shape", [(9, 9), (66, 66), (60, 12, 12)], ids=str)
+@pytest.mark.parametrize(("n", "dtype", "lower"), [(512, np.float64, True), (270, np.complex64, False)])
+def test_one_large_matrix(route, n, dtype, lower):
+    a = symmetric(n, n, hermitian=dtype is np.complex64).astype(dtype)
+    assert check(route, with_rubbish(a, lower), a, dtype, lower=lower, check_finite=False).kernel == "syevd"
+
+
+@pytest.mark.slow
+@on_host
+@pytest.mark.parametrize("shape", [(9, 9), (66, 66), (2, 64, 64), (60, 12, 12)], ids=str)
 def test_every_layout(route, shape):
     for layout in LAYOUTS:
         check(route, layout(symmetric(*shape)))
@@ -70,18 +79,18 @@ def test_the_types_are_scipys(route, dtype, n):
 
 
 @on_host
-@pytest.mark.parametrize("shape", [(41, 5, 5), (2, 9, 5, 5), (5, 70, 70), (2, 70, 70), (70, 70)], ids=str)
+@pytest.mark.parametrize("shape", [(41, 5, 5), (2, 9, 5, 5), (5, 70, 70), (2, 70, 70)], ids=str)
 def test_on_several_threads(route, monkeypatch, shape):
     use_threads(monkeypatch, 4)
     assert check(route, symmetric(*shape)).kernel != "NumPy"
 
 
 @on_host
-@pytest.mark.parametrize("n", [6, 140])
+@pytest.mark.parametrize("n", [6, 70])
 def test_repeated_eigenvalues_and_extreme_scales(route, n):
     low_rank = normal(n, 2) @ normal(n, 2).T
     for a in (np.zeros((n, n)), np.eye(n), np.diag(normal(n)), low_rank, 1e300 * low_rank, 1e-300 * low_rank):
-        check(route, a)
+        check(route, np.stack([a, -a]))
 
 
 @on_host

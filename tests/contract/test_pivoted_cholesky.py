@@ -52,6 +52,7 @@ def test_only_the_upper_triangle_is_used_in_any_type(route, p, rank, dtype):
     check(route, with_rubbish(a, lower=False, rubbish=77), rank, a, np.float64 if dtype is np.int64 else dtype)
 
 
+@pytest.mark.slow
 @on_host
 @pytest.mark.parametrize(("p", "rank"), [(7, 4), (270, 200)])
 def test_every_layout(route, p, rank):

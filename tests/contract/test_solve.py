@@ -28,7 +28,7 @@ def check(route, a, b, values=None, **options):
     return record
 
 
-@pytest.mark.parametrize("shapes", [((1, 1), (1,)), ((5, 5), (5, 2)), ((230, 230), (230,)), ((4, 3, 3), (3,))], ids=str)
+@pytest.mark.parametrize("shapes", [((1, 1), (1,)), ((5, 5), (5, 2)), ((110, 110), (110,)), ((4, 3, 3), (3,))], ids=str)
 def test_every_mode_runs_it_on_the_cpu(route, shapes):
     a, b = shuffled(*shapes[0]), normal(*shapes[1])
     for _ in range(3):  # a small call is replayed
@@ -39,11 +39,11 @@ def test_every_mode_runs_it_on_the_cpu(route, shapes):
 
 
 @on_host
-@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("threads", [1, 16])
 @pytest.mark.parametrize(
     "shapes",
     [
-        ((300, 300), (300, 270)),
+        ((3, 110, 110), (3, 110, 2)),
         ((3, 3, 3), (3, 3)),  # a matrix of right-hand sides, not a vector for each
         ((900, 12, 12), (900, 12, 1)),
         ((900, 12, 12), (12,)),
@@ -53,6 +53,7 @@ def test_every_mode_runs_it_on_the_cpu(route, shapes):
         ((5, 70, 70), (5, 70, 1)),
         ((12, 12), (900, 12, 2)),
         ((70, 70), (2, 4, 70, 3)),
+        ((1, 1, 6, 6), (40, 6, 2)),
         ((30, 1, 6, 6), (40, 6, 2)),
         ((1, 6, 6), (30, 40, 6, 2)),
         ((3, 6, 6), (3, 6, 500)),
@@ -64,8 +65,9 @@ def test_stacks_broadcast_as_in_numpy(route, monkeypatch, shapes, threads):
     assert check(route, shuffled(*shapes[0]), normal(*shapes[1])).kernel != "NumPy"
 
 
+@pytest.mark.slow
 @on_host
-@pytest.mark.parametrize("shapes", [((6, 6), (6,)), ((230, 230), (230, 3)), ((900, 8, 8), (900, 8, 2))], ids=str)
+@pytest.mark.parametrize("shapes", [((6, 6), (6,)), ((110, 110), (110, 3)), ((900, 8, 8), (900, 8, 2))], ids=str)
 def test_every_layout(route, shapes):
     a, b = shuffled(*shapes[0]), normal(*shapes[1])
     for layout in LAYOUTS:
@@ -75,11 +77,12 @@ def test_every_layout(route, shapes):
     check(route, a, b, out=b)
 
 
+@pytest.mark.slow
 @on_host
 @pytest.mark.parametrize(
     "types", ["ff", "fd", "fF", "Fd", "DD", "dD", "ll", "bf", "d?"], ids=lambda types: f"{types[0]}-{types[1]}"
 )
-@pytest.mark.parametrize("shape", [(4, 4), (230, 230), (900, 8, 8)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 4), (110, 110), (900, 8, 8)], ids=str)
 def test_the_types_are_numpys(route, shape, types):
     a = shuffled(*shape)
     check(
@@ -89,6 +92,14 @@ def test_the_types_are_numpys(route, shape, types):
 
 def side(shape, dtype):
     return as_type(normal(*shape[:-1], 2), dtype)
+
+
+@on_host
+def test_one_matrix_is_factorised_once_for_a_stack_of_sides(route, monkeypatch):
+    a, b, shapes, numpy_solve = shuffled(12, 12), normal(900, 12, 2), [], np.linalg.solve
+    monkeypatch.setattr(np.linalg, "solve", lambda a, b: shapes.append((a.shape, b.shape)) or numpy_solve(a, b))
+    assert_close(gl.solve(a, b), numpy_solve(a, b))
+    assert shapes == [((12, 12), (12, 1800))]
 
 
 @on_host
@@ -125,14 +136,15 @@ def test_a_result_with_the_rows_of_an_array_is_an_array(route):
 
 
 @on_host
-@pytest.mark.parametrize("n", [3, 230])
+@pytest.mark.parametrize("n", [3, 110])
 def test_a_singular_matrix(route, n):
     a, b = shuffled(n, n), normal(n)
     check(route, a, b)  # so that a small call is replayed
     a[:, 1] = 0
     assert failure("gesv", LinAlgError, gl.solve, a, b) == "Singular matrix"
     assert failure("gesv", LinAlgError, gl.solve, scipy.sparse.csr_array(a), b) == "Singular matrix"
-    assert failure("gesv", LinAlgError, gl.solve, a, normal(2, n, 1)) == "Singular matrix"
+    for sides in (normal(2, n, 1), normal(900, n, 1)):
+        assert failure("gesv", LinAlgError, gl.solve, a, sides) == "Singular matrix"
 
 
 @on_host

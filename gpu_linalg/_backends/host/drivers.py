@@ -39,10 +39,11 @@ class Lapack(NamedTuple):
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
-    @property
-    def call_flops(self) -> int:
-        """The most that one call should do, counted as for real numbers, since Ctrl-C has to wait for it."""
-        return 2 * team.CALL_COST * self.threads // (4 if self.is_complex else 1)
+    def has_wide_integers(self) -> bool:
+        """Whether they have 64 bits, and so overwrite all of one."""
+        pivot = np.full(1, -1, INDEX)
+        self("getrf", 1, 1, np.ones((1, 1), self.dtype), pivot)
+        return bool(pivot[0] == 1) and INDEX.itemsize == 8
 
     def _by_reference(self, argument: Argument) -> list[object]:
         if isinstance(argument, bytes):
@@ -56,6 +57,10 @@ class Lapack(NamedTuple):
             return [start]
         leading = max(argument.strides[1] // argument.itemsize, len(argument))
         return [start, ctypes.byref(Integer(leading))]
+
+
+def is_openblas() -> bool:
+    return any(pool.openblas for pool in pools.numpy_pools())
 
 
 def has_usable_pool() -> bool:

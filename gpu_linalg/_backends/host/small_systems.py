@@ -61,6 +61,14 @@ def potrs(dtype: DType, factor: Array, b: Array, lower: bool) -> Array:
     return x
 
 
+def potri(factors: Array) -> None:
+    """Overwrite F-ordered lower factors that follow each other in memory with the lower triangles of the inverses."""
+    n, start = factors.shape[-1], ctypes.c_char.from_buffer(factors.mT.data)
+    function, order, info = _function(factors.dtype, "potri"), _size(n), ctypes.byref(Integer())
+    for offset in range(0, factors.nbytes, n * n * factors.itemsize):
+        function(b"L", order, ctypes.byref(start, offset), order, info)
+
+
 def trtrs(dtype: DType, a: Array, b: Array, lower: bool, trans: int, unit_diagonal: bool) -> tuple[Array, int]:
     """A⁻¹B for a triangular A, and the position of a zero on its diagonal, counted from 1."""
     a, x, info = _readable(a, dtype), np.array(b, dtype, order="F"), Integer()

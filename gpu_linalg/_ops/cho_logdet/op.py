@@ -12,7 +12,7 @@ from gpu_linalg._operands.reading import as_out
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.cho_solve.op import Factor
 from gpu_linalg._ops.squares import as_square, put, real_type
-from gpu_linalg._ops.systems import as_pair, lapack_type
+from gpu_linalg._ops.systems import as_pair, dense, lapack_type
 from gpu_linalg._run.host_route import QUIET
 
 
@@ -62,7 +62,8 @@ def cho_logdet(c_and_lower: Factor, *, out: Any = None) -> Any:
     target = as_out(out, shape, dtype)
     if factor.store is not None:
         _bring_down(c, factor.store)
-    diagonal = factor.values.diagonal() if isinstance(factor, Sparse) else factor.values.diagonal(0, -2, -1)
+    is_sparse_matrix = isinstance(factor, Sparse) and not shape
+    diagonal = factor.values.diagonal() if is_sparse_matrix else dense(factor.values).diagonal(0, -2, -1)
     result = QUIET.copy().run(_twice_the_logarithms, diagonal, dtype)
     if target is None:
         return result

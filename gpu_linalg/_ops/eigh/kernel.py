@@ -17,6 +17,8 @@ from gpu_linalg._plan.kernel import HostKernel
 
 # The time that LAPACK's iterations take for each entry of a small matrix, in flops.
 _ITERATION_COST = 4000
+# From this order on, NumPy's copies cost more than setting up a call to LAPACK.
+_LEAST_LARGE_ORDER = 512
 
 
 def flops_of(n: int, with_vectors: bool) -> int:
@@ -33,8 +35,11 @@ class Spectrum(HostKernel):
         self._batch, self._order = shape[:-2], shape[-1]
         self._cost = flops_of(self._order, with_vectors) + _ITERATION_COST * self._order**2
         self.checks = [Finite(0, "eigh", "a")] if check_finite else []
-        is_small = self._order < stacks.LOOPED_ORDER and 0 < math.prod(self._batch) * self._cost < 4 * team.THREAD_COST
-        self.plain = self._small if is_small else None
+        count, n = math.prod(self._batch), self._order
+        is_short = n < stacks.LOOPED_ORDER and count * self._cost < 4 * team.THREAD_COST
+        # NumPy works in double precision, which is the slower for a single-precision matrix of some size.
+        is_middling = count == 1 and n < _LEAST_LARGE_ORDER and dtype.char in "dD"
+        self.plain = self._small if count * n and (is_short or is_middling) else None
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         (a,) = operands
@@ -48,7 +53,8 @@ class Spectrum(HostKernel):
             host.decompose(lapack, a[index], self._triangle == "L", *[result[index] for result in results])
 
         if self._order < stacks.LOOPED_ORDER:
-            stacks.in_pieces(run_of_small, self._batch, self._order**2, self._cost)
+            threads = stacks.looping_threads(team.threads_for(math.prod(self._batch) * self._cost), self._order)
+            stacks.in_pieces(run_of_small, self._batch, stacks.PIECE_ENTRIES // self._order**2, threads)
         else:
             stacks.one_by_one(one, self._batch, self._dtype, self._cost)
         return self.foreseen_on_host()

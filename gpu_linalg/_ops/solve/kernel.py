@@ -1,4 +1,4 @@
-"""Gaussian elimination with row pivoting, for one system or a stack. As in NumPy, it is always in double precision."""
+"""NumPy's Gaussian elimination, with a stack shared among threads, and one matrix factorised once for a stack of B."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.host import team
-from gpu_linalg._backends.host.drivers import Lapack
-from gpu_linalg._backends.host.layout import DType, Index
+from gpu_linalg._backends.host.layout import Index
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._ops import stacks
-from gpu_linalg._ops.solve import host
 from gpu_linalg._ops.systems import as_columns
 from gpu_linalg._plan.kernel import HostKernel
+
+# What LAPACK spends on a system however small, and on each entry, in flops.
+_SYSTEM_COST, _ENTRY_COST = 10_000, 600
+# On this many entries in a matrix or in its right-hand sides, OpenBLAS starts threads of its own.
+_LEAST_THREADED_ENTRIES = 10_000
 
 
 def flops_of(n: int, m: int) -> int:
@@ -23,36 +26,25 @@ def flops_of(n: int, m: int) -> int:
 class Elimination(HostKernel):
     plain_flops = math.inf
 
-    def __init__(self, batch: Shape, n: int, m: int, dtype: DType) -> None:
-        self._batch, self._order, self._entries = batch, n, n * (n + m)
-        self._working_type = np.promote_types(dtype, np.float64)
-        self._cost = flops_of(n, m) + 10 * team.ENTRY_COST * self._entries
-        is_small = m > 0 and 0 < math.prod(batch) * self._cost < 4 * team.THREAD_COST
-        self.plain = np.linalg.solve if is_small else None
-        self._is_looped = bool(batch) and max(n, m) < stacks.LOOPED_ORDER
+    def __init__(self, a_shape: Shape, batch: Shape, m: int) -> None:
+        n, count = a_shape[-1], math.prod(batch)
+        self._order, self._has_one_matrix = n, math.prod(a_shape[:-2]) == 1
+        self._cost = count * (flops_of(n, m) + _SYSTEM_COST + _ENTRY_COST * n * (n + m))
+        if count == 1 or self._cost < 4 * team.THREAD_COST:
+            self.plain = np.linalg.solve
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         b, out = as_columns(operands[1], results[0])
-        a, b = np.broadcast_to(operands[0], (*out.shape[:-1], self._order)), np.broadcast_to(b, out.shape)
-
-        def run_of_small(part: Index) -> None:
-            out[part] = np.linalg.solve(a[part], b[part])
-
-        def one(lapack: Lapack, index: Index) -> None:
-            host.solve(lapack, a[index], b[index], out[index])
-
-        if self._is_looped:
-            stacks.in_pieces(run_of_small, self._batch, self._entries, self._cost)
-        else:
-            stacks.one_by_one(one, self._batch, self._working_type, self._cost)
+        solve = self._all_sides_at_once if self._has_one_matrix else self._in_pieces
+        solve(operands[0], np.broadcast_to(b, out.shape), out)
         return self.foreseen_on_host()
 
     def foreseen_on_host(self) -> str:
-        routine = "numpy.linalg.solve" if self._is_looped else "gesv"
-        return f"{routine} over the stack" if self._batch else routine
+        return "numpy.linalg.solve" if self._has_one_matrix else "numpy.linalg.solve over the stack"
 
     def locate_failure(self, operands: Sequence[Any]) -> None:
-        a, side = operands[0], np.zeros(self._order, self._working_type)
+        a = operands[0]
+        side = np.zeros(self._order)
 
         def fails(part: Index) -> bool:
             try:
@@ -64,3 +56,19 @@ class Elimination(HostKernel):
         if a.ndim > 2 and (index := stacks.first_failure(fails, a.shape[:-2], self._order**2)):
             where = index[0] if len(index) == 1 else index
             raise np.linalg.LinAlgError(f"Singular matrix: the first of the stack is at index {where}") from None
+
+    def _all_sides_at_once(self, a: Array, b: Array, out: Array) -> None:
+        n, by_rows = self._order, np.moveaxis(out, -2, 0)
+        x = np.linalg.solve(a.reshape(n, n), np.moveaxis(b, -2, 0).reshape(n, -1))
+        by_rows[...] = x.reshape(by_rows.shape)
+
+    def _in_pieces(self, a: Array, b: Array, out: Array) -> None:
+        batch, (n, m) = out.shape[:-2], out.shape[-2:]
+        matrices = np.broadcast_to(a, (*batch, n, n))
+
+        def solve(part: Index) -> None:
+            out[part] = np.linalg.solve(matrices[part], b[part])
+
+        is_threaded = n * max(n, m) >= _LEAST_THREADED_ENTRIES
+        threads = 1 if is_threaded else stacks.looping_threads(team.threads_for(self._cost), n)
+        stacks.in_pieces(solve, batch, stacks.PIECE_ENTRIES // (n * (n + m)), threads)

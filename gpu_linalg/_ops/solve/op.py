@@ -84,7 +84,7 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         geometry=geometry,
         results=(Result(dtype),),
         flops=geometry.batch * flops_of(n, m),
-        kernel=for_operands(Elimination(stack, n, m, dtype), operands),
+        kernel=for_operands(Elimination(a_shape, stack, m), operands),
         out=as_out(out, geometry.result_shape, dtype),
     )
 
