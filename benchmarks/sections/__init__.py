@@ -27,6 +27,8 @@ from benchmarks.sections import (
     resident_fit,
     scaling,
     small_integers,
+    statsmodels_fits,
+    tall_qr,
     warm_calls,
 )
 
@@ -53,6 +55,8 @@ SECTIONS = {
     "wls": Section("wls from NumPy arrays, upload counted", least_squares.wls),
     "glum": Section("Poisson fit in glum from NumPy arrays, upload counted", glum_fit.glum_fit),
     "glum-design": Section("Poisson fit in glum from a DataFrame with factors, all counted", glum_fit.glum_design),
+    "statsmodels": Section("Fits in statsmodels, construction and bse counted", statsmodels_fits.statsmodels_fits),
+    "qr": Section("QR of a tall matrix", tall_qr.tall_qr),
     "designs": Section("Designs of factors, smooths and sparse columns", designs.designs),
     "memory": Section("Memory", memory.memory),
     "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),

@@ -3,6 +3,8 @@
 It is settled on the host, so that X goes to a device only for the fit.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
@@ -42,6 +44,12 @@ def find_constant(x: Array, declared: bool) -> tuple[int, int | None]:
         root = _root_with_ones(x)
     alone, with_ones = factor_of_triangle(root[:p, :p])[0], factor_of_triangle(root)[0]
     return int(alone.rank(own_tolerance) == with_ones.rank(tolerance)), None
+
+
+def starts_with_ones(x: Any) -> bool:
+    """And is finite. This is the usual case, and quick enough to make up for the record that a small fit leaves."""
+    is_plain = type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype == np.float64
+    return bool(is_plain and not np.count_nonzero(x[:, 0] != 1) and np.count_nonzero(np.isfinite(x)) == x.size)
 
 
 def precision_of(x: Array) -> float:

@@ -21,7 +21,7 @@ _WORST_CONDITION = 1e7
 
 
 class _RoutedDiscrete(RoutedModel):
-    _least_entries = 200_000
+    _least_entries = 500_000
     # In place of those methods of the original that would bring an `Array` to the host.
     _functions_of_arrays: ClassVar[dict[str, Any]] = {}
 

@@ -20,7 +20,7 @@ class GLM(RoutedModel, original.GLM):  # type: ignore[misc]
     __doc__ = _docstrings.GLM
     __module__ = "gpu_linalg.statsmodels"  # the name that pickles store
     _original = original.GLM
-    _least_entries = 50_000
+    _least_entries = 100_000
     _keywords = ("offset", "exposure", "freq_weights", "var_weights", "n_trials")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -47,7 +47,7 @@ class Gram:
 
     def factor(self, dependent: int = 0) -> "Factor":
         roots, vectors = np.sqrt(self.values[dependent:]), self.vectors[:, dependent:]
-        return Factor((vectors * roots).T * self.lengths, vectors / roots / self.lengths[:, None])
+        return Factor((vectors * roots).T * self.lengths, vectors / roots / self.lengths[:, None], True)
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Factor:
 
     root: Array
     right_inverse: Array
+    from_gram: bool = False  # if so, other sums over the rows have enough digits too
 
     @cached_property
     def singular_values(self) -> Array:

@@ -12,7 +12,7 @@ from gpu_linalg.statsmodels._rows import Rows, predicts_perfectly
 
 class Likelihood:
     def __init__(self, model: Any, rows: Rows) -> None:
-        self._x = rows.x
+        self._rows = rows
         # An instance of the original class, with no more than its formulas read.
         self._formulas = formulas = object.__new__(model._original)
         vars(formulas).update(model._functions_of_arrays, exog=_RememberingDesign(rows.x))
@@ -24,10 +24,10 @@ class Likelihood:
         return self._formulas.loglike(params)
 
     def score(self, params: Any) -> Array:
-        return np.asarray(gl.crossprod(self._x, self._formulas.score_factor(params)))
+        return np.asarray(gl.crossprod(self._rows.x, self._formulas.score_factor(params)))
 
     def hessian(self, params: Any) -> Array:
-        return -np.asarray(gl.gram(self._x, -self._formulas.hessian_factor(params)))  # positive weights are quicker
+        return -self._rows.gram(-self._formulas.hessian_factor(params))  # positive weights are quicker
 
     def predicts_perfectly(self, params: Any) -> bool:
         return predicts_perfectly(self._formulas.predict(params) - self._formulas.endog)

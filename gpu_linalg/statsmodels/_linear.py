@@ -33,8 +33,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
         x, weights = self._design()
         inverse, transposed = self._inverse_root, np.empty(x.shape)
         for block in blocks_of(x):
-            # Their product in one step would square the condition.
-            gl.matmul(gl.matmul(x[block], inverse), inverse.T, out=transposed[block])
+            np.matmul(x[block] @ inverse, inverse.T, out=transposed[block])  # one step would square the condition
         if weights is not None:
             transposed *= np.sqrt(weights)[:, None]
         return transposed.T
@@ -61,10 +60,9 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
     ) -> Any:
         x, weights = self._design()
         y = self.wendog if weights is None else self.endog
-        options = {"cov_type": cov_type, "cov_kwds": cov_kwds, "use_t": use_t, **kwargs}
         return self._fit_by(
-            lambda rows: self._fit_rows(rows, y, weights, options),
-            functools.partial(super().fit, method, **options),
+            lambda rows: self._fit_rows(rows, y, weights, cov_type, cov_kwds, use_t, kwargs),
+            functools.partial(super().fit, method, cov_type, cov_kwds, use_t, **kwargs),
             x,
             self._why_not(x) or _why_not_solved(method, x, y, weights),
         )
@@ -72,14 +70,24 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
     initialize.__doc__ = _docstrings.INITIALIZE
     fit.__doc__ = _docstrings.LINEAR_FIT
 
+    def _fit_zeros(self, *args: Any, **kwargs: Any) -> Any:
+        """The original gives other coefficients to the results of a fit, whose residuals then no longer hold."""
+        results = super()._fit_zeros(*args, **kwargs)
+        results._cache.pop("wresid", None)
+        return results
+
     def _design(self) -> tuple[Any, Any]:
         """X, and the weights unless it has them in it. Once there is a `wexog`, the original reads only that."""
         return (self.wexog, None) if "wexog" in vars(self) else (self.exog, self.weights)
 
-    def _fit_rows(self, rows: Rows, y: Any, weights: Any, options: dict[str, Any]) -> Any:
+    def _fit_rows(
+        self, rows: Rows, y: Any, weights: Any, cov_type: str, cov_kwds: Any, use_t: Any, extra: dict[str, Any]
+    ) -> Any:
         (n, p), response = rows.x.shape, rows.beside(y)
-        params, factor = least_squares(rows, response, rows.beside(weights))
-        residuals = to_numpy(response - rows.x @ params)
+        weights = rows.beside(weights)
+        params, factor = least_squares(rows, response, weights)
+        residuals = response - rows.x @ params
+        wresid = residuals if weights is None else residuals * np.sqrt(weights)
 
         del self.pinv_wexog
         self._inverse_root = factor.pseudo_inverse
@@ -88,22 +96,26 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
         self.rank = np.intp(factor.rank(min(n, p) * EPSILON))
         if self.rank < p:
             warn_of_low_rank()
-        return self._results(params, residuals if weights is None else residuals * np.sqrt(weights), **options)
 
-    def _results(self, params: Any, wresid: Any, cov_type: str, cov_kwds: Any, use_t: Any, **extra: Any) -> Any:
-        """They start with what they would otherwise take from `wexog`, and only then get a robust covariance."""
+        results = self._plain_results(params, to_numpy(wresid), use_t, extra)
+        if cov_type != "nonrobust":
+            if factor.from_gram and cov_type in ("HC0", "HC1", "HC2", "HC3"):
+                _add_sandwich(results, cov_type, rows, wresid, weights)
+            keywords = dict(cov_kwds or {})
+            asked_there = keywords.pop("use_t", None)
+            results.use_t = False  # the default for all but the plain covariance
+            results.get_robustcov_results(cov_type, asked_there if use_t is None else use_t, use_self=True, **keywords)
+        return linear_model.RegressionResultsWrapper(results)
+
+    def _plain_results(self, params: Any, wresid: Any, use_t: Any, extra: dict[str, Any]) -> Any:
+        """They start with what they would otherwise take from `wexog`."""
         if isinstance(self, OLS._original):
             results = linear_model.OLSResults(self, params, self.normalized_cov_params, use_t=use_t)
         else:
             results = linear_model.RegressionResults(self, params, self.normalized_cov_params, use_t=use_t, **extra)
-        results._cache.update(wresid=wresid, nobs=float(len(wresid)))
-        if cov_type != "nonrobust":
-            keywords = dict(cov_kwds or {})
-            asked_there = keywords.pop("use_t", None)
-            results.use_t = False  # the default for all but the plain covariance
-            use_t = asked_there if use_t is None else use_t
-            results.get_robustcov_results(cov_type, use_t, use_self=True, **keywords)
-        return linear_model.RegressionResultsWrapper(results)
+        if extra.get("maxiter") != 0:  # which is how statsmodels asks for results whose coefficients it will replace
+            results._cache.update(wresid=wresid, nobs=float(len(wresid)))
+        return results
 
 
 class OLS(WLS, linear_model.OLS):  # type: ignore[misc]
@@ -123,3 +135,17 @@ def _why_not_solved(method: Any, x: Any, y: Any, weights: Any) -> str | None:
     if np.result_type(x if weights is None else np.sqrt(weights[:1])) in (np.float16, np.float32):
         return "it computes in single precision for such input"
     return None
+
+
+def _add_sandwich(results: Any, kind: str, rows: Rows, wresid: Any, weights: Any) -> None:
+    """A covariance that allows for unequal variances, which the results would take from `pinv_wexog`."""
+    bread, variances = results.normalized_cov_params, wresid * wresid
+    if kind == "HC1":
+        variances *= np.divide(results.nobs, results.df_resid)
+    elif kind != "HC0":
+        leverages = gl.quadratic_diag(rows.x, bread) * (1.0 if weights is None else weights)
+        if leverages.max() > 1 - 1e-6:  # rounding decides what is left of such a row
+            return
+        variances /= (1 - leverages) ** (1 if kind == "HC2" else 2)
+    results.het_scale = to_numpy(variances)
+    results._cache[f"cov_{kind}"] = bread @ rows.gram(variances if weights is None else variances * weights) @ bread

@@ -16,6 +16,7 @@ class Rows:
         self.on_host = exog
         self.x: Any = gl.asarray(exog.view())  # lending a view leaves the caller's array writeable
         self._held = [self.x]
+        self._unweighted: Array | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -32,8 +33,15 @@ class Rows:
         return self._held[-1]
 
     def gram(self, weights: Any = None) -> Array:
-        if weights is None and self.x.dtype != np.float64:
-            weights = np.broadcast_to(1.0, len(self.x))  # for a sum in float64
+        """A fit that has found the rank often takes its first step with equal weights, and that needs no pass."""
+        if weights is None:
+            ones = None if self.x.dtype == np.float64 else np.broadcast_to(1.0, len(self.x))  # for a sum in float64
+            self._unweighted = np.asarray(gl.gram(self.x, ones))
+            return self._unweighted
+        if self._unweighted is not None:
+            if (weight := weights.min()) == weights.max():
+                return np.asarray(weight * self._unweighted)
+            self._unweighted = None
         return np.asarray(gl.gram(self.x, weights))
 
 

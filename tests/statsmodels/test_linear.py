@@ -45,6 +45,13 @@ def test_hard_designs(route, name, kind):
 
 
 @on_two_routes
+@pytest.mark.parametrize(("kind", "by_qr"), [("scaled", False), ("dummy trap", False), ("nearly dependent", True)])
+def test_qr_is_only_for_what_needs_it(route, kind, by_qr):
+    *_, records = both_fits("OLS", response("real"), design(kind))
+    assert ("qr" in {record.op for record in records}) == by_qr
+
+
+@on_two_routes
 def test_more_columns_than_rows(route):
     actual, expected, records = both_fits("OLS", response("real", 6), design(n=6, p=9))
     assert "fit" not in {record.op for record in records}
@@ -85,10 +92,19 @@ def test_large_attributes_wait_until_they_are_read(route):
     x, y, weights = design(), response("real"), positive()
     actual, expected = WLS(y, x, weights).fit(), sm.WLS(y, x, weights).fit()
     assert_close(actual.bse, expected.bse)
+    robust = actual.model.fit(cov_type="HC3")
+    assert_close(robust.bse, expected.HC3_se)
+    assert_close(robust.het_scale, expected.het_scale)
     assert not {"wexog", "pinv_wexog"} & vars(actual.model).keys()
     assert_close(actual.model.pinv_wexog, expected.model.pinv_wexog)
     assert_close(actual.model.wexog, expected.model.wexog)
     assert_same_results(actual.model.fit(), expected)
+
+
+@on_two_routes
+def test_results_that_statsmodels_gives_other_coefficients(route):
+    fits = [kind(response("real"), design(), positive())._fit_zeros([0, 2]) for kind in (WLS, sm.WLS)]
+    assert_close(fits[0].bse, fits[1].bse)
 
 
 @on_two_routes
