@@ -13,6 +13,7 @@ from gpu_linalg._fit.glm import glm
 from gpu_linalg._fit.glm.result import GlmFit
 from gpu_linalg._fit.wls import wls
 from gpu_linalg._fit.wls.result import WlsFit
+from gpu_linalg._install import install
 from gpu_linalg._ops.batched_gram import batched_gram
 from gpu_linalg._ops.cho_inverse import cho_inverse
 from gpu_linalg._ops.cho_logdet import cho_logdet
@@ -63,6 +64,7 @@ __all__ = [
     "grouped_gram",
     "hstack",
     "indexed",
+    "install",
     "matmul",
     "pivoted_cholesky",
     "policy_context",

@@ -11,12 +11,13 @@ from types import ModuleType
 from typing import NoReturn
 
 from gpu_linalg import __version__
-from gpu_linalg._cli import calibrate, doctor, explain, report, tune
+from gpu_linalg._cli import calibrate, doctor, explain, report, run, tune
 from gpu_linalg._cli.output import tell
 
 # Each has `add_arguments(parser)` and `run(arguments) -> int`, and its docstring is its help.
 # To fail, `run` raises: the exception's message is the one line that the user sees.
 COMMANDS: dict[str, ModuleType] = {
+    "run": run,
     "doctor": doctor,
     "explain": explain,
     "calibrate": calibrate,
@@ -34,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="gpu-linalg", description="See where gpu_linalg runs your calls, and why.")
+    parser = _Parser(prog="gpu-linalg", description="Speed up a script, and see where its calls run and why.")
     parser.add_argument("--version", action="version", version=f"gpu-linalg {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
@@ -52,6 +53,10 @@ def _run(argv: Sequence[str] | None) -> int:
         arguments = _parser().parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
+    if arguments.command == "run":  # the script has the warnings and the streams as Python would give them
+        return run.run(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold letters that the console lacks
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         status: int = COMMANDS[arguments.command].run(arguments)
@@ -69,11 +74,10 @@ def _drop_pending_output() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold letters that the console lacks
     try:
         status = _run(argv)
-        sys.stdout.flush()
+        if not sys.stdout.closed:  # by a script
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:

@@ -15,6 +15,7 @@ from glum._glm import GeneralizedLinearRegressorBase  # type: ignore[import-unty
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._fit.reporting import own_fit
 from gpu_linalg.glum import _docstrings
 from gpu_linalg.glum._frames import PlainFrame
 from gpu_linalg.glum._inputs import refuse_designs, refuse_hidden_faults
@@ -37,7 +38,8 @@ def _releasing(fit: Callable[..., Any], docstring: str) -> Callable[..., Any]:
 
     @functools.wraps(fit)
     def fit_and_release(self: Any, *args: Any, context: Any = None, **kwargs: Any) -> Any:
-        with _keeping_x_resident():
+        x = args[0] if args else kwargs.get("X")
+        with own_fit(type(self).__name__, tuple(getattr(x, "shape", ()))), _keeping_x_resident():
             return fit(self, *args, context=_past_this_frame(context), **kwargs)
 
     fit_and_release.__doc__ = docstring

@@ -1,9 +1,7 @@
 """What the models share: cheap construction, and the choice between our fit and the original's."""
 
-import sys
-from abc import ABCMeta
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
@@ -12,8 +10,9 @@ import statsmodels  # type: ignore[import-untyped]
 
 from gpu_linalg._extras import is_within
 from gpu_linalg._fit.reporting import left_to_parent, own_fit
+from gpu_linalg._fit.stand_in import StandIn, is_bound_to_its_name
 from gpu_linalg.policy import get_policy
-from gpu_linalg.statsmodels._constant import find_constant
+from gpu_linalg.statsmodels._constant import find_constant, starts_with_ones
 from gpu_linalg.statsmodels._least_squares import OutOfRange
 from gpu_linalg.statsmodels._rows import Rows
 
@@ -23,20 +22,6 @@ IS_TESTED = is_within(statsmodels.__version__, *TESTED)
 
 # The model whose fit is running, and what it has been lent. That is not kept on the model, which may be pickled.
 _lent: ContextVar[tuple[Any, Any]] = ContextVar("gpu_linalg_statsmodels_lent", default=(None, None))
-
-
-class StandIn(ABCMeta):
-    """statsmodels asks `isinstance(model, GLM)` of GEE too, so a class in the original's place answers for it."""
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return type.__instancecheck__(cls._answering(), instance)
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        return type.__subclasscheck__(cls._answering(), subclass)
-
-    def _answering(cls) -> type:
-        original: type | None = vars(cls).get("_original")
-        return original if original and getattr(sys.modules[original.__module__], original.__name__) is cls else cls
 
 
 class RoutedModel(metaclass=StandIn):
@@ -55,17 +40,22 @@ class RoutedModel(metaclass=StandIn):
         parent: Any = super()
         if not (IS_TESTED and "_original" in vars(type(self))):
             return parent._handle_data(endog, exog, missing, hasconst, **kwargs)
-        if self._keywords and type(self)._answering() is type(self):
+        if self._keywords and kwargs.keys() - self._keywords and not is_bound_to_its_name(type(self)):
             parent._check_kwargs(kwargs, self._keywords)
         data = parent._handle_data(endog, exog, missing, False, **kwargs)
-        if hasconst is False or self._why_not(data.exog):
-            data._handle_constant(hasconst)
-            return data
-        try:
-            data.k_constant, data.const_idx = find_constant(data.exog, bool(hasconst))
-        except OutOfRange:
-            data._handle_constant(hasconst)
+        if hasconst is not False:
+            self._set_constant(data, hasconst)
         return data
+
+    def _set_constant(self, data: Any, hasconst: Any) -> None:
+        if not self._why_not(data.exog):
+            with suppress(OutOfRange):
+                data.k_constant, data.const_idx = find_constant(data.exog, bool(hasconst))
+                return
+        if starts_with_ones(data.exog):
+            data.k_constant, data.const_idx = 1, 0
+        else:
+            data._handle_constant(hasconst)
 
     def _why_not(self, x: Any) -> str | None:
         """Why the original does the work on this X, if it does."""
@@ -75,8 +65,9 @@ class RoutedModel(metaclass=StandIn):
             return f"{type(self).__name__} is a subclass, which may define another model"
         if type(x) is not np.ndarray or x.ndim != 2 or not x.size:
             return "X is not a matrix with entries"
-        if x.size < self._least_entries and get_policy().mode == "auto":
-            return "the problem is too small to gain"
+        is_small = x.size < self._least_entries
+        if (is_small or len(x) < 2 * x.shape[1]) and get_policy().mode == "auto":
+            return "the problem is too small to gain" if is_small else "X has too few rows for its columns to gain"
         if x.dtype.kind not in "iuf" or x.dtype.char in "eg":
             return f"X is of type {x.dtype}"
         return None

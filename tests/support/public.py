@@ -13,6 +13,8 @@ MODULES = {
     "gpu_linalg.nn": None,
     "gpu_linalg.dask": "distributed",
     "gpu_linalg.glum": "glum",
+    "gpu_linalg.sklearn": "sklearn",
+    "gpu_linalg.statsmodels": "statsmodels",
 }
 
 
