@@ -47,7 +47,7 @@ def counts_for(x: Array) -> Any:
 
 @cache
 def _compiled(steps: int) -> tuple[CodeType, CodeType]:
-    program = _README.read_text(encoding="utf-8").partition("```python\n")[2].partition("```")[0]
+    program = _README.read_text(encoding="utf-8").rpartition("```python\n")[2].partition("```")[0]
     placing, _, loop = program.split("\n\n")[-1].partition("\nprint(")[0].partition("\n")
     if "gl.asarray(" not in placing or f"range({STEPS})" not in loop:
         raise ValueError(f"the README's program no longer ends with gl.asarray and a loop of {STEPS} steps")

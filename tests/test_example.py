@@ -122,7 +122,7 @@ def test_only_the_rand_data_needs_statsmodels(example, monkeypatch, capsys):
 
 
 def test_the_readme_fits_its_model(capsys):
-    snippet = (ROOT / "README.md").read_text(encoding="utf-8").partition("```python\n")[2].partition("```")[0]
+    snippet = (ROOT / "README.md").read_text(encoding="utf-8").rpartition("```python\n")[2].partition("```")[0]
     names = {}
     with gl.policy_context(mode="cpu"):
         exec(snippet, names)
