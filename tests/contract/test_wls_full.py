@@ -12,7 +12,6 @@ from tests.support.exact import exact_summary
 from tests.support.routes import over_routes
 
 main_routes = over_routes(lambda route: route.name in ("host", "simulated-3", "gpu-1"))
-roomy_devices = over_routes(lambda route: route.ordinals and not route.tight)
 EPSILON = np.finfo(float).eps
 ROUGHNESS = np.diff(np.eye(5), 2, axis=0).T @ np.diff(np.eye(5), 2, axis=0)
 
@@ -41,7 +40,7 @@ def assert_summarises(fit, x, y, weights=None, penalty=None, dropped=(), toleran
 @pytest.mark.parametrize("condition", [10, 1e3, 5e4, 5e5, 1e8])
 def test_the_inverse_has_the_digits_of_qr(route, condition):
     x, y, w = problem(condition)
-    with route.limited(x.nbytes, 1024), gl.diagnostics.capture() as records:
+    with route.limited(x.nbytes, 1024), gl.policy_context(deterministic=True), gl.diagnostics.capture() as records:
         fit = gl.wls(x, y, w, full=True)
         assert_array_equal(fit.coef, gl.wls(x, y, w), strict=True)
     route.assert_took(records[0], "xtwx")
@@ -95,6 +94,11 @@ def test_the_rss_of_a_close_fit(route):
     close = x.sum(axis=1) + 1e-9 * y[::-1]
     assert_allclose(gl.wls(x, close, w, full=True).rss, float(exact_summary(x, close, w)[2]), rtol=1e-5)
     assert 0 <= gl.wls(x, x[:, 0], w, full=True).rss < 1e-30
+
+
+def test_an_rss_beyond_float64_is_infinite():
+    x, y, w = problem()
+    assert gl.wls(1e100 * x, 1e200 * y, w, full=True).rss == np.inf
 
 
 def test_only_the_coefficients_are_float32(route):

@@ -48,6 +48,11 @@ def test_the_minimiser_at_random_scales(container, first):
     assert set(steps(records)) == {"qr", "exact_fit"}
 
 
+@pytest.mark.parametrize("seed", [1128, 1636])
+def test_a_singular_penalty_that_drowns_only_some_columns(seed):
+    assert_fits_exactly(fitting(np.asarray), scaled_problem(seed))
+
+
 @pytest.mark.parametrize(("wls", "first"), [(fitting(np.asarray), 0), (fit_resident, 8)], ids=["array", "resident"])
 def test_the_minimiser_at_random_scales_on_every_route(route, wls, first):
     with route.limited(0, 1024), gl.diagnostics.capture() as records:

@@ -71,6 +71,10 @@ def reduced_rank(rows: Rows, equations: NormalEquations, penalty: Penalty, *, of
     load("scipy.linalg")
     from scipy.linalg import solve_triangular
 
+    # Where a penalty drowns the data of only some of its columns, they are judged better from rescaled rows.
+    balances = (np.sqrt(equations.squares[term.columns]) / term.scale for term in penalty.terms if term.null.any())
+    if not of_design and any(Span.of(balance).uneven for balance in balances):
+        return None
     factor, empty = _factor_of(equations), equations.squares == 0
     if factor is None or not _are_zero(rows, empty):
         return None

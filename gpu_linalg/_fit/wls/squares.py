@@ -30,6 +30,7 @@ class ResidualSquares:
         if self._last is not None:
             near, (gradient, squares, _) = self._last
             step = beta - near
-            if ((np.sqrt(self._equations.squares) @ np.abs(step)) ** 2 <= _SHORT_STEP * squares).all():
+            is_short = (np.sqrt(self._equations.squares) @ np.abs(step)) ** 2 <= _SHORT_STEP * squares
+            if is_short.all() and np.isfinite(squares).all():
                 return np.asarray(squares - (step * (2 * gradient - self._equations.gram @ step)).sum(axis=0))
         return self._rows.residuals(beta).squares
