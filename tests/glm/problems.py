@@ -5,6 +5,9 @@ import warnings
 import numpy as np
 import pytest
 from scipy import special
+from threadpoolctl import threadpool_limits
+
+from tests.support.routes import over_routes
 
 TWEEDIE, NEGATIVE_BINOMIAL = ("tweedie", 1.4), ("negative_binomial", 0.6)
 POSITIVE_LINKS = ("log", "identity", "inverse", "sqrt")
@@ -28,6 +31,8 @@ MEANS = {
     "inverse": (np.reciprocal, 0.6),
     "sqrt": (np.square, 1.2),
 }
+# Several simulated devices, or one that streams, take too long for every case.
+on_quick_routes = over_routes(lambda route: not route.simulated or route.name == "simulated-1")
 
 
 def title(value):
@@ -68,7 +73,8 @@ def by_statsmodels(x, y, family, link, weights=None, offset=None):
     links, families = sm.families.links, sm.families
     kinds = {"identity": links.Identity, "log": links.Log, "logit": links.Logit, "probit": links.Probit}
     function = {**kinds, "cloglog": links.CLogLog, "inverse": links.InversePower, "sqrt": links.Sqrt}[link]()
-    with warnings.catch_warnings():
+    # On a busy machine, LAPACK's threads spend far longer waiting for each other than on so small a problem.
+    with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore")
         match family:
             case ("tweedie", power):

@@ -65,7 +65,7 @@ def bind(
     if ((values.diagonal() if values.ndim == 2 else values) < 0).any():
         raise ValueError("glm: penalty must not be negative")
     first = None if start is None else _for_columns(start, "start", columns, [(p,)])
-    settings = Settings(model, values, first, float(tol), int(max_iter), dependent)
+    settings = Settings(model, values, first, float(tol), int(max_iter), dependent, is_table(x))
     return Problem(matrix, vectors, settings, columns, matrix._recipes if isinstance(matrix, Design) else None)
 
 

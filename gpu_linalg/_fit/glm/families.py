@@ -33,9 +33,9 @@ class Response:
         return 1 - self.y
 
     @lazy
-    def log_rest(self) -> Any:
-        """0 where y is 1."""
-        return np.log(self.rest + (self.rest == 0))
+    def entropy(self) -> Any:
+        """Of a proportion."""
+        return -(self.y * self.log + self.rest * np.log(self.rest + (self.rest == 0)))
 
 
 class Family:
@@ -83,7 +83,7 @@ class Binomial(Family):
     high, responses, canonical = 1.0, "from 0 to 1 (pass proportions, with the numbers of trials as weights)", "logit"
 
     def half_deviance(self, response: Response, means: Link) -> Any:
-        return response.y * (response.log - means.log) + response.rest * (response.log_rest - means.log_rest)
+        return means.surprise(response.y, response.rest) - response.entropy
 
     def score_and_weight(self, response: Response, means: Link) -> tuple[Any, Any]:
         score = times(response.y, means.rate) - response.rest * means.rest_rate

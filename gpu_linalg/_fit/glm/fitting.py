@@ -43,7 +43,7 @@ def _cause(outcome: Outcome, columns: Sequence[str]) -> str:
         case "separation":
             return (
                 f"separation. Some responses are predicted perfectly by {_named(outcome.running_off, columns)}, so "
-                "the best coefficients are infinite. Drop or merge such columns, or give them a penalty"
+                "the data set no bound on some coefficients. Drop or merge such columns, or give them a penalty"
             )
         case "edge":
             return (

@@ -1,5 +1,6 @@
 """The rows of a fit in this process: held for its length, beside X, and given back as they were."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -29,7 +30,7 @@ _MOST_RETRIES = 3
 class LocalPasses:
     """`stack` ends what it holds."""
 
-    def __init__(self, model: Model, x: Operand | Design, vectors: list[Operand | None], stack: ExitStack) -> None:
+    def __init__(self, model: Model, x: Operand | Design, vectors: Sequence[Operand | None], stack: ExitStack) -> None:
         matrix = _held_matrix(x, stack)
         stays = bool(matrix.devices) or matrix.shape[0] > _MOST_PLAIN_ROWS
         held = [None if vector is None else _held_vector(vector, stays, stack) for vector in vectors]

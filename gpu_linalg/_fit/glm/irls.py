@@ -19,11 +19,15 @@ _MOST_HALVINGS = 40
 # A step is quick if it leaves the next this share of its own gain, or less.
 _QUICK = 0.01
 # From this width on, XᵀWX costs more than the extra steps that an older one takes.
-_LEAST_WIDTH_TO_REUSE = 32
+_LEAST_WIDTH_TO_REUSE = 64
 # Generous, as a share of what is summed.
 _ROUNDING = 1e-13
 # A change in the objective below this share of it is none to speak of.
 _FLAT = 1e-8
+# Shares of a step's greatest change in η that some row loses by: no more shows separation, and the second suggests it.
+_SEPARATES, _MAY_SEPARATE = 1e-7, 1e-2
+# As a share of the greatest |η|.
+_ON_THE_EDGE = 1e-9
 
 
 class Outcome(NamedTuple):
@@ -49,7 +53,6 @@ class Irls:
         self._guess = Guess(centre if centre and model.low < centre < model.high else 0.5)
         self._stepper = Stepper(passes, columns, settings, self._guess)
         self._iterations = 0
-        self._met_edge = False  # whether the last step was cut short by a mean out of range
 
     def fit(self) -> Outcome:
         if (start := self._settings.start) is None:
@@ -90,6 +93,8 @@ class Irls:
         for target in dict.fromkeys([level + negated_least, level - greatest]):
             if (point := self._from_guess(self._guess._replace(target=target))).objective < math.inf:
                 return point
+        if not self._model.bounded:
+            raise ValueError("glm: the deviance overflows; rescale y, the weights or the offset")
         raise ValueError(
             f"glm: found no coefficients whose means are in range for the {self._model.name} family and the "
             f"{self._model.link.name} link; pass some as start, add an intercept, or take another link"
@@ -110,7 +115,7 @@ class Irls:
         """The last point, the step from it that was not taken, and why not."""
         settings, model = self._settings, self._model
         flat = max(settings.tol, _FLAT) * point.objective
-        first_gain, last_gain, observed = None, math.inf, False
+        first_gain, last_gain, observed, met_edge = None, math.inf, False, False
         while True:
             # A step with this gain moves no coefficient by more than about `tol` of its standard error.
             enough = settings.tol**2 * point.objective / self._rows
@@ -118,45 +123,52 @@ class Irls:
             if step is None or not enough < step.gain <= _QUICK * last_gain < math.inf:
                 step = self._fresh_step(point, observed)
             if step is None:
-                return point, None, "edge" if self._met_edge else "stuck"
+                return self._stuck(point)
             first_gain = step.gain if first_gain is None else first_gain
             self._report(self._iterations, point.objective, _share_done(first_gain, step.gain, enough))
 
             slow = step.gain > _QUICK * last_gain or last_gain == math.inf
             out_of_steps = self._iterations >= settings.max_iter
-            if slow and (step.gain <= flat or out_of_steps) and self._separates(point, step):
+            resistance = self._resistance(point, step) if slow and (step.gain <= flat or out_of_steps) else 1.0
+            if resistance <= _SEPARATES:
                 return point, step, "separation"
-            if step.gain <= enough or (step.gain > last_gain / 4 and self._is_rounding(point, step)):
+            if step.gain <= enough and resistance > _MAY_SEPARATE:
                 return point, step, "converged"
+            if step.gain > last_gain / 4 and self._is_rounding(point, step):
+                return point, step, "converged" if resistance > _MAY_SEPARATE else "separation"
             if out_of_steps:
-                return point, step, "edge" if self._met_edge else "max_iter"
-            following, whole = self._search(point, step)
+                return point, step, "max_iter"
+            if met_edge and self._is_on_edge(point):
+                return point, step, "edge"
+            following, whole, met_edge = self._search(point, step)
             if following is None:
-                return (
-                    point,
-                    step,
-                    "converged" if self._is_rounding(point, step) else "edge" if self._met_edge else "stuck",
-                )
+                return (point, step, "converged") if self._is_rounding(point, step) else self._stuck(point)
             # Fisher's scoring is the safer far off, but near the end only Newton's own steps are sure to be quick.
             near = step.gain < point.objective / 10 and last_gain < math.inf
-            observed = not model.canonical and not self._met_edge and ((observed and whole) or (slow and near))
+            observed = not model.canonical and not met_edge and ((observed and whole) or (slow and near))
             point, last_gain = following, step.gain
             self._iterations += 1
 
-    def _search(self, point: Point, step: Step) -> tuple[Point | None, bool]:
-        """The point after the step, halved until it is better, and whether that took no halving."""
+    def _stuck(self, point: Point) -> tuple[Point, Step | None, Ending]:
+        """A long step may have separated the rows so far that no weight is left to show it."""
+        outwards = Step(np.asarray(point.place), 0.0)
+        separated = self._resistance(point, outwards) <= _SEPARATES
+        return (point, outwards, "separation") if separated else (point, None, "stuck")
+
+    def _search(self, point: Point, step: Step) -> tuple[Point | None, bool, bool]:
+        """The point after the step, halved until it is better; whether that took none; whether it left the range."""
         change, beta = step.change, np.asarray(point.place)
         unsure = _FLAT * (point.objective + self._size(beta))
-        self._met_edge = False
+        met_edge = False
         for halvings in range(_MOST_HALVINGS):
             trial = self._at(beta + change)
             rise = trial.objective - point.objective
             # Where rounding may hide a fall, the slope still tells whether the step went too far.
             if rise <= 0 or (rise <= unsure and trial.descent @ change >= -0.9 * abs(point.descent @ change)):
-                return trial, not halvings
-            self._met_edge |= rise == math.inf and self._model.bounded
+                return trial, not halvings, met_edge
+            met_edge |= rise == math.inf and self._model.bounded
             change = change / 2
-        return None, False
+        return None, False, met_edge
 
     def _size(self, beta: Array) -> float:
         """The weighted sum of squares of Xβ, were none of its terms to cancel."""
@@ -164,20 +176,32 @@ class Irls:
 
     def _is_rounding(self, point: Point, step: Step) -> bool:
         beta = np.asarray(point.place)
-        summed = self._size(beta) + self._stepper.inflation * abs(point.objective) + self._passes("rounding", beta)[0]
-        return bool(step.gain <= _ROUNDING**2 * summed < math.inf)
+        of_eta = _ROUNDING**2 * (self._size(beta) + self._passes("rounding", beta)[0])
+        of_gradient = min(_ROUNDING**2 * self._stepper.inflation, _FLAT) * abs(point.objective)
+        return bool(step.gain <= of_eta + of_gradient < math.inf)
 
-    def _separates(self, point: Point, step: Step) -> bool:
-        """Whether the step could be taken for ever, with no row and no penalty the worse for it."""
+    def _is_on_edge(self, point: Point, any_row: bool = False) -> bool:
+        if not self._model.bounded:
+            return False
+        greatest, negated_gap = self._passes("margin", point.place, any_row)
+        return bool(-negated_gap <= _ON_THE_EDGE * greatest)
+
+    def _resistance(self, point: Point, step: Step) -> float:
+        """From 0, if the step could be taken for ever with no row and no penalty the worse for it, to 1."""
         change, stepper = step.change, self._stepper
         if change @ stepper.penalised(change) > 1e-12 * stepper.penalty.diagonal.max(initial=0) * (change @ change):
-            return False
+            return 1.0
         moved, against = self._passes("runaway", point.place, change)
-        return bool(moved > 1e-3 and against <= 10 * max(self._settings.tol, _FLAT) * moved)
+        return float(against / moved) if moved > 1e-3 else 1.0
 
     def _outcome(self, point: Point, step: Step | None, ending: Ending) -> Outcome:
         stepper, beta, running_off = self._stepper, np.asarray(point.place), []
         inverse = stepper.inverse(beta)
+        edf = stepper.edf(beta, inverse)
+        if ending != "separation" and self._is_on_edge(point, any_row=ending != "converged"):
+            ending = "edge"
+        elif ending == "converged" and np.isnan(inverse.diagonal()).any():
+            ending = "stuck"
         if step is not None and ending == "separation":
             parts = np.abs(step.change) * np.sqrt(self._passes("information", self._guess, False)[0].diagonal())
             running_off = np.flatnonzero(parts > 1e-4 * parts.max()).tolist()
@@ -186,9 +210,6 @@ class Irls:
         deviance, pearson = self._passes("totals", coef)
         if not math.isfinite(deviance):
             coef, (deviance, pearson) = beta, self._passes("totals", beta)
-        penalty = stepper.penalty
-        shrunk = np.vdot(inverse, penalty.matrix()) if penalty.terms else inverse.diagonal() @ penalty.diagonal
-        edf = float(stepper.kept.sum() - (shrunk if penalty else 0.0))
         dispersion = 1.0
         if self._model.has_dispersion:
             dispersion = pearson / (self._rows - edf) if self._rows > edf else math.nan

@@ -49,6 +49,10 @@ class Link:
         """The slope of −log(1 − μ)."""
         return self.slope / (1 - self.mu)
 
+    def surprise(self, y: Any, rest: Any) -> Any:
+        """−y log μ − (1 − y) log(1 − μ)."""
+        return -(y * self.log + rest * self.log_rest)
+
 
 class Identity(Link):
     name, low, grain = "identity", -math.inf, 0.0
@@ -133,11 +137,7 @@ class Logit(Link):
 
     @lazy
     def _odds(self) -> Any:
-        return np.exp(np.minimum(np.maximum(self.eta, _LEAST_EXPONENT), -_LEAST_EXPONENT))
-
-    @lazy
-    def _tail(self) -> Any:
-        return np.log1p(np.exp(-np.abs(self.eta)))
+        return np.exp(np.clip(self.eta, _LEAST_EXPONENT, -_LEAST_EXPONENT))
 
     @lazy
     def mu(self) -> Any:
@@ -153,15 +153,14 @@ class Logit(Link):
 
     @lazy
     def log(self) -> Any:
-        return np.minimum(self.eta, 0.0) - self._tail
-
-    @lazy
-    def log_rest(self) -> Any:
-        return -(np.maximum(self.eta, 0.0) + self._tail)
+        return np.log(self.mu) + np.minimum(self.eta - _LEAST_EXPONENT, 0.0)
 
     @lazy
     def bend(self) -> Any:
         return self.rate - self.mu
+
+    def surprise(self, y: Any, rest: Any) -> Any:
+        return np.maximum(self.eta, 0.0) - y * self.eta - np.log1p(-np.minimum(self.mu, self.rate))
 
 
 class Probit(Link):
@@ -217,7 +216,7 @@ class Cloglog(Link):
 
     @lazy
     def rest_rate(self) -> Any:
-        return np.exp(np.minimum(np.maximum(self.eta, _LEAST_EXPONENT), -_LEAST_EXPONENT))
+        return np.exp(np.clip(self.eta, _LEAST_EXPONENT, -_LEAST_EXPONENT))
 
     @lazy
     def log(self) -> Any:

@@ -50,6 +50,7 @@ class Settings(NamedTuple):
     tol: float
     max_iter: int
     dependent: str
+    from_table: bool  # whether x is one, for advice
 
 
 def _family_named(family: Any) -> tuple[FamilyName, Family]:

@@ -27,7 +27,7 @@ class Guess(NamedTuple):
 
 
 Place = Array | Guess
-GREATEST = ("offset_extremes", "runaway")
+GREATEST = ("offset_extremes", "runaway", "margin")
 
 
 class Terms:
@@ -114,6 +114,15 @@ class Rows:
         arrived = np.abs(self._valid_terms(beta).means.mu - y) < _AT_ITS_LIMIT
         against = np.where(np.isinf(best), np.where(arrived, 0.0, -np.sign(best) * change), np.abs(change))
         return float(np.abs(change).max()), float(against.max())
+
+    def margin(self, beta: Array, any_row: bool) -> tuple[float, float]:
+        """The greatest |η|, and minus its least gap to the edge of its range: in any row, or where y is on it."""
+        least, greatest, eta = self.model.least_eta, self.model.greatest_eta, self._valid_terms(beta).means.eta
+        gaps = np.minimum(eta - least, greatest - eta)
+        if not any_row:
+            best = self.model.link.of(self._within_range(self._response.y))
+            gaps = np.where((best == least) | (best == greatest), gaps, math.inf)
+        return float(np.abs(eta).max()), -float(self._where_counted(gaps, math.inf).min())
 
     def totals(self, beta: Array) -> tuple[float, float]:
         """The deviance, and Pearson's statistic if the dispersion is wanted."""
