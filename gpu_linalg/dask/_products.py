@@ -8,13 +8,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops import cross as crossproducts
 from gpu_linalg._ops import matmul as products
 from gpu_linalg._run.recording import refusal_recorded
-from gpu_linalg.dask._chunks import Chunks
+from gpu_linalg.dask._chunks import Chunks, Pieces
 from gpu_linalg.dask._handle import ChunksHandle
 from gpu_linalg.dask._jobs import Job, value_of
 from gpu_linalg.dask._operands import as_array, as_chunks, pieces_of, stand_in, warn_if_rows_misaligned
@@ -184,11 +185,16 @@ def _by_rows(chunks: Chunks, beta: Any, dtype: np.dtype[Any]) -> da.Array:
     # A copy: Dask may compute a lost chunk again after the caller has updated beta in place.
     beta = beta.compute() if isinstance(beta, da.Array) else beta.copy()
     beta = beta.toarray() if is_sparse(beta) else beta
-    outcomes = chunks.run(Job(products.matmul, get_policy(), lasting=True), [[beta] * len(rows)])
-    name, column = f"gpu-linalg-matmul-{uuid.uuid4().hex}", (0,) * (beta.ndim - 1)
-    graph = {(name, index, *column): (value_of, outcome) for index, outcome in enumerate(outcomes)}
-    sizes = (rows, *[(size,) for size in beta.shape[1:]])
-    return da.Array(graph, name, sizes, meta=np.empty((0,) * beta.ndim, dtype))
+    job = Job(products.matmul, get_policy(), lasting=True)
+    return left_on_workers(chunks, job, [[beta] * len(rows)], beta.shape[1:], dtype)
+
+
+def left_on_workers(chunks: Chunks, job: Job, operands: Pieces, rest: tuple[int, ...], dtype: DTypeLike) -> da.Array:
+    """The values of a lasting job, which have each chunk's rows and then the shape `rest`."""
+    name, column = f"gpu-linalg-rows-{uuid.uuid4().hex}", (0,) * len(rest)
+    graph = {(name, index, *column): (value_of, outcome) for index, outcome in enumerate(chunks.run(job, operands))}
+    sizes = (chunks.array.chunks[0], *[(size,) for size in rest])
+    return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
 
 
 def _transposed_times(x: Any, v: Any) -> Array:
