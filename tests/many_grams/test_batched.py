@@ -32,6 +32,8 @@ def way(request, monkeypatch):
             (pairs, "CALL_PAIRS", 16),
             (pairs, "TILE_VECTORS", 3),
             (in_turn, "MOST_VECTORS", 3),
+            (in_turn, "INLINE_COST", 0),
+            (tiles, "INLINE_COST", 0),
             (tiles, "TILE_WIDTH", 8),
             (row_blocks, "BLOCK_BYTES", 1),
             (row_blocks, "LEAST_BLOCK_ROWS", 16),
@@ -67,7 +69,13 @@ def test_shapes(way, shape):
 @on_host
 @pytest.mark.parametrize(
     ("shape", "routine"),
-    [((50, 3, 4), "NumPy"), ((2000, 8, 300), pairs.ROUTINE), ((4000, 40, 2), "blocked"), ((60, 530, 2), "blocked")],
+    [
+        ((50, 3, 4), "NumPy"),
+        ((2000, 8, 300), pairs.ROUTINE),
+        ((4000, 40, 2), "blocked"),
+        ((60, 530, 2), "blocked"),
+        ((9, 130, 3), "numpy.matmul"),
+    ],
 )
 def test_the_way_follows_the_shape(route, shape, routine):
     n, p, k = shape
@@ -179,15 +187,11 @@ def test_an_entry_that_is_not_stored_takes_no_part(way, kind):
     np.testing.assert_array_equal(way(kind(x), weights), [[[np.nan, 0], [0, 4]], [[np.nan, 0], [0, np.inf]]])
 
 
-@pytest.mark.parametrize("shape", [(30_000, 6, 20), (6000, 60, 2), (500, 20, 20)])
-def test_deterministic_bits_do_not_depend_on_the_threads(monkeypatch, shape):
-    n, p, k = shape
-    x, weights, results = numbers((n, p)), numbers((n, k)), set()
-    for threads in (1, 2, 5):
-        monkeypatch.setattr(pools, "cpu_threads", lambda threads=threads: threads)
-        with gl.policy_context(deterministic=True):
-            results.add(gl.batched_gram(x, weights).tobytes())
-    assert len(results) == 1
+@blocked_ways
+def test_reruns_give_the_same_bits_whichever_thread_ends_first(way):
+    x, weights = numbers((900, 6)), numbers((900, 2))
+    with gl.policy_context(deterministic=True):
+        assert len({way(x, weights).tobytes() for _ in range(4)}) == 1
 
 
 @pytest.mark.slow

@@ -6,25 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import all_finite
+from gpu_linalg._backends.host import all_finite, team
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, working_type
 from gpu_linalg._operands.design.blocks import Form
 from gpu_linalg._ops.batched_gram import in_turn, pairs
-from gpu_linalg._ops.cross.sums import threads_for
 from gpu_linalg._ops.design.compact import matrix_of
 
 
-def batched_gram(form: Form | None, operands: Sequence[Any], out: Array, steady: bool) -> str:
+def batched_gram(form: Form | None, operands: Sequence[Any], out: Array) -> str:
     weights = np.asarray(operands[-1])
-    x, k = matrix_of(form, operands, len(weights), steady), len(out)
+    x, k = matrix_of(form, operands, len(weights)), len(out)
     by_turns = in_turn.cost(x, weights)
     by_pairs = pairs.cost(x, k) if working_type(out) in BLAS_PREFIXES else math.inf
     if by_turns <= by_pairs:
-        return in_turn.grams(x, weights, range(k), out, threads_for(by_turns, steady))
-    routine = pairs.grams(x, weights, out, threads_for(by_pairs, steady))
+        return in_turn.grams(x, weights, range(k), out, team.threads_for(by_turns))
+    routine = pairs.grams(x, weights, out, team.threads_for(by_pairs))
     if all_finite(out):
         return routine
     # The product of two entries can overflow or underflow where its weight would have kept it in range.
     # And an entry that is not stored takes no part in a product, whereas an expanded zero does.
     spoilt = np.flatnonzero(~np.isfinite(out).all(axis=(1, 2))).tolist()
-    return f"{routine}, {in_turn.grams(x, weights, spoilt, out, threads_for(by_turns * len(spoilt) / k, steady))}"
+    return f"{routine}, {in_turn.grams(x, weights, spoilt, out, team.threads_for(by_turns * len(spoilt) / k))}"

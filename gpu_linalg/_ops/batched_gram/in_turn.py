@@ -7,9 +7,10 @@ import numpy as np
 from gpu_linalg._backends.host import scratch
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans, working_type
+from gpu_linalg._ops.cross.host import gram
 from gpu_linalg._ops.cross.row_blocks import add_cross, add_gram, block_bytes, block_rows, gram_routine
 from gpu_linalg._ops.cross.sums import Sum, add_up
-from gpu_linalg._ops.cross.tiles import PARTIAL_BYTES, TILE_WIDTH, plan_tiles
+from gpu_linalg._ops.cross.tiles import INLINE_COST, PARTIAL_BYTES, TILE_WIDTH, plan_tiles
 from gpu_linalg._ops.design.compact import Compact
 
 # A task sums one tile of at most this many matrices, over one range of the rows.
@@ -20,7 +21,7 @@ _BLOCKS_AT_ONCE = 2
 # In the team's flops: for an entry of X, for a weight, and for the calls of a vector.
 _ENTRY_COST = 160
 _WEIGHT_COST = 700
-_VECTOR_COST = 2_000_000
+_VECTOR_COST = 1_000_000
 
 
 def cost(x: Array | Compact, weights: Array) -> float:
@@ -39,6 +40,10 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
             x.gram(weights[:, vector], out[vector])
         return x.routine
     (n, p), dtype = x.shape, working_type(out)
+    if len(vectors) == 1 or n * p * p <= INLINE_COST:  # there is no reading from memory to save
+        for vector in vectors:
+            routine = gram(x, weights[:, vector], out[vector])
+        return routine
     affordable = 2 * PARTIAL_BYTES // (threads * min(p, TILE_WIDTH) ** 2 * dtype.itemsize)
     sets = [vectors[some] for some in spans(len(vectors), min(affordable, MOST_VECTORS))]
     tiles, ranges = plan_tiles(n, p, p, dtype, True, ceil_div(threads, len(sets)))
@@ -52,7 +57,9 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
             for vector, total in zip(chosen, totals, strict=True):
                 if down == across:
                     mirror(total)
-                out[vector, down, across], out[vector, across, down] = total, total.T
+                else:
+                    out[vector, across, down] = total.T
+                out[vector, down, across] = total
 
         return Sum(ranges, term, write)
 

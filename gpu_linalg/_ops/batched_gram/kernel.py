@@ -18,16 +18,15 @@ PLAIN_ENTRIES = 2**18
 
 
 class BatchedGram(HostKernel):
-    def __init__(self, grams: ManyGrams, steady: bool) -> None:
-        """If `steady`, no bit may depend on the threads, which rules out a product that NumPy would share out."""
-        self._form, self._steady, p = grams.form, steady, grams.shape[1]
+    def __init__(self, grams: ManyGrams) -> None:
+        self._form, p = grams.form, grams.shape[1]
         if grams.is_dense and p <= WIDEST_CACHED_INDEX:
             self.plain = functools.partial(_plain, grams.dtype, mirror_index(p))
-            self.plain_flops = min(2 * p * PLAIN_ENTRIES, self.plain_flops if steady else float("inf"))
+            self.plain_flops = 2 * p * PLAIN_ENTRIES
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         host = load("gpu_linalg._ops.batched_gram.host")
-        return str(host.batched_gram(self._form, operands, results[0], self._steady))
+        return str(host.batched_gram(self._form, operands, results[0]))
 
 
 def _plain(dtype: DType, lower: Array, x: Array, weights: Array) -> Array:

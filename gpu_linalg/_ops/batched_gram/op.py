@@ -11,7 +11,6 @@ from gpu_linalg._ops.design.operands import OTHERS, ROWS, shape_of
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register
 from gpu_linalg._run.entry import dispatch
-from gpu_linalg.policy import get_policy
 
 
 @overload
@@ -21,7 +20,8 @@ def batched_gram(x: Matrixlike, weights: Matrixlike, *, out: Out) -> Out: ...
 def batched_gram(x: Matrixlike, weights: Matrixlike, *, out: Any = None) -> Any:
     """Compute XᵀWX for each column of `weights`: the resamples of a bootstrap, or the folds of a cross-validation.
 
-    It gives what a loop over `gram` gives, sooner. It runs on the CPU in every mode.
+    It gives what a loop over `gram` gives, and gains most with many vectors and few columns.
+    It runs on the CPU in every mode.
 
     Parameters
     ----------
@@ -66,9 +66,8 @@ def _bind(x: Any, weights: Any, *, out: Any = None) -> Call:
     vectors = grams.read_weights(weights)
     k = _count_of(shape_of(vectors), grams.shape)
     grams.add_weights(vectors, (ROWS, OTHERS))
-    kernel = BatchedGram(grams, get_policy().deterministic)
     advice = "Pass fewer weight vectors at a time, or use fewer columns"
-    return grams.call("batched_xtwx", kernel, out, matrices=k, each_row_in=k, advice=advice)
+    return grams.call("batched_xtwx", BatchedGram(grams), out, matrices=k, each_row_in=k, advice=advice)
 
 
 def _count_of(shape: Shape, x_shape: Shape) -> int:

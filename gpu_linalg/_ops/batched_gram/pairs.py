@@ -19,9 +19,12 @@ ROUTINE = "gemm on column products"
 TILE_PAIRS = 2048
 TILE_VECTORS = 256
 CALL_PAIRS = 256
-# In the team's flops: making a product and packing it for BLAS, and the same for a weight.
-_PAIR_COST = 70
+# In the team's flops: making a product and packing it for BLAS, the same for a weight, putting a sum in its two
+# places, and setting the tasks up.
+_PAIR_COST = 85
 _WEIGHT_COST = 50
+_WRITING_COST = 600
+_FIXED_COST = 8_000_000
 
 
 def cost(x: Array | Compact, vectors: int) -> float:
@@ -29,7 +32,8 @@ def cost(x: Array | Compact, vectors: int) -> float:
     pairs = p * (p + 1) // 2
     reading = x.expanding_cost if isinstance(x, Compact) else team.ENTRY_COST * p
     making = (_PAIR_COST * pairs + reading * ceil_div(pairs, TILE_PAIRS)) * ceil_div(vectors, TILE_VECTORS)
-    return float(n * (making + vectors * (2 * pairs + _WEIGHT_COST * ceil_div(pairs, CALL_PAIRS))))
+    summing = 2 * pairs + _WEIGHT_COST * ceil_div(pairs, CALL_PAIRS)
+    return float(n * (making + vectors * summing) + vectors * pairs * _WRITING_COST + _FIXED_COST)
 
 
 def grams(x: Array | Compact, weights: Array, out: Array, threads: int) -> str:

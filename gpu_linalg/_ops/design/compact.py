@@ -12,7 +12,6 @@ from gpu_linalg._operands.design.expanding import expanded
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross.sparse import sparse_gram
-from gpu_linalg._ops.cross.sums import threads_for
 from gpu_linalg._ops.design.work import Row, row_of, symmetric_count_of
 from gpu_linalg._ops.sparse_products import as_rows
 
@@ -53,18 +52,18 @@ class Compact(ABC):
         return _EXPANDED_ENTRY_COST * self.shape[1] + _PLACED_ENTRY_COST * self.row.scattered
 
 
-def matrix_of(form: Form | None, operands: Sequence[Any], rows: int, steady: bool) -> Array | Compact:
+def matrix_of(form: Form | None, operands: Sequence[Any], rows: int) -> Array | Compact:
     """X, which is a design if it has a `form`, and else the first operand."""
     if form is not None:
-        return _Design(put_together(form, operands), rows, row_of(form, operands, rows), steady)
+        return _Design(put_together(form, operands), rows, row_of(form, operands, rows))
     return _Sparse(as_rows(operands[0])) if is_sparse(operands[0]) else np.asarray(operands[0])
 
 
 class _Design(Compact):
     routine = "design blocks"
 
-    def __init__(self, blocks: Sequence[Block[Array]], rows: int, row: Row, steady: bool) -> None:
-        self._blocks, self.row, self._steady = blocks, row, steady
+    def __init__(self, blocks: Sequence[Block[Array]], rows: int, row: Row) -> None:
+        self._blocks, self.row = blocks, row
         self.shape = rows, sum([block.width for block in blocks])
 
     def __getitem__(self, rows: slice | Array) -> Array:
@@ -78,11 +77,10 @@ class _Design(Compact):
         return dense
 
     def only(self, rows: Array) -> Compact:
-        return _Design([rows_of(block, rows) for block in self._blocks], len(rows), self.row, self._steady)
+        return _Design([rows_of(block, rows) for block in self._blocks], len(rows), self.row)
 
     def gram(self, weights: Array | None, out: Array) -> None:
-        threads = threads_for(self.gram_cost(self.shape[0]), steady=True) if self._steady else None
-        load("gpu_linalg._ops.design.host").gram(self._blocks, weights, out, threads)
+        load("gpu_linalg._ops.design.host").gram(self._blocks, weights, out)
 
     def _row_cost(self) -> float:
         count = symmetric_count_of(self.row)

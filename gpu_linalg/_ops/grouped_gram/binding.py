@@ -12,7 +12,6 @@ from gpu_linalg._ops.design.operands import ROWS, shape_of
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.geometry import UNIT_AXIS
 from gpu_linalg._plan.kernel import HostKernel
-from gpu_linalg.policy import get_policy
 
 
 class Groups(NamedTuple):
@@ -23,13 +22,13 @@ class Groups(NamedTuple):
 class GroupedGram(HostKernel):
     """It knows where the codes and the weights are among the operands."""
 
-    def __init__(self, form: Form | None, codes: int, weights: int | None, steady: bool) -> None:
-        self._form, self._codes, self._weights, self._steady = form, codes, weights, steady
+    def __init__(self, form: Form | None, codes: int, weights: int | None) -> None:
+        self._form, self._codes, self._weights = form, codes, weights
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         host, codes = load("gpu_linalg._ops.grouped_gram.host"), operands[self._codes]
         weights = None if self._weights is None else operands[self._weights].reshape(-1)
-        return str(host.grouped_gram(self._form, operands, codes, weights, results[0], self._steady))
+        return str(host.grouped_gram(self._form, operands, codes, weights, results[0]))
 
 
 def bind_grouped(x: Any, read_groups: Callable[[], Groups], weights: Any, out: Any) -> Call:
@@ -43,6 +42,6 @@ def bind_grouped(x: Any, read_groups: Callable[[], Groups], weights: Any, out: A
         raise ValueError(f"grouped_gram: groups has {codes.size:,} rows, but x has shape {grams.shape}")
     codes_at = grams.add_codes(codes)
     weights_at = None if vector is None else grams.add_weights(vector, (ROWS, UNIT_AXIS)[: len(shape_of(vector))])
-    kernel = GroupedGram(grams.form, codes_at, weights_at, get_policy().deterministic)
+    kernel = GroupedGram(grams.form, codes_at, weights_at)
     advice = "Merge rare levels of groups, pass some groups at a time, or use fewer columns"
     return grams.call("grouped_xtwx", kernel, out, matrices=levels, each_row_in=1, advice=advice)

@@ -8,7 +8,6 @@ import numpy as np
 from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array
 from gpu_linalg._operands.design.blocks import Form
-from gpu_linalg._ops.cross.sums import threads_for
 from gpu_linalg._ops.design.compact import Compact, matrix_of
 from gpu_linalg._ops.grouped_gram import large_groups, scatter, small_groups
 from gpu_linalg._ops.grouped_gram.gathering import gathered_weights
@@ -20,14 +19,12 @@ WIDEST_SCATTERED = 5
 _ROW_COST = 2000
 
 
-def grouped_gram(
-    form: Form | None, operands: Sequence[Any], codes: Array, weights: Array | None, out: Array, steady: bool
-) -> str:
-    x = matrix_of(form, operands, len(codes), steady)
+def grouped_gram(form: Form | None, operands: Sequence[Any], codes: Array, weights: Array | None, out: Array) -> str:
+    x = matrix_of(form, operands, len(codes))
     (n, p), levels = x.shape, len(out)
     if isinstance(x, Compact):
-        return _of_compact(x, codes, weights, out, steady)
-    threads = threads_for(n * _row_cost(p) + team.ENTRY_COST * out.size, steady)
+        return _of_compact(x, codes, weights, out)
+    threads = team.threads_for(n * _row_cost(p) + team.ENTRY_COST * out.size)
     if p <= WIDEST_SCATTERED:
         scatter.grams(x, codes, weights, out, threads)
         return scatter.ROUTINE
@@ -53,17 +50,17 @@ def _by_blas(
     return routines
 
 
-def _of_compact(x: Compact, codes: Array, weights: Array | None, out: Array, steady: bool) -> str:
+def _of_compact(x: Compact, codes: Array, weights: Array | None, out: Array) -> str:
     """A group's rows are expanded, a block at a time, unless their own kernel is the quicker."""
     (n, p), levels = x.shape, len(out)
     expanded_cost = _row_cost(p) + x.expanding_cost
-    rows = SortedRows(codes, slice(0, n), levels, threads_for(n * _ROW_COST, steady))
+    rows = SortedRows(codes, slice(0, n), levels, team.threads_for(n * _ROW_COST))
     out[rows.sizes == 0] = 0
     expands = (rows.sizes > 0) & (rows.sizes * expanded_cost < x.gram_cost(rows.sizes))
     routines, apart = [], (rows.sizes > 0) & ~expands
     if expands.any():
         groups = np.flatnonzero(expands)
-        threads = threads_for(rows.sizes[groups].sum() * expanded_cost + team.ENTRY_COST * out.size, steady)
+        threads = team.threads_for(rows.sizes[groups].sum() * expanded_cost + team.ENTRY_COST * out.size)
         routines += _by_blas(x, weights, rows, groups, out, threads)
         apart |= expands & ~np.isfinite(out).all(axis=(1, 2))
     for group in np.flatnonzero(apart):

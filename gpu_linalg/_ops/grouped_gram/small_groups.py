@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 
-from gpu_linalg._backends.host import scratch
+from gpu_linalg._backends.host import scratch, team
 from gpu_linalg._backends.host.layout import Array, DType, addresses, working_type
 from gpu_linalg._backends.host.routines import bind_gemm
 from gpu_linalg._ops.cross import row_blocks
-from gpu_linalg._ops.cross.sums import run
 from gpu_linalg._ops.design.compact import Compact
 from gpu_linalg._ops.grouped_gram.gathering import gathered, gathered_weights
 from gpu_linalg._ops.grouped_gram.sorting import SortedRows
@@ -47,7 +46,7 @@ def grams(x: Array | Compact, weights: Array | None, rows: SortedRows, groups: A
             squares = _squares(block, scaled, sizes[some], dtype)
         out[groups[some]] = squares.reshape(len(squares), -1).take(lower, 1, mode="clip")
 
-    run(batch, len(edges) - 1, threads)
+    team.run(batch, len(edges) - 1, threads, uses_blas=True)
 
 
 def _squares(block: Array, scaled: Array, sizes: Array, dtype: DType) -> Array:

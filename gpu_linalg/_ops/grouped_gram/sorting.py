@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array, ceil_div, spans
-from gpu_linalg._ops.cross.sums import run
 from gpu_linalg._ops.design.host import loops
 
 # A chunk this long is sorted in the cache. It also has a counter for each level, so it needs several rows for each.
@@ -27,7 +27,7 @@ class SortedRows:
             loops.sort_by_key(codes[rows][chunk].astype(index), numbers, bounds, self._rows[chunk])
             bounds += chunk.start
 
-        run(sort, len(chunks), threads, uses_blas=False)
+        team.run(sort, len(chunks), threads)
         self.sizes: Array = np.diff(self._bounds.sum(axis=0, dtype=np.intp))
 
     def of(self, groups: Array) -> Array:

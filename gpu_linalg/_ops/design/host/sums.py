@@ -13,7 +13,6 @@ from gpu_linalg._backends.host.layout import ceil_div, spans
 from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._operands.design.blocks import Block, taken_apart
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.cross import sums
 from gpu_linalg._ops.cross.row_blocks import add_gram
 from gpu_linalg._ops.cross.tiles import tiled_cross
 from gpu_linalg._ops.design.host import loops, small
@@ -29,18 +28,12 @@ _LEAST_CELLS, _MOST_CELLS = 2**21, 2**25
 _MOST_LEVELS_IN_LANES = 4096
 
 
-def gram(blocks: Sequence[Block[Array]], weights: Array | None, out: Array, threads: int | None = None) -> None:
-    cross(blocks, blocks, weights, out, threads)
+def gram(blocks: Sequence[Block[Array]], weights: Array | None, out: Array) -> None:
+    cross(blocks, blocks, weights, out)
 
 
-def cross(
-    left: Sequence[Block[Array]],
-    right: Sequence[Block[Array]],
-    weights: Array | None,
-    out: Array,
-    threads: int | None = None,
-) -> None:
-    """The result is exactly symmetric if both sides are the same arrays. `threads` are those to cut the work up for."""
+def cross(left: Sequence[Block[Array]], right: Sequence[Block[Array]], weights: Array | None, out: Array) -> None:
+    """The result is exactly symmetric if both sides are the same arrays."""
     if small.cross(left, right, weights, out) or small.cross(right, left, weights, out.T):
         return
     form, parts, alongs = taken_apart([*left, *right])
@@ -50,11 +43,11 @@ def cross(
     pairs = []
     for pair in symmetric_pairs(forms[0], sizes) if symmetric else cross_pairs(*forms, sizes):
         if _is_wide_numbers(pair.narrow) and _is_wide_numbers(pair.wide):
-            _dense_block(pair, parts, weights, out, symmetric, threads)
+            _dense_block(pair, parts, weights, out, symmetric)
         else:
             pairs.append(pair)
     writer = Writer(pairs, parts, out, symmetric)
-    threads = threads or team.threads_for(sum([pair.cost(rows) for pair in writer.needed]) + team.ENTRY_COST * out.size)
+    threads = team.threads_for(sum([pair.cost(rows) for pair in writer.needed]) + team.ENTRY_COST * out.size)
     for wave in _waves(writer.needed, rows, threads):
         writer.write(_summed(wave, parts, weights, threads), threads)
 
@@ -75,7 +68,7 @@ def _waves(pairs: Sequence[Pair], rows: int, threads: int) -> Iterator[list[_Bun
         cells = sum([pair.cells for pair in group])
         # Each thread takes a part of a bundle whose copies cost little, which balances their work best.
         wanted = max(round(threads * cost / (sum(costs) or 1)), rows // cells)
-        copies = max(min(wanted, threads, sums.useful_threads(rows * cost), budget // cells), 1)
+        copies = max(min(wanted, threads, team.threads_for(rows * cost), budget // cells), 1)
         if wave and held + copies * cells > 2 * budget:
             yield wave
             wave, held = [], 0
@@ -107,7 +100,7 @@ def _summed(
         for pair, table in zip(bundle.pairs, tables, strict=True):
             copies[pair][index] = table[0] if len(table) == 1 else table.sum(axis=0)
 
-    sums.run(add_up, len(tasks), threads)
+    team.run(add_up, len(tasks), threads, uses_blas=True)
     return copies
 
 
@@ -163,13 +156,11 @@ def _is_wide_numbers(panel: Panel) -> bool:
     return len(panel.members) == 1 and panel.only_numbers and panel.values > WIDE_NUMBERS
 
 
-def _dense_block(
-    pair: Pair, parts: Sequence[Array], weights: Array | None, out: Array, symmetric: bool, threads: int | None
-) -> None:
+def _dense_block(pair: Pair, parts: Sequence[Array], weights: Array | None, out: Array, symmetric: bool) -> None:
     down, across = (pair.wide, pair.narrow) if pair.turned else (pair.narrow, pair.wide)
     x, y = [parts[panel.members[0].term.numbers or 0] for panel in (down, across)]
     block = out[block_at(down, across)]
-    tiled_cross(x, y, weights, block, symmetric=pair.is_diagonal, threads=threads)
+    tiled_cross(x, y, weights, block, symmetric=pair.is_diagonal)
     if pair.is_diagonal:
         mirror(block)
     elif symmetric:
