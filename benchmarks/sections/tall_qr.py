@@ -1,17 +1,30 @@
-"""QR of a tall matrix on the CPU."""
+"""QR of a tall matrix, and fits that are rank-deficient: `wls` with a dependent column, and the REML example."""
 
+import runpy
+import time
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 import gpu_linalg as gl
 from benchmarks import checks
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, Mode
 from benchmarks.data import ORDERS, Array, Order, label
-from benchmarks.results import Figure, Row
+from benchmarks.results import LIBRARY, Figure, Row
 from benchmarks.timing import traced
 
 ROWS, COLUMNS = 1_000_000, 128
+GAM_ROWS = 10_000_000
+
+_GAM_SCRIPT = Path(__file__).parents[2] / "examples" / "reml_gam.py"
+_MODES: tuple[Mode, ...] = ("cpu", "gpu")
+_ON_THE_CPU_ALWAYS = ("qr", "eigh", "pstrf", "potri")
+_FULL_RANK = "full rank"
+# A combination with whole numbers is confirmed by one product, and any other by several.
+_COMBINATIONS = {"a copy": (1.0,), "a sum of three with fractions": (1.8, -0.3, np.pi)}
 
 
 def tall_qr(bench: Bench) -> None:
@@ -19,6 +32,12 @@ def tall_qr(bench: Bench) -> None:
     for order in ORDERS:
         bench.row(f"R of {label(shape, order)}", _triangle_row, shape, order, needs_gpu=False)
     bench.row(f"Q and R of {label(shape)}", _pair_row, shape, needs_gpu=False)
+    policies = max(bench.data.rows(GAM_ROWS), 2_000)
+    for mode in _MODES:
+        for kind, multiples in _COMBINATIONS.items():
+            name = f"wls of {label(shape)} whose last column is {kind}, {mode}"
+            bench.row(name, _dependent_row, shape, multiples, mode, needs_gpu=mode == "gpu")
+        bench.row(f"the GAM example, {policies:,} rows, {mode}", _gam_row, policies, mode, needs_gpu=mode == "gpu")
 
 
 def _triangle_row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
@@ -48,6 +67,49 @@ def _pair_row(bench: Bench, row: Row, shape: tuple[int, int]) -> None:
     bench.library(row, lambda: gl.qr(x), check, "cpu")
     bench.cpu_peer(row, "NumPy", lambda: np.linalg.qr(x), check, scratch=3 * x.nbytes)
     row.compare("NumPy", at_least=1)
+
+
+def _dependent_row(bench: Bench, row: Row, shape: tuple[int, int], multiples: tuple[float, ...], mode: Mode) -> None:
+    x, random = bench.data.arrays(shape)[0].copy(), np.random.default_rng(3)
+    y = x @ random.standard_normal(shape[1]) + random.standard_normal(shape[0])
+
+    def check(beta: Array) -> None:
+        checks.require_small(x.T @ (y - x @ beta), checks.rounding_bound(len(y), checks.norm(x) * checks.norm(y)))
+
+    def check_dropped(beta: Array) -> None:
+        check(beta)
+        if beta[-1]:
+            raise checks.WrongResultError("the dependent column was kept")
+
+    bench.library(row, lambda: gl.wls(x, y), check, mode, name=_FULL_RANK)
+    x[:, -1] = x[:, : len(multiples)] @ multiples
+    bench.library(row, lambda: gl.wls(x, y, dependent="zero"), check_dropped, mode, exempt=_ON_THE_CPU_ALWAYS)
+    ratio = row.timings[LIBRARY].seconds / row.timings[_FULL_RANK].seconds
+    row.figures.append(Figure("time, over that of the fit of full rank", ratio, at_most=3))
+
+
+def _gam_row(bench: Bench, row: Row, rows: int, mode: Mode) -> None:
+    gam = SimpleNamespace(**runpy.run_path(str(_GAM_SCRIPT)))
+    policies, claims = gam.simulate(rows)
+    terms, routed_shares = gam.terms_of(policies), []
+
+    def fit() -> Any:
+        began = time.perf_counter()
+        with gl.diagnostics.capture() as records:
+            model = gam.fit(terms, claims)
+        routed_shares.append(sum(record.elapsed for record in records) / (time.perf_counter() - began))
+        return model
+
+    def check(model: Any) -> None:
+        """Another of Newton's steps would move no coefficient by a thousandth of its standard error."""
+        x = gl.hstack([term.columns for term in terms.values()])
+        penalty = model.smoothing @ block_diag(*[term.penalties for term in terms.values()])
+        slope = x.T @ (claims - np.exp(x @ model.beta)) - penalty * model.beta
+        checks.require_small(np.sqrt(slope @ model.covariance @ slope), 1e-3)
+
+    bench.library(row, fit, check, mode, exempt=_ON_THE_CPU_ALWAYS)
+    target = 90 if mode == "cpu" else None
+    row.figures.append(Figure("time in routed calls", 100 * routed_shares[-1], unit="%", at_least=target))
 
 
 def _require_triangular(r: Array) -> None:
