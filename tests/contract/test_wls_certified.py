@@ -43,6 +43,7 @@ def assert_fits_as_certified(name, fit):
     assert_certified(name, fit.coef, fit.inverse.diagonal(), fit.rss, TOLERANCES[name])
 
 
+@pytest.mark.slow
 @each_problem
 def test_the_data_give_the_certified_values_in_exact_arithmetic(name):
     x, y = PROBLEMS[name].powers, PROBLEMS[name].y

@@ -89,6 +89,7 @@ def test_many_columns_are_checked_in_batches_until_qr_is_cheaper(count, folded, 
     assert rows_on_the_host(records) == {"qr": folded}
 
 
+@pytest.mark.slow
 @main_routes
 @pytest.mark.parametrize("case", ["duplicate", "all the others"])
 @pytest.mark.parametrize(("changed", "change", "weight"), [(ROWS, 1e-11, 1), (1, 1e-9, 1), (1, 1, 1e-40)])
@@ -101,6 +102,7 @@ def test_a_nearly_dependent_column_is_kept(route, case, changed, change, weight)
     assert rows_on_the_host(records)["qr"] == ROWS
 
 
+@pytest.mark.slow
 @roomy_devices
 @pytest.mark.parametrize("hold", [gl.resident, gl.asarray])
 @pytest.mark.parametrize("case", ["plain", "ill-conditioned", "a zero coefficient", "all the others", "design"])

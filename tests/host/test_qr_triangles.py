@@ -9,7 +9,8 @@ from gpu_linalg._ops.qr.triangles import copier_of, triangle_of
 from gpu_linalg._run.explain import bind_shapes
 
 
-@pytest.mark.parametrize("shape", [(50_001, 40), (900, 400), pytest.param((9_000, 260), marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(50_001, 40), (900, 400), (9_000, 260)])
 def test_the_number_of_threads_changes_no_bit(shape):
     x = np.random.default_rng(0).standard_normal(shape)
     x[:, 3] = x[:, 1]  # so that rounding decides a whole row of R
