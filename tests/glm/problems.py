@@ -11,6 +11,7 @@ from tests.support.routes import over_routes
 
 TWEEDIE, NEGATIVE_BINOMIAL = ("tweedie", 1.4), ("negative_binomial", 0.6)
 POSITIVE_LINKS = ("log", "identity", "inverse", "sqrt")
+FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", TWEEDIE, NEGATIVE_BINOMIAL)
 MODELS = [
     *[("binomial", link) for link in ("logit", "probit", "cloglog", "log", "identity")],
     *[
@@ -92,6 +93,9 @@ def assert_equals_statsmodels(fit, theirs, tolerance=1e-8):
     np.testing.assert_allclose(fit.coef, theirs.params, rtol=tolerance)
     np.testing.assert_allclose(fit.std_errors, theirs.bse, rtol=tolerance)
     np.testing.assert_allclose([fit.deviance, fit.dispersion], [theirs.deviance, theirs.scale], rtol=tolerance)
+    np.testing.assert_allclose(
+        fit.predict(theirs.model.exog, getattr(theirs.model, "offset", None)), theirs.mu, rtol=tolerance
+    )
     assert fit.edf == len(fit.coef)
 
 

@@ -78,6 +78,7 @@ def test_a_row_far_out_on_the_right_side_changes_nothing(link):
         ("binomial", "cloglog", 1, 2000, 0),
         ("poisson", "log", 1, -2000, 3998),
         (TWEEDIE, "log", 0, -2000, 0),
+        (("negative_binomial", 1), "log", 1, -2000, 4000 - 4 * np.log(2)),
     ],
     ids=title,
 )
@@ -122,6 +123,31 @@ def test_an_optimum_on_the_edge_is_named_and_its_means_stay_in_range(family, lin
     eta = x @ fit.coef
     assert not fit.converged
     assert (eta.max() if link == "log" else -eta.min()) <= 1e-12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "link", "last"),
+    [
+        ("gaussian", "log", [0.5, -0.6]),
+        ("gaussian", "log", [1, -9]),
+        ("gaussian", "logit", [0.5, 3]),
+        ("gamma", "logit", [0.5, 30]),
+    ],
+    ids=title,
+)
+@on_quick_routes
+def test_a_group_whose_mean_the_link_cannot_give_is_named(route, family, link, last):
+    with pytest.warns(UserWarning, match="did not converge: some means have reached the edge"):
+        fit = gl.glm([[1, 0], [1, 0], [1, 1], [1, 1]], [0.3, 0.5, *last], family, link)
+    assert not fit.converged
+
+
+def test_so_is_an_infinite_mean():
+    x = np.column_stack([np.ones(4), np.arange(4)])
+    with pytest.warns(UserWarning, match="did not converge: some means have reached the edge"):
+        fit = gl.glm(x, [0.5, 1, 30, 2], "inverse_gaussian", "inverse")
+    assert not fit.converged
 
 
 def test_running_out_of_steps_is_named_and_the_fit_can_go_on():

@@ -58,6 +58,7 @@ def test_sparse_chunks():
     assert_same_fit(gd.glm(sparse, y, "poisson"), gl.glm(x, y, "poisson"))
 
 
+@pytest.mark.slow
 def test_only_all_chunks_together_show_separation():
     x, y = da.ones((4, 1), chunks=2), np.array([0, 0, 1, 1])
     assert gd.glm(x, y, "binomial").converged

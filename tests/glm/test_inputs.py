@@ -37,6 +37,7 @@ def expected():
         return gl.glm(x, y, "poisson", weights=weights, offset=offset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("route", ["host", "simulated"])
 def test_each_kind_of_x(form, route):
@@ -49,6 +50,7 @@ def test_each_kind_of_x(form, route):
         np.testing.assert_allclose(fit.predict(given, offset), np.exp(x @ fit.coef + offset), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [list, pd.Series, gl.asarray, gl.resident, lambda v: v[:, None]])
 @on_quick_routes
 def test_each_kind_of_vector(route, form):

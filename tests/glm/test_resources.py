@@ -66,6 +66,7 @@ def test_a_fit_outlives_a_lost_device(after, count):
     assert 0 not in products[-1].devices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["dense", "design"])
 def test_the_arguments_keep_their_values_and_flags(route, form):
     own = [each[:100].copy() for each in (x, y, weights, offset)] + [np.ones(4), np.zeros(4)]

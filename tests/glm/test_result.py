@@ -30,6 +30,7 @@ def test_predictions_are_the_means(link):
     np.testing.assert_allclose(fit.predict(x[:3].tolist()), MEANS[link][0](x[:3] @ fit.coef), rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_the_predictions_of_an_array_stay_with_its_rows(route):
     x, y, _, offset = problem(rows=50)
     fit = gl.glm(x, y, "poisson")
@@ -52,6 +53,7 @@ def test_a_new_table_is_read_by_name_with_the_levels_of_the_fit():
         ((TABLE[["arm"]],), "'dose'.* is not in"),
         ((gl.design(TABLE),), "the columns of x are not the fit's"),
         ((np.ones((2, 3)),), "x has 3 columns, but the fit has 4"),
+        ((np.ones((2, 4), complex),), "x is complex"),
         ((TABLE, [1.0]), "offset of shape"),
     ],
 )
@@ -102,6 +104,7 @@ def test_the_state_of_the_first_pickles_is_still_read():
     np.testing.assert_allclose(fit.predict(pd.DataFrame({"arm": ["b"]})) * fit.std_errors, [6, 9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [np.asarray, gl.design, lambda x: pd.DataFrame(x, copy=False)])
 def test_it_holds_nothing_of_the_rows(wrap):
     x, y, _, _ = problem(rows=5000)

@@ -1,14 +1,17 @@
 """The fit's numbers are statsmodels', for each family and link and on every route."""
 
+import functools
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 
 import gpu_linalg as gl
 from tests.glm.problems import (
+    FAMILIES,
     MEANS,
     MODELS,
     NEGATIVE_BINOMIAL,
-    TWEEDIE,
     assert_equals_statsmodels,
     assert_same_fit,
     by_statsmodels,
@@ -18,19 +21,8 @@ from tests.glm.problems import (
     title,
 )
 
-# Between them they use every link, and every family's formulas.
-FOR_DEVICES = [
-    ("binomial", "logit"),
-    ("binomial", "probit"),
-    ("binomial", "cloglog"),
-    ("gaussian", "identity"),
-    ("poisson", "log"),
-    ("gamma", "inverse"),
-    (TWEEDIE, "log"),
-    (NEGATIVE_BINOMIAL, "sqrt"),
-]
 
-
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "link"), MODELS, ids=title)
 @pytest.mark.parametrize("columns", [4, 70], ids=["narrow", "wide enough to reuse a factor"])
 def test_each_family_and_link(family, link, columns):
@@ -42,27 +34,41 @@ def test_each_family_and_link(family, link, columns):
     assert fit.iterations <= 20
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("family", "link"), FOR_DEVICES, ids=title)
-@on_quick_routes
-def test_each_formula_runs_beside_the_rows(route, family, link):
-    check_on(route, family, link)
-
-
-@pytest.mark.slow
-def test_on_every_route(route):
-    check_on(route, "poisson", "log")
-
-
-def check_on(route, family, link):
-    x, y, weights, offset = problem(family, link, rows=200)
+def check_on(route, x, y, family, link, weights=None, offset=None):
     with route.limited(10 * x.nbytes), gl.diagnostics.capture() as records:
         fit = gl.glm(x, y, family, link, weights, offset)
     assert_equals_statsmodels(fit, by_statsmodels(x, y, family, link, weights, offset))
     route.assert_took(next(record for record in records if record.op == "xtwx"), "xtwx")
-    assert "asarray" not in {record.op for record in records}
+    return records
 
 
+@pytest.mark.slow
+def test_on_every_route(route):
+    x, y, weights, offset = problem(rows=200)
+    assert "asarray" not in {record.op for record in check_on(route, x, y, "poisson", "log", weights, offset)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("link", MEANS)
+@pytest.mark.parametrize("family", FAMILIES, ids=title)
+@on_quick_routes
+def test_every_pair_on_nearly_dependent_columns(route, family, link):
+    x, y, weights, _ = problem(family, "identity", rows=200)
+    x[:, 3] = x[:, 2] + 1e-5 * x[:, 3]
+    assert np.linalg.cond(x) > 1e5
+    check_on(route, x, y, family, link, weights)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("link", MEANS)
+@pytest.mark.parametrize("family", FAMILIES, ids=title)
+@on_quick_routes
+def test_every_pair_on_the_shares_of_a_real_vote(route, family, link):
+    x, percent, _ = bundled("scotland")
+    assert "asarray" not in {record.op for record in check_on(route, x, percent / 100, family, link)}
+
+
+@functools.cache
 def bundled(name):
     """Public data that statsmodels ships, and credits in each data set's `SOURCE`."""
     data = getattr(pytest.importorskip("statsmodels.datasets"), name).load_pandas()
@@ -80,7 +86,6 @@ def bundled(name):
         ("star98", "binomial", "logit"),
         ("spector", "binomial", "probit"),
         ("cpunish", "poisson", "log"),
-        ("scotland", "gamma", "inverse"),
         ("randhie", NEGATIVE_BINOMIAL, "log"),
     ],
     ids=title,
@@ -88,7 +93,7 @@ def bundled(name):
 @on_quick_routes
 def test_real_data(route, name, family, link):
     x, y, trials = bundled(name)
-    assert_equals_statsmodels(gl.glm(x, y, family, link, trials), by_statsmodels(x, y, family, link, trials))
+    check_on(route, x, y, family, link, trials)
 
 
 @pytest.mark.slow
@@ -110,6 +115,7 @@ def test_powers_of_one_variable_have_the_errors_of_their_orthogonal_form(route, 
     assert fit.deviance == pytest.approx(easy.deviance, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "link"), [("poisson", "identity"), ("gamma", "log")], ids=title)
 @on_quick_routes
 def test_rows_without_weight_take_no_part_even_if_their_means_are_out_of_range(route, family, link):
@@ -120,6 +126,7 @@ def test_rows_without_weight_take_no_part_even_if_their_means_are_out_of_range(r
     assert_same_fit(gl.glm(x, y, family, link, weights, offset), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["number", "diagonal", "matrix", "lopsided matrix"])
 @on_quick_routes
 def test_a_penalised_fit_meets_its_definition(route, form):
@@ -149,6 +156,7 @@ def test_a_huge_penalty_leaves_the_fit_of_its_null_space():
     assert fit.edf == pytest.approx(2, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [None, [0.0, 0.1, 0.1, 0.0, 0.0]])
 @on_quick_routes
 def test_a_dependent_column_is_dropped_on_request(route, start):
@@ -189,3 +197,12 @@ def test_a_negative_tweedie_power_takes_negative_responses():
 def test_the_deviance_of_huge_counts_does_not_cancel():
     fit = gl.glm(np.ones((2, 1)), [1e12 - 1e6, 1e12 + 1e6], "poisson")
     assert fit.deviance == pytest.approx(2, rel=1e-7)
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 0.6, 1e6])
+def test_nor_does_the_negative_binomials(alpha):
+    counts, a, mean = [10**9 - 10**6, 10**9 + 10**6], Decimal(alpha), Decimal(10**9)
+    with localcontext(prec=50):
+        exact = 2 * sum(y * (y / mean).ln() - (y + 1 / a) * ((1 + a * y) / (1 + a * mean)).ln() for y in counts)
+    fit = gl.glm(np.ones((2, 1)), counts, ("negative_binomial", alpha))
+    assert fit.deviance == pytest.approx(float(exact), rel=1e-10, abs=0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._fit.glm.lazy import lazy, times
-from gpu_linalg._fit.glm.links import Link
+from gpu_linalg._fit.glm.links import LEAST_EXPONENT, Link
 
 
 class Response:
@@ -43,6 +43,7 @@ class Family:
     responses = "0 or more"  # for the error
     canonical = ""  # the link that makes the observed information equal the expected one
     steady = ""  # the link under which the expected information does not depend on η
+    power = 1.0  # of μ in V, near a mean of 0
 
     def admits(self, least: float, greatest: float) -> bool:
         return least >= self.low and greatest <= self.high
@@ -64,7 +65,7 @@ class Family:
 
 
 class Gaussian(Family):
-    low, canonical, steady = -math.inf, "identity", "identity"
+    low, canonical, steady, power = -math.inf, "identity", "identity", 0.0
 
     def half_deviance(self, response: Response, means: Link) -> Any:
         return 0.5 * self.pearson(response, means)
@@ -137,8 +138,12 @@ class NegativeBinomial(Family):
         self.alpha = alpha
 
     def half_deviance(self, response: Response, means: Link) -> Any:
-        y, alpha = response.y, self.alpha
-        return y * (response.log - means.log) - (y + 1 / alpha) * (np.log1p(alpha * y) - np.log1p(alpha * means.mu))
+        """From |y − μ|, since for large counts the usual form is a small difference of large terms."""
+        y, mu, alpha = response.y, means.mu, self.alpha
+        less, more = np.minimum(y, mu), np.maximum(y, mu)
+        gap, underflow = more - less, np.maximum(LEAST_EXPONENT - means.log, 0.0)
+        of_counts = np.log1p(gap / (1 + alpha * more) / (less + response.nonpositive)) + underflow
+        return np.sign(y - mu) * (y * of_counts - np.log1p(alpha * gap / (1 + alpha * less)) / alpha)
 
     def score_and_weight(self, response: Response, means: Link) -> tuple[Any, Any]:
         gain = means.rate / (1 + self.alpha * means.mu)

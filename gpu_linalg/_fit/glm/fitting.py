@@ -47,8 +47,8 @@ def _cause(outcome: Outcome, columns: Sequence[str]) -> str:
             )
         case "edge":
             return (
-                "some means have reached the edge of the family's range, so the coefficients may not be the best and "
-                "the standard errors do not hold. Take a link that keeps the means in range, such as the default"
+                "some means have reached the edge of what the family and the link allow, so the coefficients may not "
+                "be the best and the standard errors do not hold. Take another link, such as the default"
             )
         case "stuck":
             return "no step lowers the deviance any further. Try another start or link, or a penalty"

@@ -28,6 +28,8 @@ _FLAT = 1e-8
 _SEPARATES, _MAY_SEPARATE = 1e-7, 1e-2
 # As a share of the greatest |η|.
 _ON_THE_EDGE = 1e-9
+# The data say nothing of an η whose standard error is this many times its size.
+_ADRIFT = 1e5
 
 
 class Outcome(NamedTuple):
@@ -186,6 +188,18 @@ class Irls:
         greatest, negated_gap = self._passes("margin", point.place, any_row)
         return bool(-negated_gap <= _ON_THE_EDGE * greatest)
 
+    def _is_adrift(self, point: Point, inverse: Array) -> bool:
+        """Whether some means have run so near to a limit of the link that no weight is left to hold them."""
+        if not self._model.levels_off:
+            return False
+        if not np.isfinite(inverse).all():
+            return True
+        errors = np.sqrt(inverse.diagonal())
+        mixture = np.sin(np.arange(1.0, len(errors) + 1) ** 2) / np.where(errors > 0, errors, math.inf)  # as if random
+        change = inverse @ mixture
+        change *= np.sqrt(abs(point.objective / self._rows / (mixture @ change)))  # about one standard error
+        return bool(self._passes("reach", point.place, change)[0] > _ADRIFT)
+
     def _resistance(self, point: Point, step: Step) -> float:
         """From 0, if the step could be taken for ever with no row and no penalty the worse for it, to 1."""
         change, stepper = step.change, self._stepper
@@ -198,7 +212,8 @@ class Irls:
         stepper, beta, running_off = self._stepper, np.asarray(point.place), []
         inverse = stepper.inverse(beta)
         edf = stepper.edf(beta, inverse)
-        if ending != "separation" and self._is_on_edge(point, any_row=ending != "converged"):
+        any_row = ending != "converged" or self._model.reaches_infinity
+        if ending != "separation" and (self._is_on_edge(point, any_row) or self._is_adrift(point, inverse)):
             ending = "edge"
         elif ending == "converged" and np.isnan(inverse.diagonal()).any():
             ending = "stuck"

@@ -9,7 +9,7 @@ from gpu_linalg._fit.glm.lazy import lazy, times
 from gpu_linalg._loading import load
 
 # Below this, exp(η) has no reciprocal.
-_LEAST_EXPONENT = -700.0
+LEAST_EXPONENT = -700.0
 
 
 class Link:
@@ -81,7 +81,7 @@ class Log(Link):
 
     @lazy
     def mu(self) -> Any:
-        return np.exp(np.maximum(self.eta, _LEAST_EXPONENT))
+        return np.exp(np.maximum(self.eta, LEAST_EXPONENT))
 
     @lazy
     def log(self) -> Any:
@@ -137,7 +137,7 @@ class Logit(Link):
 
     @lazy
     def _odds(self) -> Any:
-        return np.exp(np.clip(self.eta, _LEAST_EXPONENT, -_LEAST_EXPONENT))
+        return np.exp(np.clip(self.eta, LEAST_EXPONENT, -LEAST_EXPONENT))
 
     @lazy
     def mu(self) -> Any:
@@ -153,7 +153,7 @@ class Logit(Link):
 
     @lazy
     def log(self) -> Any:
-        return np.log(self.mu) + np.minimum(self.eta - _LEAST_EXPONENT, 0.0)
+        return np.log(self.mu) + np.minimum(self.eta - LEAST_EXPONENT, 0.0)
 
     @lazy
     def bend(self) -> Any:
@@ -216,11 +216,11 @@ class Cloglog(Link):
 
     @lazy
     def rest_rate(self) -> Any:
-        return np.exp(np.clip(self.eta, _LEAST_EXPONENT, -_LEAST_EXPONENT))
+        return np.exp(np.clip(self.eta, LEAST_EXPONENT, -LEAST_EXPONENT))
 
     @lazy
     def log(self) -> Any:
-        return np.log(self.mu) + np.minimum(self.eta - _LEAST_EXPONENT, 0.0)
+        return np.log(self.mu) + np.minimum(self.eta - LEAST_EXPONENT, 0.0)
 
     @lazy
     def log_rest(self) -> Any:

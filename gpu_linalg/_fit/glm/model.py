@@ -41,6 +41,10 @@ class Model:
             with np.errstate(divide="ignore"):
                 self.least_eta, self.greatest_eta = sorted(map(float, self.link.of(np.array([self.low, self.high]))))
         self.bounded = math.isfinite(self.least_eta) or math.isfinite(self.greatest_eta)
+        # Whether the best fit may give a row an infinite mean, whatever its response.
+        self.reaches_infinity = link == "inverse" and self.family.power >= 3
+        # Whether a row's deviance levels off at an infinite η, though its mean then misses its response.
+        self.levels_off = self.link.high < self.family.high or (link == "log" and not 1 <= self.family.power <= 2)
 
 
 class Settings(NamedTuple):

@@ -47,6 +47,8 @@ def _as_matrix(fit: GlmFit, x: Any) -> Any:
             )
         return x
     operand = as_design(x, "predict")
+    if operand.dtype.kind == "c":
+        raise ValueError("predict: x is complex, and must be real")
     if operand.origin is not None:
         warn_if_reordered(fit.columns, operand.origin, [1])
     return x if operand.store is not None else operand.values

@@ -27,7 +27,7 @@ class Guess(NamedTuple):
 
 
 Place = Array | Guess
-GREATEST = ("offset_extremes", "runaway", "margin")
+GREATEST = ("offset_extremes", "runaway", "reach", "margin")
 
 
 class Terms:
@@ -114,6 +114,11 @@ class Rows:
         arrived = np.abs(self._valid_terms(beta).means.mu - y) < _AT_ITS_LIMIT
         against = np.where(np.isinf(best), np.where(arrived, 0.0, -np.sign(best) * change), np.abs(change))
         return float(np.abs(change).max()), float(against.max())
+
+    def reach(self, beta: Array, step: Array) -> tuple[float]:
+        """The most that `step` changes an η, as a share of 1 + |η|."""
+        shares = np.abs(matmul(self.x, step)) / (1 + np.abs(self._valid_terms(beta).means.eta))
+        return (float(self._where_counted(shares, 0.0).max()),)
 
     def margin(self, beta: Array, any_row: bool) -> tuple[float, float]:
         """The greatest |η|, and minus its least gap to the edge of its range: in any row, or where y is on it."""
