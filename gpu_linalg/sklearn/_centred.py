@@ -23,7 +23,9 @@ MOST_MAGNIFICATION = 1e6
 LEAST_SPREAD = 0.25
 # Sums of smaller squares may have lost terms to underflow.
 LEAST_SQUARES = 1e-200
-BLOCK_ENTRIES = 2**22
+# A block of rows has a small share of X's entries, within these bounds.
+BLOCKS = 16
+LEAST_BLOCK_ENTRIES, MOST_BLOCK_ENTRIES = 2**16, 2**22
 
 
 class Centred:
@@ -103,8 +105,9 @@ class Centred:
         return None if self.weights is None else self.weights[rows]
 
     def _row_ranges(self, width: int) -> list[slice]:
-        n = self.X.shape[0]
-        step = max(BLOCK_ENTRIES // width, 1)
+        n, p = self.X.shape
+        entries = min(max(n * p // BLOCKS, LEAST_BLOCK_ENTRIES), MOST_BLOCK_ENTRIES)
+        step = max(entries // width, 1)
         return [slice(start, min(start + step, n)) for start in range(0, n, step)]
 
     def _centred_blocks(self, width: int) -> Iterator[tuple[slice, Any]]:

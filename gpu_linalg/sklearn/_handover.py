@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any, NoReturn
 
 import sklearn  # type: ignore[import-untyped]
+from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg._extras import is_within
@@ -18,8 +19,8 @@ from gpu_linalg._loading import load
 
 # From the first release, up to but without the second. The fitters follow its solvers, and import private names.
 TESTED = ("1.9", "1.10")
-# Under the mode "auto", routing the steps for fewer entries of X would cost more than it saves. An iterative solver
-# has many steps, and one that forms no XᵀWX has the least to gain from each.
+# Under the mode "auto", routing the steps for fewer stored entries of X would cost more than it saves. An iterative
+# solver has many steps, and one that forms no XᵀWX has the least to gain from each.
 LEAST_ENTRIES = {"direct": 2**20, "newton-cholesky": 2**22, "iterative": 2**23}
 _SOLVERS = {"lbfgs": "iterative", "newton-cg": "iterative", "newton-cholesky": "newton-cholesky"}
 _MOST_RESTARTS = 3
@@ -33,7 +34,7 @@ def fit_or_hand_over(
     model: Any, name: str, module: str, parents_fit: Callable[..., Any], X: Any, y: Any, weights: Any, **params: Any
 ) -> None:
     shape = shape_of(X)
-    why = _obstacle(model, shape)
+    why = _obstacle(model, X, shape)
     if not why:
         fitter = load(f"gpu_linalg.sklearn.{module}")
         try:
@@ -66,14 +67,19 @@ def shape_of(X: Any) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, tuple) and all(isinstance(size, int) for size in shape) else ()
 
 
-def _obstacle(model: Any, shape: tuple[int, ...]) -> str:
+def method_of(model: Any) -> str:
+    """A key of `LEAST_ENTRIES`."""
+    return _SOLVERS.get(str(getattr(model, "solver", "")), "direct")
+
+
+def _obstacle(model: Any, X: Any, shape: tuple[int, ...]) -> str:
     """What rules out every fitter, if anything does. The smallest fits pay for this, so it is kept quick."""
     if not _is_tested(sklearn.__version__):
         return f"scikit-learn {sklearn.__version__} is untested"
     if len(shape) != 2:
         return "X is not a matrix of known shape"
-    method = _SOLVERS.get(str(getattr(model, "solver", "")), "direct")
-    if shape[0] * shape[1] < LEAST_ENTRIES[method] and gl.get_policy().mode == "auto":
+    entries = X.nnz if sparse.issparse(X) else shape[0] * shape[1]  # type: ignore[attr-defined]
+    if entries < LEAST_ENTRIES[method_of(model)] and gl.get_policy().mode == "auto":
         return "the problem is too small to gain"
     return "array_api_dispatch is on" if sklearn.get_config()["array_api_dispatch"] else ""
 

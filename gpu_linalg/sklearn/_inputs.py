@@ -9,7 +9,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data  # type
 
 import gpu_linalg as gl
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg.sklearn._handover import HandOver
+from gpu_linalg.sklearn._handover import HandOver, method_of
 
 # The operations read these as they are. scikit-learn converts any other type to the first.
 READABLE = [np.float64, np.float32, np.bool_, *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))]
@@ -21,7 +21,8 @@ _WIDEST_GRAM = 4096
 def validated(model: Any, X: Any, y: Any, *, dtype: Any = READABLE, **checks: Any) -> tuple[Any, Any]:
     """X may still hold NaN, which its first product shows. An `Array` stays one, so that it is not uploaded again."""
     values = X.numpy() if isinstance(X, gl.Resident) else X
-    checked, y = validate_data(model, values, y, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, **checks)
+    formats = ["csr", "csc"] if method_of(model) == "iterative" else "csr"  # each XᵀWX would convert it again
+    checked, y = validate_data(model, values, y, accept_sparse=formats, dtype=dtype, ensure_all_finite=False, **checks)
     if checked.dtype not in READABLE:
         raise HandOver(f"X has the type {checked.dtype}")
     if sparse.issparse(y):

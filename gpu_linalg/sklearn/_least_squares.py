@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+import gpu_linalg as gl
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.sklearn._centred import Centred
 from gpu_linalg.sklearn._handover import HandOver, shape_of
@@ -29,10 +30,13 @@ def fit(model: Any, X: Any, y: Any, sample_weight: Any, held: ExitStack) -> None
     set_solution(model, data, coef, y, dtype, flat=y.ndim == 1)
 
 
-def require_tall(X: Any) -> None:
+def require_tall(X: Any, gains_from: int = 4) -> None:
+    """With fewer than `gains_from` rows for each column, the time goes to p × p work, which is no quicker here."""
     rows, columns = shape_of(X)
     if rows <= columns:
         raise HandOver("X has no more rows than columns")
+    if rows < gains_from * columns and gl.get_policy().mode == "auto":
+        raise HandOver("X is too nearly square to gain")
 
 
 def as_numbers(y: Array, dtype: np.dtype[Any]) -> Array:

@@ -28,7 +28,7 @@ def check(model: Any, X: Any) -> None:
         raise HandOver("cv is set")
     if sparse.issparse(X) and model.gcv_mode == "svd":
         raise HandOver('gcv_mode="svd" with a sparse X')
-    require_tall(X)
+    require_tall(X, gains_from=1)
 
 
 def fit(model: Any, X: Any, y: Any, sample_weight: Any, held: ExitStack, **params: Any) -> None:

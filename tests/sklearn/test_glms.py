@@ -28,6 +28,7 @@ def assert_solves_alike(route, name, x, y, weights=None, *, solver, **options):
     return assert_fits_alike(route, name, x, y, weights, tolerance=TOLERANCE[solver], solver=solver, **options)
 
 
+@pytest.mark.slow
 @each_solver
 @pytest.mark.parametrize(
     ("name", "data", "options"),
@@ -69,7 +70,8 @@ def test_without_an_intercept(route, name, family, options, solver):
 @each_solver
 def test_sparse_matrices(route, name, family, options, solver):
     x = matrix().clip(0)
-    assert_solves_alike(route, name, sparse.csc_array(x), response(x, family), weights_for(x), solver=solver, **options)
+    layout = sparse.coo_array if route is HOST else sparse.csc_array  # for the host's CSC, see test_inputs.py
+    assert_solves_alike(route, name, layout(x), response(x, family), weights_for(x), solver=solver, **options)
 
 
 @on_two_routes

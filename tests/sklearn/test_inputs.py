@@ -145,8 +145,7 @@ def test_the_callers_arrays_stay_as_they_are(route, name, family, options):
 @on_the_host
 @each_model
 @pytest.mark.parametrize("kind", ["plain", "hard"])
-def test_x_is_not_copied(route, name, family, options, kind, monkeypatch):
-    monkeypatch.setattr("gpu_linalg.sklearn._centred.BLOCK_ENTRIES", 2**16)
+def test_x_is_not_copied(route, name, family, options, kind):
     x = matrix(n=40_000, p=100)
     y = response(x, family)
     if kind == "hard":
@@ -155,6 +154,19 @@ def test_x_is_not_copied(route, name, family, options, kind, monkeypatch):
     (records, _), peak = peak_of(fitted, pair(name, **options)[0], x, y, weights_for(x))
     assert_routed(records, route)
     assert peak < x.nbytes / 2
+
+
+@on_the_host
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array])
+def test_lbfgs_does_not_copy_a_sparse_x(route, layout):
+    x = matrix(n=4000, p=100)
+    y, x = response(x, "counts"), layout(x)
+    model, parent = pair("PoissonRegressor")
+    fitted(model, x, y)  # imports the fitter
+    (records, _), peak = peak_of(fitted, model, x, y)
+    assert {(record.op, record.route) for record in records} >= {("gemv", "cpu"), ("xtwy", "cpu")}
+    assert peak < x.data.nbytes / 2
+    assert_same_model(model, parent.fit(x, y), x, 1e-6)
 
 
 def bytes_sent(caplog, model, *data):

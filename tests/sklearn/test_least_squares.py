@@ -23,7 +23,7 @@ on_two_routes = over_routes(lambda route: route.name in ("host", "simulated-1", 
 
 @pytest.fixture(autouse=True)
 def _several_blocks(monkeypatch):
-    monkeypatch.setattr(_handover.load("gpu_linalg.sklearn._centred"), "BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr(_handover.load("gpu_linalg.sklearn._centred"), "LEAST_BLOCK_ENTRIES", 1000)
 
 
 @each_model
