@@ -1,8 +1,13 @@
 """The classes are scikit-learn estimators like any other, and say when they leave a fit to their parents."""
 
 import inspect
+import os
 import pickle
+import re
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +25,6 @@ import gpu_linalg as gl
 import gpu_linalg.sklearn as ours
 from gpu_linalg.sklearn import _handover
 from tests.sklearn.comparing import (
-    IS_TESTED,
     assert_left_to_parent,
     assert_routed,
     assert_same_model,
@@ -69,20 +73,37 @@ def test_clones_and_pickles_with_the_originals_rebound(name, monkeypatch):
     assert_same_model(restored, parent, x, 1e-6)
 
 
-@pytest.mark.slow
-@each_name
-def test_scikit_learns_checks_pass_wherever_the_parents_do(name):
-    def failures(model):
-        with warnings.catch_warnings(), gl.diagnostics.capture() as records:
-            warnings.simplefilter("ignore")
-            results = check_estimator(model, on_fail=None, on_skip=None)
-        return {each["check_name"] for each in results if each["status"] == "failed"}, records
+def failed_checks(model):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = check_estimator(model, on_fail=None, on_skip=None)
+    return {each["check_name"] for each in results if each["status"] == "failed"}
 
+
+@pytest.mark.slow
+@own_fits
+@each_name
+def test_scikit_learns_checks_pass(name):
     model, parent = pair(name)
-    failed, records = failures(model)
-    assert any(record.op != "fit" for record in records) == IS_TESTED
-    assert not failed or failed <= failures(parent)[0]
-    print(name, failed)
+    with gl.diagnostics.capture() as records:
+        failed = failed_checks(model)
+    assert any(record.op != "fit" for record in records)
+    if name == "Ridge":  # whose `n_iter_` is None after a direct solve
+        assert failed == failed_checks(parent) == {"check_non_transformer_estimators_n_iter"}
+    else:
+        assert not failed
+
+
+@pytest.mark.slow
+@own_fits
+def test_a_sample_of_scikit_learns_own_tests_passes():
+    command = [sys.executable, "-m", "tests.sklearn.their_tests", "--sample=100"]
+    one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # their problems are tiny
+    run = subprocess.run(
+        command, cwd=Path(__file__).parents[2], env=os.environ | one_thread, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert int(re.search(r"(\d+) tests passed on the library's own fits", run.stdout)[1]) >= 20
 
 
 @own_fits
@@ -134,6 +155,23 @@ def test_auto_leaves_only_small_problems(name, monkeypatch):
         records, _ = fitted(pair(name)[0], x, y)
     assert records
     assert "fit" not in {record.op for record in records}
+
+
+@own_fits
+def test_auto_counts_only_the_stored_entries(monkeypatch):
+    x, y = problem("LogisticRegression")
+    monkeypatch.setitem(_handover.LEAST_ENTRIES, "iterative", x.size)
+    with gl.policy_context(mode="auto"):
+        assert_left_to_parent("LogisticRegression", "too small", sparse.csr_array(x.clip(0)), y)
+
+
+@own_fits
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_auto_leaves_a_nearly_square_problem(name, monkeypatch):
+    x, y = problem(name)
+    monkeypatch.setitem(_handover.LEAST_ENTRIES, "direct", 0)
+    with gl.policy_context(mode="auto"):
+        assert_left_to_parent(name, "nearly square", x[:20], y[:20])
 
 
 @own_fits
