@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._memory import spares
 from tests.sklearn.comparing import assert_fits_alike, assert_routed, assert_same_model, fitted, own_fits, pair
 from tests.sklearn.problems import matrix, response, weights_for
 from tests.support.memory import peak_of
@@ -151,6 +152,7 @@ def test_x_is_not_copied(route, name, family, options, kind):
     if kind == "hard":
         x = np.asfortranarray(x)
         x[:, 0] = x[:, 1] + 1e6 * (family == "normal")
+    spares.drain()  # or the fit would find its temporaries made
     (records, _), peak = peak_of(fitted, pair(name, **options)[0], x, y, weights_for(x))
     assert_routed(records, route)
     assert peak < x.nbytes / 2
