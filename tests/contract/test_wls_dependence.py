@@ -121,3 +121,15 @@ def test_arrays_for_y_and_weights_move_no_rows(route, hold, case, caplog):
     assert max(record.bytes_in + record.bytes_out for record in records) < ROWS
     assert "asarray" not in {record.op for record in records}
     assert sum(entry.event.get("bytes", 0) for entry in caplog.records if hasattr(entry, "event")) == 0
+
+
+@main_routes
+@pytest.mark.parametrize("n", [1, 2, 30])
+def test_a_wide_x_keeps_its_first_independent_columns(route, n):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(n, 100)), rng.normal(size=n)
+    x[:, 0], x[:, 2] = 0, 2 * x[:, 1]
+    fit = gl.wls(x, y, dependent="zero", full=True)
+    kept = [1, *range(3, n + 2)]
+    assert np.flatnonzero(fit.kept).tolist() == np.flatnonzero(fit.coef).tolist() == kept
+    assert_allclose(fit.coef[kept], np.linalg.solve(x[:, kept], y), rtol=1e-9)

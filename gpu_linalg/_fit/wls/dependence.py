@@ -82,14 +82,14 @@ def _combinations(matrix: Array) -> list[int]:
     from scipy.linalg import qr_delete
 
     p = matrix.shape[1]
-    reduced = triangle([matrix], p)
-    r: Array = np.zeros((p, p), order="F")
-    r[: len(reduced)] = reduced
-    q: Array = np.eye(p, order="F")
-    inverse = np.zeros((p, p))  # of the R of the independent columns so far
+    r: Array = np.array(triangle([matrix], p), order="F")
+    q: Array = np.eye(len(r), order="F")
+    inverse = np.zeros(q.shape)  # of the R of the independent columns so far
     dependent: list[int] = []
     for column in range(p):
         k = column - len(dependent)
+        if k == len(r):  # as many independent columns as rows span all the rest
+            return [*dependent, *range(column, p)]
         combination = inverse[:k, :k] @ r[:k, k]
         if abs(r[k, k]) > math.sqrt(1 + combination @ combination):
             inverse[:k, k], inverse[k, k] = -combination / r[k, k], 1 / r[k, k]

@@ -62,11 +62,20 @@ def _factored(scaled: Array) -> tuple[Array, float]:
     return factor, 1 / reciprocal if reciprocal > 0 else math.inf
 
 
+def _is_indefinite(scaled: Array) -> bool:
+    """Whether an eigenvalue is clearly negative. A factorisation tells at a twentieth of the cost of finding it."""
+    from scipy.linalg import lapack
+
+    shifted = scaled.clip(-2, 2)
+    shifted[np.diag_indices_from(shifted)] += _CLEARLY_NEGATIVE
+    return bool(lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)[1])
+
+
 def by_cholesky(rows: Rows, equations: NormalEquations, penalty: Penalty, scale: Array) -> Start | None:
     scaled = (equations.gram + penalty.matrix()) / scale / scale.T
     factor, condition = _factored(scaled)
     if condition > _WORST_CONDITION:
-        if condition == math.inf and np.linalg.eigvalsh(scaled.clip(-2, 2))[0] < -_CLEARLY_NEGATIVE:
+        if condition == math.inf and _is_indefinite(scaled):
             raise indefinite()
         return None
 

@@ -121,6 +121,7 @@ def _factor_of(equations: NormalEquations) -> _Factor | None:
         upper[panel, start:] = np.triu(scaled[panel, start:] - upper[:start, panel].T @ upper[:start, start:])
         for j in range(start, min(start + _PANEL, p)):
             upper[j, j:] -= upper[start:j, j] @ upper[start:j, j:]
+            kept[j] &= upper[j, j] > _ROUNDING
             if kept[j] and upper[j, j] < _SMALL_PIVOT:
                 others = solve_triangular(upper[:j, :j], upper[:j, j], check_finite=False) if j else np.zeros(0)
                 kept[j] = upper[j, j] > _ROUNDING * (1 + others @ others)

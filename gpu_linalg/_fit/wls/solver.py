@@ -106,7 +106,8 @@ class _Fit:
         in_range = trust.in_range(np.sqrt(self.equations.squares))
         triangles = factors.triangles_from_gram(self.equations) if penalty and in_range else None
         reduced, of_design = None, isinstance(rows, DesignRows)
-        if triangles is None and in_range:
+        # A wide X is smaller than its XᵀWX, so there is no pass to spare.
+        if triangles is None and in_range and (of_design or penalty or 2 * n > p):
             reduced = reduced_rank(rows, self.equations, penalty, of_design=of_design)
         with recorded("qr", n if triangles is None and reduced is None else p, p, q):
             dependent: list[int] = []
