@@ -81,7 +81,7 @@ def test_responses_and_weights_may_be_sparse(x_kind, y_kind, w_kind):
     assert_allclose(gl.wls(x_kind(x), y, w_kind(w)), np.linalg.solve((x.T * w) @ x, (x.T * w) @ dense), rtol=1e-10)
 
 
-@pytest.mark.parametrize("density", [0.02, 0.7])
+@pytest.mark.parametrize("density", [0.02, 0.1, 0.7])
 def test_many_blocks_add_up_to_the_same_bits_on_any_number_of_threads(density, monkeypatch):
     monkeypatch.setattr(sparse, "BLOCK_ENTRIES", 200)
     x, (y, w) = design(1003, 40, density), vectors(1003)
@@ -89,6 +89,7 @@ def test_many_blocks_add_up_to_the_same_bits_on_any_number_of_threads(density, m
     assert_allclose(square, (x.T * (w - 1)) @ x, atol=1e-8)
     assert_array_equal(square, square.T)
     assert_allclose(gl.crossprod(sp.csr_array(x), y, w), x.T @ (w * y), atol=1e-9)
+    assert_allclose(gl.crossprod(sp.csc_array(x), x[:, :3], w), (x.T * w) @ x[:, :3], atol=1e-7)
     assert_allclose(gl.crossprod(x, sp.csr_array(x[:, :3]), w), (x.T * w) @ x[:, :3], atol=1e-7)
     with threadpool_limits(1):
         assert_array_equal(gl.gram(sp.csr_array(x), w - 1), square)

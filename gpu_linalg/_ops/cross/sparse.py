@@ -13,6 +13,9 @@ from gpu_linalg._ops.sparse_products import BLOCK_ENTRIES, as_rows, for_product
 
 # BLAS does this many multiplications in the time that a sparse product takes for one.
 _BLAS_ADVANTAGE = 60
+# A sparse term with more than one in this many entries stored is added as a dense one. That is worth a block only if
+# it has this many multiplications for each entry.
+_NEARLY_FULL, _PRODUCTS_FOR_EACH_ENTRY = 4, 8
 
 
 def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
@@ -25,9 +28,10 @@ def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> A
     """XᵀWY in `dtype`. Any of the three may be sparse."""
     if weights is not None:
         weights = (weights.toarray() if is_sparse(weights) else weights).reshape(-1)
-    if y.ndim == 1 and not is_sparse(y) and is_sparse(x) and x.dtype == dtype:  # SciPy then copies nothing of X
-        vector = y.astype(dtype, copy=False)
-        return np.asarray(for_product(x).T @ (vector if weights is None else vector * weights))
+    # SciPy then copies nothing of X, and a copy of Y is small beside it.
+    if is_sparse(x) and x.dtype == dtype and not is_sparse(y) and (y.ndim == 1 or y.size <= x.nnz):
+        weighted = y.T if weights is None else np.multiply(y.T, weights, dtype=dtype)
+        return np.asarray(for_product(x).T @ weighted.T.astype(dtype, copy=False))
     left = as_rows(x) if is_sparse(x) else x
     if y.ndim == 1:
         return _cross(dtype, left, (y.toarray() if is_sparse(y) else y)[:, None], weights)[:, 0]
@@ -45,6 +49,8 @@ def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array
     step = max(1, int(BLOCK_ENTRIES / max(1, *((p, q) if by_blas else (x_entries, y_entries)))))
     if not both:  # each block then gives a dense p × q term, which must not cost more than the block does
         step = max(step, int(p * q / max(1, x_entries, y_entries)))
+    elif not by_blas and step * x_entries * y_entries > p * q / _NEARLY_FULL:  # and here a nearly full one
+        step = max(step, int(_PRODUCTS_FOR_EACH_ENTRY * p * q / (x_entries * y_entries)))
 
     def term(start: int) -> Any:
         rows = slice(start, start + step)
@@ -61,11 +67,13 @@ def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array
     threads = 1 if by_blas else cpu_threads()
     for wave in range(0, len(starts), threads):
         for part in _in_parallel(term, starts[wave : wave + threads]):
-            if is_sparse(part):
+            if not is_sparse(part):
+                total += part
+            elif part.nnz > total.size / _NEARLY_FULL:
+                total += part.toarray()
+            else:
                 entries = part.tocoo()
                 total[entries.row, entries.col] += entries.data
-            else:
-                total += part
     return total
 
 
