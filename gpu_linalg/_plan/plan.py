@@ -128,9 +128,9 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
     return Plan(policy, routing, work, conditions, evictions=evictions, shares=shares, residency=residency)
 
 
-def is_short(call: Call, routing: Routing) -> bool:
+def is_short(call: Call, routing: Routing, seconds: float = _SHORT_SECONDS) -> bool:
     """On the CPU."""
-    return call.plain is not None or (routing.decision.cpu_seconds or call.flops * 1e-9) < _SHORT_SECONDS
+    return call.plain is not None or (routing.decision.cpu_seconds or call.flops * 1e-9) < seconds
 
 
 def may_keep_result(call: Call, policy: Policy) -> bool:

@@ -18,6 +18,8 @@ from gpu_linalg._run.host_route import compute, forms_of_results, fresh_result, 
 # Each of a call's arrays is a NumPy array or a handle. On the devices it takes their list, and `out`. On the host it
 # takes them one by one, after `out` if there is one, and is run with floating-point errors ignored.
 Replay = Callable[..., Any]
+# Operands that flush the caches make the full path take a good part of a millisecond.
+_LONGEST_HOST_SECONDS = 0.02
 
 
 def replay_of(call: Call, plan: Plan) -> Replay | None:
@@ -27,7 +29,7 @@ def replay_of(call: Call, plan: Plan) -> Replay | None:
     if plan.shares:
         return DeviceReplay(call, plan) if suits_devices(call, plan) else None
     fetches = plan.work.fetch_bytes > 0
-    short = is_short(call, plan.routing) and (call.plain is not None or call.out is None)
+    short = is_short(call, plan.routing, _LONGEST_HOST_SECONDS) and (call.plain is not None or call.out is None)
     return _host_replay(call) if short and not fetches else None
 
 

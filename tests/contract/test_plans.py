@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
 from gpu_linalg._plan import plan
@@ -55,6 +56,18 @@ def test_a_replay_reads_new_values_and_returns_new_arrays(route, monkeypatch):
     for k, (gram, score) in enumerate(results):
         assert_array_equal(gram, X.T * (k * X @ B) @ X)
         assert_array_equal(score, k * X.T @ X @ B)
+
+
+def test_a_longer_call_is_replayed_on_the_host_until_its_threads_change(route, monkeypatch):
+    x = whole(400, 50)
+    with gl.policy_context(mode="cpu"):
+        monkeypatch.setattr(plan.is_short, "__defaults__", (0.0,))  # whatever this machine's speed
+        warm(gl.gram, x)
+        with monkeypatch.context() as patch:
+            forbid(patch, entry, "run")
+            assert_array_equal(gl.gram(2 * x), 4 * x.T @ x)
+        with threadpool_limits(1):
+            assert recorded(gl.gram, x)[1].machine.cpu_threads == 1
 
 
 def test_arrays_of_one_kind_share_a_plan_and_keep_their_own_values(route, monkeypatch):
