@@ -26,6 +26,20 @@ def test_a_factorisation_in_blocks(dtype, lower):
     check(HOST, gl.cholesky, a, lower=lower)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_a_stack_of_middling_matrices(dtype, lower, order):
+    a = definite(2, 3, 70, 70, hermitian=np.dtype(dtype).kind == "c").astype(dtype, order)
+    assert check(HOST, gl.cholesky, a, lower=lower).kernel == "potrf over the stack"
+    out = gl.cholesky(a, lower=lower, out=np.full(a.shape, np.nan, dtype, order))
+    np.testing.assert_array_equal(out, gl.cholesky(a, lower=lower))
+    for value in (-1.0, np.nan):
+        a[1, 1, 69, 69] = value
+        with pytest.raises(np.linalg.LinAlgError, match=r"\(1, 1\)"):
+            gl.cholesky(a, lower=lower, check_finite=False)
+
+
 @pytest.mark.parametrize("value", [-1.0, np.nan])
 def test_a_failure_in_a_later_block_names_its_minor(value):
     a = definite(401, 401)

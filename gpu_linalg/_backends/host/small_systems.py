@@ -52,6 +52,19 @@ def potrf(a: Array) -> int:
     return info.value
 
 
+def potrf_each(stack: Array) -> bool:
+    """As `potrf`, for matrices that follow each other in memory. False once LAPACK refuses one."""
+    n, start, info = stack.shape[-1], ctypes.c_char.from_buffer(stack.mT.data), Integer()
+    factorise, clear = _function(stack.dtype, "potrf"), _function(stack.dtype, "laset")
+    order, rest, column = _size(n), _size(n - 1), n * stack.itemsize
+    for offset in range(0, stack.nbytes, n * column):
+        factorise(b"L", order, ctypes.byref(start, offset), order, ctypes.byref(info))
+        if info.value:
+            return False
+        clear(b"U", rest, rest, _ZERO, _ZERO, ctypes.byref(start, offset + column), order)
+    return True
+
+
 def potrs(dtype: DType, factor: Array, b: Array, lower: bool) -> Array:
     """A⁻¹B, given a Cholesky factor of A."""
     factor, x = _readable(factor, dtype), np.array(b, dtype, order="F")

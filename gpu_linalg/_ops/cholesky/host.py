@@ -14,6 +14,8 @@ from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_p
 
 # Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
 LOOPED_ORDER = 64
+# With no more threads to queue for the GIL, that order is half as large.
+FEW_THREADS = 2
 STACK_TASK_ENTRIES = 2**18
 # What LAPACK spends on a matrix, however small.
 MATRIX_COST = 3000
@@ -82,10 +84,12 @@ def _factorise_stack(a: Array, out: Array) -> str:
     batch, n = out.shape[:-2], out.shape[-1]
     count, cost = math.prod(batch), n**3 // 3 + team.ENTRY_COST * n * n + MATRIX_COST
     threads = team.threads_for(count * cost)
-    if n < LOOPED_ORDER:
+    if n <= SMALL_ORDER:
+        by_numpy = n < (LOOPED_ORDER if threads > FEW_THREADS else LOOPED_ORDER // 2)
+        piece = _by_numpy if by_numpy else _by_potrf
         parts = pieces(batch, min(STACK_TASK_ENTRIES // (n * n), ceil_div(count, threads)))
-        team.run(lambda index: _factorise_small(a[parts[index]], out[parts[index]]), len(parts), threads)
-        return "numpy.linalg.cholesky over the stack"
+        team.run(lambda index: piece(a[parts[index]], out[parts[index]]), len(parts), threads, uses_blas=not by_numpy)
+        return f"{'numpy.linalg.cholesky' if by_numpy else 'potrf'} over the stack"
 
     members = list(np.ndindex(batch))
     by_team = 2 * count > threads
@@ -98,14 +102,27 @@ def _factorise_stack(a: Array, out: Array) -> str:
     return "potrf over the stack"
 
 
-def _factorise_small(a: Array, out: Array) -> None:
+def _by_numpy(a: Array, out: Array) -> None:
     try:
         factors = np.linalg.cholesky(a.astype(out.dtype, copy=False))
     except np.linalg.LinAlgError:
         raise failed_in_stack() from None
+    _deliver(factors, out)
+
+
+def _by_potrf(a: Array, out: Array) -> None:
+    factors = out if out.mT.flags.c_contiguous and out.flags.aligned else np.empty(out.shape, out.dtype).mT
+    np.copyto(factors, a, casting="unsafe")
+    if not small_systems.potrf_each(factors):
+        raise failed_in_stack()
+    _deliver(factors, out)
+
+
+def _deliver(factors: Array, out: Array) -> None:
     if not np.isfinite(factors.diagonal(axis1=-2, axis2=-1)).all():
         raise failed_in_stack()
-    np.copyto(out, factors)
+    if factors is not out:
+        np.copyto(out, factors)
 
 
 def _factorise_one(a: Array, out: Array, threads: int) -> int:

@@ -59,7 +59,9 @@ def add_cross(x: Array, y: Array, weights: Array | None, total: Array, threads: 
 
 def gram_routine(x: Array, weights: Array | None, dtype: DType, threads: int) -> str:
     """How `add_gram` treats these columns."""
-    narrow = 1 < x.shape[1] <= (NARROW_COLUMNS if threads <= NARROW_THREADS else NARROW_COLUMNS // 2)
+    if x.shape[1] == 1:
+        return "gemv"
+    narrow = x.shape[1] <= (NARROW_COLUMNS if threads <= NARROW_THREADS else NARROW_COLUMNS // 2)
     if dtype.char in "fd" and narrow and pools.numpy_has_small_kernels():
         return "small gemm"
     return "syrk" if weights is None or dtype.kind == "f" else "gemm"
@@ -69,7 +71,7 @@ def add_gram(x: Array, weights: Array | None, total: Array, threads: int) -> Non
     """total += XᵀWX, in the lower triangle at least."""
     dtype = total.dtype
     routine = gram_routine(x, weights, dtype, threads)
-    if routine == "gemm":
+    if routine in ("gemv", "gemm"):
         add_cross(x, x, weights, total, threads)
         return
     step = block_rows(x.shape[1], dtype, block_bytes(threads))

@@ -26,8 +26,8 @@ PANEL_BYTES = 2**20
 LEAST_PANEL_COLUMNS = 256
 # Larger triangles are halved, which moves most of the flops from trsm to the faster gemm.
 LEAF_ORDER = 128
-# With one right-hand side there is nothing to gain by that, so only Ctrl-C sets the limit.
-VECTOR_LEAF_ORDER = 8192
+# With up to this many right-hand sides there is nothing to gain by that, so only Ctrl-C sets the limit.
+FEW_COLUMNS, FEW_COLUMNS_LEAF_ORDER = 16, 8192
 # The side of the blocks of A that one update reads: as they lie, and when they have to be converted.
 UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
@@ -62,7 +62,7 @@ def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -
     systems = list(np.ndindex(batch)) if batch else [()]
     # A team cannot afford the many short calls of small leaves.
     leaf = math.isqrt(4 * team.least_call_cost(threads) // panels[0].stop) if threads > 2 else 0
-    form = _Form(lower, unit_diagonal, VECTOR_LEAF_ORDER if m == 1 else max(leaf, LEAF_ORDER))
+    form = _Form(lower, unit_diagonal, FEW_COLUMNS_LEAF_ORDER if m <= FEW_COLUMNS else max(leaf, LEAF_ORDER))
 
     def task(index: int) -> None:
         system, columns = systems[index // len(panels)], panels[index % len(panels)]
