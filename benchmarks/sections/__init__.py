@@ -10,8 +10,11 @@ from benchmarks.bench import Bench, recording_errors
 from benchmarks.results import REMAINDER, Row
 from benchmarks.sections import (
     contested,
+    cpu_sweep,
     designs,
+    factorisations,
     factors,
+    glm_fit,
     glum_fit,
     gram_cpu,
     gram_gpu,
@@ -19,6 +22,7 @@ from benchmarks.sections import (
     layers_cpu,
     layers_gpu,
     least_squares,
+    many_grams,
     maps,
     memory,
     overhead,
@@ -56,7 +60,10 @@ SECTIONS = {
     "glum": Section("Poisson fit in glum from NumPy arrays, upload counted", glum_fit.glum_fit),
     "glum-design": Section("Poisson fit in glum from a DataFrame with factors, all counted", glum_fit.glum_design),
     "statsmodels": Section("Fits in statsmodels, construction and bse counted", statsmodels_fits.statsmodels_fits),
-    "qr": Section("QR of a tall matrix", tall_qr.tall_qr),
+    "glm": Section("gl.glm from a DataFrame with factors, against glum", glm_fit.glm_fit),
+    "qr": Section("Tall QR and rank-deficient fits", tall_qr.tall_qr),
+    "factorisations": Section("eigh and stacks of small systems", factorisations.factorisations),
+    "many-grams": Section("Many Gram matrices, on the CPU", many_grams.many_grams),
     "designs": Section("Designs of factors, smooths and sparse columns", designs.designs),
     "memory": Section("Memory", memory.memory),
     "long-loop": Section(f"Memory over {memory.LONG_LOOP:,} steps of the README's loop", memory.long_loop),
@@ -74,6 +81,8 @@ SECTIONS = {
     "irls-cpu": Section("The README's loop on the CPU, all cores", irls.on_all_cores),
     "irls-cpu-2": Section("The README's loop on the CPU, two cores", irls.on_two_cores, "pinned"),
     "layers-cpu": Section("conv and linear on the CPU", layers_cpu.layers),
+    "sweep": Section("Every operation on the CPU against the plain line, all cores", cpu_sweep.all_cores),
+    "sweep-2": Section("Every operation on the CPU against the plain line, two cores", cpu_sweep.two_cores, "pinned"),
 }
 
 
