@@ -61,7 +61,7 @@ def _cause(record: RecordFields) -> str:
         cause = "an operand is sparse, in a call or a type that no GPU takes" if "sparse" in record.layouts else general
         return f"{cause} ({_type(record)}, {flops})"
     if reason == "unsupported_option":
-        return f"the fit was left to {record.kernel}"
+        return f"the fit was left to {record.kernel} (X of shape {shapes(record.shape)})"
     if reason in ("empty", "invalid_input", "converted"):
         return f"{general} (shapes {shapes(record.shape)})" if record.shape else general
     return f"{general} ({flops})"
