@@ -77,7 +77,9 @@ class _Finder:
 
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        others = [finder for finder in sys.meta_path if finder is not cls] if name in PLACES else []
+        if name not in PLACES:
+            return None
+        others = [finder for finder in sys.meta_path if finder is not cls and hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
@@ -102,6 +104,10 @@ class _Redirected(ModuleType):
         if name not in _NAMES or _needs_originals(sys._getframe(1).f_globals.get("__name__", "")):
             return found
         return _stand_in(found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib and Dask send a function with the modules that it uses, and know a module only by its exact class."""
+        return importlib.import_module, (self.__name__,)
 
 
 def _redirect(module: ModuleType) -> None:

@@ -138,6 +138,47 @@ def test_a_model_that_is_built_on_an_original_is_an_instance_of_its_stand_in():
     )
 
 
+def test_a_function_that_uses_the_packages_can_be_sent_to_another_process():
+    passes(
+        DATA,
+        """
+        gl.install()
+        import joblib
+        import statsmodels.api as sm
+        from sklearn import linear_model
+
+        class Mine(sm.OLS):
+            pass
+
+        def slopes():
+            ridge = linear_model.Ridge().fit(x, y)
+            return sm.OLS(y, x).fit().params[1], Mine(y, x).fit().params[1], ridge.coef_[1]
+
+        def installing():
+            gl.install()
+            return sm.OLS.__module__
+
+        found, module = joblib.Parallel(n_jobs=2)([joblib.delayed(slopes)(), joblib.delayed(installing)()])
+        np.testing.assert_allclose(found, slopes())
+        assert module == "gpu_linalg.statsmodels"
+        """,
+    )
+
+
+def test_an_import_hook_of_the_old_kind_is_passed_over():
+    passes("""
+        import importlib.util
+
+        class OldHook:
+            def find_module(self, name, path=None):
+                return None
+
+        sys.meta_path.insert(0, OldHook())
+        gl.install()
+        assert importlib.util.find_spec("glum").name == "glum"
+    """)
+
+
 def test_an_unsupported_glum_keeps_its_classes_with_a_warning():
     passes("""
         import glum, warnings
