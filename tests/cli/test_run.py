@@ -48,6 +48,7 @@ SCRIPTS = {
     "surroundings": """
         import sys, warnings
         print(sys.argv, __name__, __file__, __spec__, sys.path[0], sys.stdout.errors, input())
+        print(__builtins__.len(__loader__.get_source(__name__)), globals().get("__cached__"))
         warnings.warn("as it is")
         assert not {"sklearn", "statsmodels", "glum"} & set(sys.modules)
     """,
@@ -90,6 +91,12 @@ def test_a_script_runs_as_under_python(python, name):
 def test_a_module_runs_with_its_arguments(python):
     result = python("import sys; print(__name__, sys.argv[1:]); sys.exit(3)", *RUN, "-m", "scripts.fit", "--rows", "5")
     assert (result.returncode, result.stdout) == (3, "__main__ ['--rows', '5']\n")
+
+
+@pytest.mark.slow
+def test_two_dashes_may_come_before_the_script(python):
+    result = python("import sys; print(sys.argv)", *RUN, "--", "scripts/fit.py", "--", "a")
+    assert (result.returncode, result.stdout) == (0, "['scripts/fit.py', '--', 'a']\n")
 
 
 @pytest.mark.slow

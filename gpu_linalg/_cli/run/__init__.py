@@ -2,11 +2,13 @@
 
 import argparse
 import atexit
+import builtins
 import itertools
 import os
 import runpy
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -26,13 +28,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """A script that exits by itself raises `SystemExit`."""
-    target = arguments.script[0]
+    words = arguments.script
+    if words[0] == "--" and words[1:]:  # it ends the command's own options
+        words = words[1:]
+    target = words[0]
     if not arguments.module and (problem := _problem_with(Path(target))):
         tell("error", f"cannot run {target}: {problem}")
         return _NOT_FOUND
     install()
     _list_fits_at_exit()
-    sys.argv = list(arguments.script)
+    sys.argv = list(words)
     if not sys.flags.safe_path:
         sys.path[0] = str(Path.cwd() if arguments.module else Path(target).resolve().parent)
     try:
@@ -49,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _run_file(script: Path) -> None:
     """`runpy` would take its `__main__` away again, which its threads and exit handlers may still need."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__ = str(script)
+    loader = SourceFileLoader("__main__", str(script))
+    vars(main).update(__file__=str(script), __cached__=None, __loader__=loader, __builtins__=builtins)
     exec(compile(script.read_bytes(), script, "exec"), vars(main))
 
 
