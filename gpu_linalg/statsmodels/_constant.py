@@ -46,10 +46,21 @@ def find_constant(x: Array, declared: bool) -> tuple[int, int | None]:
     return int(alone.rank(own_tolerance) == with_ones.rank(tolerance)), None
 
 
-def starts_with_ones(x: Any) -> bool:
-    """And is finite. This is the usual case, and quick enough to make up for the record that a small fit leaves."""
+def find_obvious_constant(x: Any, declared: bool) -> tuple[int, int | None] | None:
+    """The same for a small X in the usual cases, quickly enough to make up for the record that its fit leaves."""
     is_plain = type(x) is np.ndarray and x.ndim == 2 and x.size and x.dtype == np.float64
-    return bool(is_plain and not np.count_nonzero(x[:, 0] != 1) and np.count_nonzero(np.isfinite(x)) == x.size)
+    if not is_plain or np.count_nonzero(np.isfinite(x)) != x.size:
+        return None
+    for column in (x[0] == 1).nonzero()[0]:
+        if not np.count_nonzero(x[:, column] != 1):
+            return 1, int(column)
+    n, p = x.shape
+    if declared or n <= p:
+        return None
+    with_ones = np.ones((n, p + 1), order="F")
+    with_ones[:, :p] = x
+    _, values, _, failed = linalg.lapack.dgesdd(with_ones, compute_uv=False, overwrite_a=True)
+    return (0, None) if not failed and values[-1] > 100 * n * EPSILON * values[0] else None
 
 
 def precision_of(x: Array) -> float:

@@ -1,6 +1,7 @@
 """A discrete model's log-likelihood and its derivatives: statsmodels' formulas for each row, on resident rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,23 @@ import gpu_linalg as gl
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg.statsmodels._rows import Rows, predicts_perfectly
 
+# Weights that differ by less than this share of themselves change no variance by more than that share.
+_SAME_WEIGHTS = 1e-10
+
 
 class Likelihood:
     def __init__(self, model: Any, rows: Rows) -> None:
         self._rows = rows
+        self._last: tuple[Any, Array] | None = None  # weights, and their XᵀWX
         # An instance of the original class, with no more than its formulas read.
         self._formulas = formulas = object.__new__(model._original)
-        vars(formulas).update(model._functions_of_arrays, exog=_RememberingDesign(rows.x))
+        vars(formulas).update(model._functions_of_arrays, exog=_Design(rows.x))
         for name in ("endog", "offset", "exposure"):
             if hasattr(model, name):
                 setattr(formulas, name, rows.beside(getattr(model, name)))
+        twin = object.__new__(model._original)  # a cycle would keep the vectors after the fit
+        vars(twin).update(vars(formulas))
+        formulas.predict = _Remembering(twin.predict)
 
     def loglike(self, params: Any) -> Any:
         return self._formulas.loglike(params)
@@ -27,27 +35,40 @@ class Likelihood:
         return np.asarray(gl.crossprod(self._rows.x, self._formulas.score_factor(params)))
 
     def hessian(self, params: Any) -> Array:
-        return -self._rows.gram(-self._formulas.hessian_factor(params))  # positive weights are quicker
+        """Newton's last step is often too short to change it, and then it needs no pass over X."""
+        weights = -self._formulas.hessian_factor(params)  # positive weights are quicker
+        if self._last is None or not (np.abs(weights - self._last[0]) <= _SAME_WEIGHTS * weights).all():
+            self._last = weights, self._rows.gram(weights)
+        return -self._last[1]
 
     def predicts_perfectly(self, params: Any) -> bool:
         return predicts_perfectly(self._formulas.predict(params) - self._formulas.endog)
 
 
-class _RememberingDesign:
-    """X for `np.dot(X, β)`, which an optimiser needs several times for each β."""
+class _Remembering:
+    """A function of β that keeps its last value, which an optimiser needs several times."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._params: Array = np.empty(0)
+        self._options: dict[str, Any] = {}
+        self._value = None
+
+    def __call__(self, params: Any, **options: Any) -> Any:
+        params = np.array(params, np.float64)
+        if options != self._options or not np.array_equal(params, self._params):
+            self._params, self._options, self._value = params, options, self._function(params, **options)
+        return self._value
+
+
+class _Design:
+    """X for `np.dot(X, β)`."""
 
     def __init__(self, x: Any) -> None:
-        self._x, self.shape = x, x.shape
-        self._params: Array = np.empty(0)
-        self._product = None
+        self._times, self.shape = _Remembering(x.__matmul__), x.shape
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function is not np.dot or args[0] is not self:
-            return NotImplemented
-        params = np.array(args[1], np.float64)
-        if not np.array_equal(params, self._params):
-            self._params, self._product = params, self._x @ params
-        return self._product
+        return self._times(args[1]) if function is np.dot and args[0] is self else NotImplemented
 
 
 def normal_density(z: Any) -> Any:

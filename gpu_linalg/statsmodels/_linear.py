@@ -25,7 +25,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
     @Deferred
     def wexog(self) -> Any:
         """X with each row times the root of its weight."""
-        return self.whiten(self.exog)
+        return np.sqrt(self._initial_weights)[:, None] * self.exog
 
     @Deferred
     def pinv_wexog(self) -> Any:
@@ -49,6 +49,8 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
         finally:
             self.exog = x
         del self.wexog
+        self._initial_weights = self.weights  # the original's `wexog` does not follow later ones
+        self._data_attr.append("_initial_weights")
 
     def fit(
         self,
@@ -58,8 +60,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
         use_t: bool | None = None,
         **kwargs: Any,
     ) -> Any:
-        x, weights = self._design()
-        y = self.wendog if weights is None else self.endog
+        x, y, weights = self._problem()
         return self._fit_by(
             lambda rows: self._fit_rows(rows, y, weights, cov_type, cov_kwds, use_t, kwargs),
             functools.partial(super().fit, method, cov_type, cov_kwds, use_t, **kwargs),
@@ -78,7 +79,16 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
 
     def _design(self) -> tuple[Any, Any]:
         """X, and the weights unless it has them in it. Once there is a `wexog`, the original reads only that."""
-        return (self.wexog, None) if "wexog" in vars(self) else (self.exog, self.weights)
+        return (self.wexog, None) if "wexog" in vars(self) else (self.exog, self._initial_weights)
+
+    @np.errstate(invalid="ignore")
+    def _problem(self) -> tuple[Any, Any, Any]:
+        """X, y and the weights. The original fits `wendog`, which a simulation may have changed apart from `endog`."""
+        x, weights = self._design()
+        is_weighted = weights is not None and np.shape(self.endog) == weights.shape
+        if is_weighted and np.array_equal(np.sqrt(weights) * self.endog, self.wendog):
+            return x, self.endog, weights
+        return self.wexog, self.wendog, None
 
     def _fit_rows(
         self, rows: Rows, y: Any, weights: Any, cov_type: str, cov_kwds: Any, use_t: Any, extra: dict[str, Any]
@@ -115,6 +125,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
             results = linear_model.RegressionResults(self, params, self.normalized_cov_params, use_t=use_t, **extra)
         if extra.get("maxiter") != 0:  # which is how statsmodels asks for results whose coefficients it will replace
             results._cache.update(wresid=wresid, nobs=float(len(wresid)))
+            results._nobs_int = results.nobs  # where it outlasts `remove_data`, from 0.15 on
         return results
 
 

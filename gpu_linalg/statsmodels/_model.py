@@ -12,7 +12,7 @@ from gpu_linalg._extras import is_within
 from gpu_linalg._fit.reporting import left_to_parent, own_fit
 from gpu_linalg._fit.stand_in import StandIn, is_bound_to_its_name
 from gpu_linalg.policy import get_policy
-from gpu_linalg.statsmodels._constant import find_constant, starts_with_ones
+from gpu_linalg.statsmodels._constant import find_constant, find_obvious_constant
 from gpu_linalg.statsmodels._least_squares import OutOfRange
 from gpu_linalg.statsmodels._rows import Rows
 
@@ -52,8 +52,9 @@ class RoutedModel(metaclass=StandIn):
             with suppress(OutOfRange):
                 data.k_constant, data.const_idx = find_constant(data.exog, bool(hasconst))
                 return
-        if starts_with_ones(data.exog):
-            data.k_constant, data.const_idx = 1, 0
+        is_small = getattr(data.exog, "size", 0) < self._least_entries
+        if is_small and (found := find_obvious_constant(data.exog, bool(hasconst))):
+            data.k_constant, data.const_idx = found
         else:
             data._handle_constant(hasconst)
 

@@ -14,6 +14,9 @@ TOLERANCE = 1e-8
 PASSES = {"xtwx", "xtwy", "gemv", "gemm"}
 
 on_two_routes = over_routes(lambda route: route in (HOST, ONE_SIMULATED) or route.name == "gpu-1")
+# A simulated device that is short of memory takes about a second for an iterative fit, so it gets few of them.
+on_quick_routes = over_routes(lambda route: not (route.simulated and route.tight))
+on_the_slow_route = over_routes(lambda route: route.simulated and route.tight)
 
 
 def dataset(name):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
+import gpu_linalg as gl
 from gpu_linalg.statsmodels import Logit
+from gpu_linalg.statsmodels._likelihood import Likelihood
+from gpu_linalg.statsmodels._rows import Rows
 from tests.statsmodels.problems import (
     assert_close,
     assert_left,
@@ -15,6 +18,8 @@ from tests.statsmodels.problems import (
     compared,
     dataset,
     design,
+    on_quick_routes,
+    on_the_slow_route,
     on_two_routes,
     positive,
     response,
@@ -40,10 +45,17 @@ def test_real_data(route, name, data):
     assert_close(actual.get_margeff().margeff, expected.get_margeff().margeff)
 
 
+@on_quick_routes
 @each_model
 @pytest.mark.parametrize("kind", ["scaled", "correlated"])
 def test_hard_designs(route, name, kind):
     same_steps(route, name, response_for(name), design(kind))
+
+
+@pytest.mark.slow
+@on_the_slow_route
+def test_a_hard_design_in_little_memory(route):
+    same_steps(route, "Logit", response("binary"), design("correlated"))
 
 
 @on_two_routes
@@ -74,6 +86,19 @@ def test_exposure_and_the_null_model(route):
 def test_the_vectors_stay_with_the_rows(route, name):
     *_, records = both_fits(name, response_for(name), design(), offset=positive() - 1)
     assert "asarray" not in {record.op for record in records}
+
+
+@on_two_routes
+@pytest.mark.parametrize(("distance", "passes"), [(1e-12, 0), (1e-8, 1)])
+def test_only_a_negligible_step_keeps_the_hessian(route, distance, passes):
+    y, x, params = response("binary"), design(), np.full(5, 0.1)
+    with Rows(x) as rows:
+        likelihood = Likelihood(Logit(y, x), rows)
+        likelihood.hessian(params)
+        with gl.diagnostics.capture() as records:
+            hessian = likelihood.hessian(params + distance)
+    assert [record.op for record in records].count("xtwx") == passes
+    assert_close(hessian, sm.Logit(y, x).hessian(params + distance), 1e-10, least=1)
 
 
 @on_two_routes

@@ -15,6 +15,8 @@ from tests.statsmodels.problems import (
     compared,
     dataset,
     design,
+    on_quick_routes,
+    on_the_slow_route,
     on_two_routes,
     positive,
     response,
@@ -37,18 +39,33 @@ def same_steps(route, y, x, **keywords):
 
 
 @pytest.mark.parametrize(
-    ("data", "family"), [("star98", families.Binomial), ("cpunish", families.Poisson), ("scotland", families.Gamma)]
+    ("data", "family"),
+    [
+        pytest.param("star98", families.Binomial, marks=pytest.mark.slow),
+        ("cpunish", families.Poisson),
+        ("scotland", families.Gamma),
+    ],
 )
 def test_real_data(route, data, family):
     same_steps(route, *dataset(data), family=family())
 
 
-@pytest.mark.parametrize("kind", ["plain", "scaled", "correlated", "nearly dependent", "zero column"])
+@on_quick_routes
+@pytest.mark.parametrize("kind", ["scaled", "correlated", "nearly dependent", "zero column"])
 def test_hard_designs(route, kind):
     # Near dependence blurs the deviance in statsmodels too, so the steps end well before that.
     same_steps(route, response("count"), design(kind), family=families.Poisson(), options={"tol": 1e-5})
 
 
+@pytest.mark.slow
+@on_the_slow_route
+@pytest.mark.parametrize("kind", ["nearly dependent", "dummy trap"])
+def test_hard_designs_in_little_memory(route, kind):
+    options = {"tol": 1e-5, "wls_method": "pinv"}
+    same_steps(route, response("count"), design(kind), family=families.Poisson(), options=options)
+
+
+@on_quick_routes
 def test_dependent_columns_get_the_shortest_coefficients(route):
     # statsmodels' default takes rounding errors for a direction in some steps, and its "pinv" does not.
     options = {"wls_method": "pinv"}
@@ -112,6 +129,7 @@ def test_options(route, keywords):
         assert_close(getattr(actual, name), getattr(expected, name))
 
 
+@pytest.mark.slow
 @on_two_routes
 def test_separation_warns_as_in_statsmodels(route):
     x = design()

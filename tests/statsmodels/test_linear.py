@@ -9,6 +9,7 @@ from gpu_linalg.statsmodels import OLS, WLS
 from tests.statsmodels.problems import (
     assert_close,
     assert_left,
+    assert_ours,
     assert_same_results,
     both_fits,
     compared,
@@ -102,6 +103,23 @@ def test_large_attributes_wait_until_they_are_read(route):
 
 
 @on_two_routes
+@each_model
+@pytest.mark.parametrize("attribute", ["endog", "wendog", "weights"])
+def test_a_refit_after_a_change_to_the_model(route, name, attribute):
+    refits = []
+    for kind in ({"OLS": OLS, "WLS": WLS}[name], getattr(sm, name)):
+        model = kind(response("real"), design(), **weights_for(name))
+        model.fit()
+        setattr(model, attribute, positive(seed=3))
+        with gl.diagnostics.capture() as records:
+            refits.append((model.fit(), records))
+    (actual, records), (expected, _) = refits
+    assert_ours(records, route)
+    assert_close(actual.params, expected.params)
+    assert_close(actual.bse, expected.bse)
+
+
+@on_two_routes
 def test_results_that_statsmodels_gives_other_coefficients(route):
     fits = [kind(response("real"), design(), positive())._fit_zeros([0, 2]) for kind in (WLS, sm.WLS)]
     assert_close(fits[0].bse, fits[1].bse)
@@ -113,6 +131,13 @@ def test_rows_of_no_weight(route):
     actual, expected, _ = both_fits("WLS", response("real"), design(), weights=weights)
     assert_close(actual.bse, expected.bse)
     assert_close(actual.wresid, expected.wresid)
+
+
+@on_two_routes
+def test_columns_in_very_different_units_keep_their_digits(route):
+    income, y = np.exp(11 + design()[:, 1]), response("real")
+    x, units = np.column_stack([design(), income, income**2]), np.array([1, 1, 1, 1, 1, 1e5, 1e10])
+    assert_close(OLS(y, x).fit().params * units, sm.OLS(y, x / units).fit().params)
 
 
 @on_two_routes

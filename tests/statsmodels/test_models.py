@@ -8,12 +8,14 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.tools.sm_exceptions import MissingDataError, ValueWarning
 
 import gpu_linalg as gl
 import gpu_linalg.statsmodels as ours
+from gpu_linalg._extras import is_within
 from gpu_linalg.statsmodels import _model
 from tests.statsmodels import their_tests
 from tests.statsmodels.in_their_place import rebind
@@ -111,7 +113,7 @@ def columns_of(kind, n=3000):
     }[kind]
 
 
-@on_the_host
+@pytest.mark.parametrize("mode", ["cpu", "auto"])  # in which the problem counts as small
 @pytest.mark.parametrize("hasconst", [None, True, False])
 @pytest.mark.parametrize(
     "kind",
@@ -120,12 +122,13 @@ def columns_of(kind, n=3000):
         *("almost and its rest", "dependent without one"),
     ],
 )
-def test_the_constant_and_the_rank_are_found_as_in_statsmodels(route, kind, hasconst):
+def test_the_constant_and_the_rank_are_found_as_in_statsmodels(mode, kind, hasconst):
     x, y = np.column_stack(columns_of(kind)), response("binary", 3000)
     for name in ("OLS", "GLM", "Logit"):
-        actual, expected = (getattr(module, name)(y, x, hasconst=hasconst) for module in (ours, sm))
+        with gl.policy_context(mode=mode):
+            actual, expected = (getattr(module, name)(y, x, hasconst=hasconst) for module in (ours, sm))
+            assert (actual.df_model, actual.df_resid) == (expected.df_model, expected.df_resid)
         assert (actual.k_constant, actual.data.const_idx) == (expected.k_constant, expected.data.const_idx)
-        assert (actual.df_model, actual.df_resid) == (expected.df_model, expected.df_resid)
         assert actual._get_init_kwds().keys() == expected._get_init_kwds().keys()
 
 
@@ -160,6 +163,17 @@ def test_there_is_no_second_copy_of_x(route, name, kind):
     assert peak < x.nbytes / 2
 
 
+@pytest.mark.slow
+@on_the_host
+@pytest.mark.parametrize("name", ["WLS", "GLM", "Logit"])
+@pytest.mark.parametrize(("first_column", "arrays"), [(float, 0), (int, 1)])
+def test_a_frame_is_copied_only_to_make_one_array_of_it(route, name, first_column, arrays):
+    x, (y, keywords) = design(n=30_000, p=100), problem(name, 30_000)
+    frame = pd.DataFrame(x) if first_column is float else pd.DataFrame(x).astype({0: int})
+    _, peak = peak_of(lambda: fitted(getattr(ours, name)(pd.Series(y), frame, **keywords)).bse)
+    assert peak < (arrays + 0.5) * x.nbytes
+
+
 @on_two_routes
 @each_model
 @pytest.mark.parametrize("writeable", [True, False])
@@ -187,6 +201,17 @@ def test_pickling_and_remove_data(route, name):
     shrunk = pickle.loads(pickle.dumps(actual))
     assert_close(shrunk.predict(x[:5]), expected.predict(x[:5]))
     assert shrunk.model.df_resid == expected.model.df_resid
+
+
+@on_the_host
+@each_model
+@pytest.mark.skipif(is_within(statsmodels.__version__, "0.14", "0.15"), reason="its own summary needs the data")
+def test_a_summary_outlasts_remove_data(route, name):
+    y, keywords = problem(name)
+    results = fitted(getattr(ours, name)(y, design(), **keywords))
+    before = str(results.summary().tables[1])
+    results.remove_data()
+    assert (results.nobs, str(results.summary().tables[1])) == (300, before)
 
 
 @each_model
