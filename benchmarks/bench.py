@@ -16,7 +16,7 @@ from benchmarks import peers
 from benchmarks.checks import Check
 from benchmarks.data import Array, Data
 from benchmarks.results import LIBRARY, Row, Timing
-from benchmarks.timing import measure, touch_memory
+from benchmarks.timing import BUDGET_SECONDS, measure, touch_memory
 
 Mode = Literal["auto", "cpu", "gpu"]
 Readings = dict[str, float]  # by title; less is better
@@ -28,6 +28,7 @@ class Bench:
         self.with_peers = with_peers
         self.report = report
         self.section = ""
+        self.budget = BUDGET_SECONDS  # for the repeats of one timing
         self._remembered: dict[tuple[str, str], Timing] = {}
 
     @cached_property
@@ -65,7 +66,7 @@ class Bench:
 
     def measure(self, row: Row, name: str, call: Callable[[], Any], *, warm_up: bool) -> Any:
         """Put the time of the library's `call` in the row, and return its last result."""
-        row.timings[name], result = measure(call, warm_up=warm_up)
+        row.timings[name], result = measure(call, warm_up=warm_up, budget=self.budget)
         return result
 
     def library(
@@ -148,7 +149,7 @@ class Bench:
         if not self.with_peers:
             return
         with recording_errors(row, name):
-            timing, result = measure(prepare(), warm_up=warm_up)
+            timing, result = measure(prepare(), warm_up=warm_up, budget=self.budget)
             check(peers.on_host(result))
             row.timings[name] = timing
 

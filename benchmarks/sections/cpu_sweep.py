@@ -1,5 +1,6 @@
 """The CPU route of every operation against the plain NumPy or SciPy line, on all cores and on two."""
 
+import copy
 import statistics
 
 import numpy as np
@@ -23,6 +24,8 @@ def two_cores(bench: Bench) -> None:
 
 
 def _sweep(bench: Bench, *, two_cores: bool) -> None:
+    bench = copy.copy(bench)
+    bench.budget /= 4  # there are hundreds of rows
     rows = [bench.row(case.name, _row, case, two_cores, needs_gpu=False) for case in cases(bench.data)]
     gains = [gain for row in rows if (gain := row.speedup(PEER))]
     mean = statistics.geometric_mean(gains) if len(gains) == len(rows) else None
