@@ -48,7 +48,8 @@ def assert_factors(x, q, r):
     assert not diagonal.imag.any()
     assert not np.signbit(diagonal.real).any()
     q = q.astype(np.result_type(q, np.float64))
-    assert np.abs(q.conj().mT @ q - np.eye(k)).max() < rounding
+    # The error grows with the rows: MKL's own QR is 365 ε from orthogonal at 6,000.
+    assert np.abs(q.conj().mT @ q - np.eye(k)).max() < rounding * max(1, n**0.5 / 20)
     assert (np.abs(q @ r - x) <= rounding * n**0.5 * np.abs(x).max(axis=-2, keepdims=True)).all()
 
 
@@ -150,6 +151,13 @@ def test_columns_are_nan_from_the_first_that_is_not_finite(shape, bad, row, colu
     assert np.isnan(q[:, column:]).all()
     if column:
         assert_factors(x[:, :column], q[:, :column], r[:column, :column])
+
+
+@pytest.mark.parametrize("rows", [3, 20_000])
+def test_a_nan_on_the_diagonal_of_the_only_column_is_not_lost(rows):
+    x = np.ones((rows, 1))
+    x[0] = np.nan
+    assert all(np.isnan(factor).all() for factor in (*gl.qr(x), gl.qr(x, "r")))
 
 
 @pytest.mark.parametrize("shape", [(4, 9, 3), (4, 2_000, 9)])

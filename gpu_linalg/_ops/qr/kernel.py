@@ -57,6 +57,8 @@ class Householder(HostKernel):
         r += 0  # which leaves no -0 below the diagonal
         if q is not None:
             q *= signs[..., None, :]
+        if not (finite := np.isfinite(x)).all():  # MKL overlooks a NaN on the diagonal
+            r[..., 0, :][~finite.all(axis=-2)] = np.nan
         if not np.isfinite(r).all():
             for index in map(tuple, np.argwhere(~np.isfinite(r).all(axis=(-2, -1)))):
                 _confine_nan(copier_of(x[index]), None if q is None else q[index], r[index])
