@@ -95,13 +95,15 @@ def run_drawn(route, data, function, values, options):
     expected = expect(function, *values, **options)
     with route.limited(sum(value.nbytes for value in values), spare(expected)), ExitStack() as stack:
         operands = [
-            stack.enter_context(gl.resident(value)) if data.draw(st.integers(0, 3), "resident if 3") == 3 else value
+            stack.enter_context(gl.resident(value))
+            if data.draw(st.integers(0, 3), label="resident if 3") == 3
+            else value
             for value in values
         ]
         out = None
         if function is not gl.solve_triangular:
             like = np.asarray(expected.value)
-            kind = data.draw(st.sampled_from(["none", "array", "resident"]), "out")
+            kind = data.draw(st.sampled_from(["none", "array", "resident"]), label="out")
             if kind == "array" and like.ndim:
                 out = data.draw(st.sampled_from(WRITEABLE_LAYOUTS))(np.ones_like(like))
             elif kind == "resident":

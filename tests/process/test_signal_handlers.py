@@ -182,6 +182,7 @@ def test_real_signals(route):
         time.sleep(seconds)
         signal.pthread_kill(main, signal.SIGUSR1)
 
+    gc.collect()  # Python drops an exception that meets a weak reference's callback, as of an earlier test's fleet
     previous = signal.signal(signal.SIGUSR1, handler)
     try:
         for turn in range(10):
