@@ -19,6 +19,8 @@ from gpu_linalg._plan.kernel import HostKernel
 _ITERATION_COST = 4000
 # From this order on, NumPy's copies cost more than setting up a call to LAPACK.
 _LEAST_LARGE_ORDER = 512
+# From this order on, eigenvectors make NumPy's OpenBLAS start threads of its own, which would fight with the team.
+_LEAST_THREADED_ORDER = 26
 
 
 def flops_of(n: int, with_vectors: bool) -> int:
@@ -34,6 +36,7 @@ class Spectrum(HostKernel):
         self._triangle: Literal["L", "U"] = "L" if lower else "U"
         self._batch, self._order = shape[:-2], shape[-1]
         self._cost = flops_of(self._order, with_vectors) + _ITERATION_COST * self._order**2
+        self._in_numpys_loop = self._order < (_LEAST_THREADED_ORDER if with_vectors else stacks.LOOPED_ORDER)
         self.checks = [Finite(0, "eigh", "a")] if check_finite else []
         count, n = math.prod(self._batch), self._order
         is_short = n < stacks.LOOPED_ORDER and count * self._cost < 4 * team.THREAD_COST
@@ -52,7 +55,7 @@ class Spectrum(HostKernel):
         def one(lapack: Lapack, index: Index) -> None:
             host.decompose(lapack, a[index], self._triangle == "L", *[result[index] for result in results])
 
-        if self._order < stacks.LOOPED_ORDER:
+        if self._in_numpys_loop:
             threads = stacks.looping_threads(team.threads_for(math.prod(self._batch) * self._cost), self._order)
             stacks.in_pieces(run_of_small, self._batch, stacks.PIECE_ENTRIES // self._order**2, threads)
         else:
@@ -60,7 +63,7 @@ class Spectrum(HostKernel):
         return self.foreseen_on_host()
 
     def foreseen_on_host(self) -> str:
-        routine = "numpy.linalg.eigh" if self._order < stacks.LOOPED_ORDER else "syevd"
+        routine = "numpy.linalg.eigh" if self._in_numpys_loop else "syevd"
         return f"{routine} over the stack" if self._batch else routine
 
     def _small(self, a: Array) -> Any:

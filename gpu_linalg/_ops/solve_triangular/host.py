@@ -31,8 +31,9 @@ FEW_COLUMNS, FEW_COLUMNS_LEAF_ORDER = 16, 8192
 # The side of the blocks of A that one update reads: as they lie, and when they have to be converted.
 UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
-# A stack of systems with up to this many multiplications each is quicker in NumPy than with a call to BLAS for each.
-SUBSTITUTION_SIZE = 400
+# A stack of systems up to this order, and with up to this many multiplications each, is quicker in NumPy than with a
+# call to BLAS for each.
+SUBSTITUTION_ORDER, SUBSTITUTION_SIZE = 20, 5000
 # Threads that make calls shorter than this only queue for the GIL.
 THREADED_SYSTEM_COST = 300_000
 
@@ -119,17 +120,22 @@ def _substitute(a: Array, x: Array, lower: bool, unit_diagonal: bool) -> None:
     """Row by row in NumPy, for a whole stack at once."""
     if not lower:
         a, x = a[..., ::-1, ::-1], x[..., ::-1, :]
-    for row in range(a.shape[-1]):
+    # With the stack last, NumPy's inner loops run along it and not along a few columns.
+    a, x = np.moveaxis(a, (-2, -1), (0, 1)), np.moveaxis(x, (-2, -1), (0, 1))
+    a, solved = (np.ascontiguousarray(a), x.copy("C")) if x.ndim > 2 else (a, x)
+    for row in range(len(a)):
         if row:
-            x[..., row, :] -= np.einsum("...k,...kj->...j", a[..., row, :row], x[..., :row, :])
+            solved[row] -= np.einsum("k...,kj...->j...", a[row, :row], solved[:row])
         if not unit_diagonal:
-            x[..., row, :] /= a[..., row, row, None]
+            solved[row] /= a[row, row]
+    x[...] = solved
 
 
 def _solve_small_stack(a: Array, b: Array, out: Array, lower: bool, unit_diagonal: bool, threads: int) -> str:
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)
     count = math.prod(batch)
-    by_numpy = dtype not in BLAS_PREFIXES or (n * n * m <= SUBSTITUTION_SIZE and count >= 8 * n)
+    are_tiny = n <= SUBSTITUTION_ORDER and n * n * m <= SUBSTITUTION_SIZE
+    by_numpy = dtype not in BLAS_PREFIXES or (are_tiny and count >= 8 * n)
     parts = pieces(batch, min(PANEL_BYTES // (n * (n + m) * dtype.itemsize), ceil_div(count, threads)))
 
     def readable(stack: Array) -> bool:
