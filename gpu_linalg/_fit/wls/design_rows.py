@@ -11,8 +11,8 @@ from gpu_linalg._fit.wls.blocks import block_rows
 from gpu_linalg._fit.wls.handles import keeping_rows
 from gpu_linalg._fit.wls.passes import HostPass, Result
 from gpu_linalg._fit.wls.rows import LocalRows, as_columns, on_host
-from gpu_linalg._operands.design.blocks import Block, SparseRows, Term, put_together
-from gpu_linalg._operands.design.expanding import expanded
+from gpu_linalg._operands.design.blocks import Block, put_together
+from gpu_linalg._operands.design.expanding import expanded, rows_of
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.matmul import matmul
@@ -26,7 +26,7 @@ class Expandable:
         self.shape = design._rows, design._width
 
     def __getitem__(self, rows: Array) -> Array:
-        return expanded([_rows_of(block, rows) for block in self.blocks], len(rows))
+        return expanded([rows_of(block, rows) for block in self.blocks], len(rows))
 
     def is_finite(self) -> bool:
         n, step = self.shape[0], block_rows(self.shape[1])
@@ -51,16 +51,6 @@ class DesignRows(LocalRows):
         if all(map(operator.is_, parts, given)):
             return keeping_rows(self._x)
         return Blocks(self.shape[0], put_together(self._x._form, parts), self._x._names)
-
-
-def _rows_of(block: Block[Array], rows: Array) -> Block[Array]:
-    if isinstance(block, Term):
-        return block.with_parts(lambda part, along: part[rows] if along == "rows" else part)
-    starts = block.starts[rows].astype(np.intp) - block.starts[0]
-    lengths = (block.stops[rows] - block.starts[rows]).astype(np.intp)
-    stops = np.cumsum(lengths)
-    entries = np.repeat(starts - (stops - lengths), lengths) + np.arange(lengths.sum())
-    return SparseRows(stops - lengths, stops, block.columns[entries], block.values[entries], block.width)
 
 
 def _absolute(part: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Blocks as dense columns."""
+"""Blocks, or some of their rows, as dense columns."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,16 @@ def expanded(blocks: Sequence[Block[Array]], rows: int) -> Array:
         else:
             _expand_term(block, dense[:, columns])
     return dense
+
+
+def rows_of(block: Block[Array], rows: Array | slice) -> Block[Array]:
+    if isinstance(block, Term):
+        return block.with_parts(lambda part, along: part[rows] if along == "rows" else part)
+    starts = block.starts[rows].astype(np.intp) - block.starts[0]
+    lengths = (block.stops[rows] - block.starts[rows]).astype(np.intp)
+    stops = np.cumsum(lengths)
+    entries = np.repeat(starts - (stops - lengths), lengths) + np.arange(lengths.sum())
+    return SparseRows(stops - lengths, stops, block.columns[entries], block.values[entries], block.width)
 
 
 def _expand_term(term: Term[Array], target: Array) -> None:

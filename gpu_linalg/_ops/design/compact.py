@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._loading import load
-from gpu_linalg._operands.design.blocks import Block, Form, SparseRows, Term, column_ranges, put_together
-from gpu_linalg._operands.design.expanding import expanded
+from gpu_linalg._operands.design.blocks import Block, Form, Term, column_ranges, put_together
+from gpu_linalg._operands.design.expanding import expanded, rows_of
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross.sparse import sparse_gram
@@ -105,13 +105,3 @@ class _Sparse(Compact):
 
     def _row_cost(self) -> float:
         return _SPARSE_PRODUCT_COST * (self.row.scattered + 3) ** 2
-
-
-def rows_of(block: Block[Array], rows: Array) -> Block[Array]:
-    if isinstance(block, Term):
-        return block.with_parts(lambda part, along: part[rows] if along == "rows" else part)
-    starts = block.starts[rows].astype(np.intp) - block.starts[0]
-    lengths = (block.stops[rows] - block.starts[rows]).astype(np.intp)
-    stops = np.cumsum(lengths)
-    entries = np.repeat(starts - (stops - lengths), lengths) + np.arange(lengths.sum())
-    return SparseRows(stops - lengths, stops, block.columns[entries], block.values[entries], block.width)

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array, DType, pieces
-from gpu_linalg._operands.design.blocks import Block, Form, SparseRows, Term, put_together
-from gpu_linalg._operands.design.expanding import expanded
+from gpu_linalg._operands.design.blocks import Block, Form, put_together
+from gpu_linalg._operands.design.expanding import expanded, rows_of
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.qr.triangles import Fill, copier_of, cost_of, signs_of, triangle_of
 from gpu_linalg._ops.sparse_products import as_rows
@@ -124,14 +124,6 @@ def _densifier_of(matrix: Any) -> Fill:
 
 def _expander_of(blocks: Sequence[Block[Array]]) -> Fill:
     def fill(rows: slice, block: Array) -> None:
-        block[...] = expanded([_rows_of(each, rows) for each in blocks], len(block))[:, : block.shape[1]]
+        block[...] = expanded([rows_of(each, rows) for each in blocks], len(block))[:, : block.shape[1]]
 
     return fill
-
-
-def _rows_of(block: Block[Array], rows: slice) -> Block[Array]:
-    if isinstance(block, Term):
-        return block.with_parts(lambda part, along: part[rows] if along == "rows" else part)
-    starts, stops = block.starts[rows], block.stops[rows]
-    entries = slice(starts[0] - block.starts[0], stops[-1] - block.starts[0])
-    return SparseRows(starts, stops, block.columns[entries], block.values[entries], block.width)
