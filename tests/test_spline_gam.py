@@ -81,6 +81,7 @@ def test_the_script_writes_its_plot(gam, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("module", ["matplotlib.figure", "statsmodels.datasets.co2"])
+@pytest.mark.slow
 def test_a_missing_package_gives_the_command_that_installs_it(gam, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.setattr(sys, "argv", ["spline_gam.py"])

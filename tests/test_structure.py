@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import gpu_linalg as gl
 
 PACKAGE = Path(gl.__file__).parent
@@ -22,6 +24,7 @@ def imported_modules(path, modules):
                 yield submodule if (submodule := f"{node.module}.{alias.name}") in modules else node.module
 
 
+@pytest.mark.slow
 def test_no_modules_import_each_other_in_a_circle():
     modules = {
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -43,6 +46,7 @@ def test_outside_its_folder_an_operation_is_only_exported_and_given_a_threshold(
     assert lines == ["__init__.py", "__init__.py", "policy/_ops.py"]
 
 
+@pytest.mark.slow
 def test_importing_the_package_leaves_out_what_few_programs_need():
     program = "import sys, numpy; before = set(sys.modules); import gpu_linalg; print(*set(sys.modules) - before)"
     added = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

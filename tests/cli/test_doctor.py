@@ -133,6 +133,7 @@ def test_a_wrong_result_fails_the_self_test(doctor, monkeypatch):
 
 
 @needs_cuda_platform
+@pytest.mark.slow
 def test_a_gpu_without_cusolver_is_no_problem(doctor, monkeypatch):
     monkeypatch.setattr(Simulator, "lacks", lambda device, library: "absent")
     text = doctor(0, gpus=1, driver="13.0", cublas="13.1.0")

@@ -130,6 +130,7 @@ def test_a_huge_penalty_alone_costs_no_pass_of_qr(route):
     assert [record.shape[0] for record in records if record.op == "qr"] == [(12, 12)]
 
 
+@pytest.mark.slow
 def test_huge_and_tiny_penalties_side_by_side():
     basis, y, s = splines()
     x = np.hstack([basis, basis[::-1, 1:]])

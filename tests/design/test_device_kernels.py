@@ -121,6 +121,7 @@ def test_blocks_that_share_their_codes(device):
 
 
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.slow
 def test_numbers_of_every_type_narrow_and_wide(device, order):
     random, n = np.random.default_rng(7), 300
     types = [(code, 2) for code in "dfe?bBhHiIlL"] + [("b", 9), ("d", 40), ("f", 8)]

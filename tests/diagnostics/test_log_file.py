@@ -72,6 +72,7 @@ def test_the_log_can_be_stderr(capsys):
     assert (printed.out, json.loads(printed.err)["op"]) == ("", "xtwx")
 
 
+@pytest.mark.slow
 def test_nothing_is_printed_unless_asked():
     code = """
 from gpu_linalg.diagnostics._emit import Emitter, event

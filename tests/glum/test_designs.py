@@ -236,6 +236,7 @@ def test_a_fit_takes_little_more_memory_than_its_vectors(route):
 
 @main_routes
 @pytest.mark.parametrize("data", [problem, frame])
+@pytest.mark.slow
 def test_predictions(route, data):
     (x, y), extras = data(), weights_and_offset()
     ours, theirs, _ = fit_both(route, PLAIN, x, y, alpha_search=True, alpha=[0.1, 0.01])

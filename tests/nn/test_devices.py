@@ -171,6 +171,7 @@ def test_a_layer_promotes_its_weights_on_the_device(route):
 
 
 @on_devices
+@pytest.mark.slow
 def test_a_copy_of_a_layer_is_whole_on_each_device_too(route):
     x = exact(300, 16)
     with nn.Linear(exact(16, 5, seed=1), exact(5)) as layer, pickle.loads(pickle.dumps(layer)) as clone:

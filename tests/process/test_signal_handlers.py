@@ -167,6 +167,7 @@ def test_it_may_call_the_library(everywhere):
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+@pytest.mark.slow
 def test_real_signals(route):
     x, pending, handled = whole(4000, 40), threading.Event(), []
     expected, main = x.T @ x, threading.get_ident()

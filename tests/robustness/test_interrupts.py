@@ -137,6 +137,7 @@ def test_at_every_place_beside_the_staging_threads():
     assert interrupt_everywhere(cases(rows=600)[0], Style(False, "array"), (2**20,), in_a_transfer) > 10
 
 
+@pytest.mark.slow
 def test_at_every_place_in_a_repeated_call():
     """`out` holds this very result already, so reading it gives that or an error, from any thread."""
     case = cases(rows=96)[0]
