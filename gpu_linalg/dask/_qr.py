@@ -2,7 +2,6 @@
 
 # mypy: allow-untyped-calls
 
-import uuid
 from typing import Any
 
 import dask.array as da
@@ -13,8 +12,9 @@ from gpu_linalg._ops.matmul import matmul
 from gpu_linalg._ops.qr import op as local
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg.dask._chunks import Chunks
-from gpu_linalg.dask._jobs import Job, value_of
+from gpu_linalg.dask._jobs import Job
 from gpu_linalg.dask._operands import as_chunks
+from gpu_linalg.dask._products import left_on_workers
 from gpu_linalg.policy import get_policy
 
 # In units of the machine precision, and of a column's largest entry.
@@ -75,10 +75,8 @@ def _triangle_of(chunk: Any) -> Array:
 def _q_of(chunks: Chunks, triangles: list[Array], joint: Array) -> da.Array:
     """`joint` is the Q of all the triangles."""
     shares = np.split(joint, np.cumsum([len(triangle) for triangle in triangles[:-1]], dtype=int))
-    outcomes = chunks.run(Job(_rows_of_q, get_policy(), lasting=True), [triangles, shares])
-    name = f"gpu-linalg-qr-{uuid.uuid4().hex}"
-    graph = {(name, index, 0): (value_of, outcome) for index, outcome in enumerate(outcomes)}
-    return da.Array(graph, name, (chunks.array.chunks[0], joint.shape[1:]), meta=np.empty((0, 0), joint.dtype))
+    job = Job(_rows_of_q, get_policy(), lasting=True)
+    return left_on_workers(chunks, job, [triangles, shares], joint.shape[1:], joint.dtype)
 
 
 def _rows_of_q(chunk: Any, triangle: Array, share: Array) -> Array:

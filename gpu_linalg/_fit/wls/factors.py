@@ -63,7 +63,7 @@ def _factored(scaled: Array) -> tuple[Array, float]:
 
 
 def _is_indefinite(scaled: Array) -> bool:
-    """Whether an eigenvalue is clearly negative. A factorisation tells at a twentieth of the cost of finding it."""
+    """Whether an eigenvalue is clearly negative. A factorisation tells at a fraction of the cost of finding it."""
     from scipy.linalg import lapack
 
     shifted = scaled.clip(-2, 2)

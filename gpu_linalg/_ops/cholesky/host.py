@@ -8,15 +8,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from gpu_linalg._backends.host import elementwise, pools, small_systems, team
-from gpu_linalg._backends.host.layout import Array, DType, ceil_div, describe, is_row_major, pieces, spans
+from gpu_linalg._backends.host.layout import Array, DType, Index, describe, is_row_major, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
+from gpu_linalg._ops import stacks
 from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
 
-# Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
-LOOPED_ORDER = 64
-# With no more threads to queue for the GIL, that order is half as large.
+# With no more threads to queue for the GIL, a foreign call for each matrix wins from half of `LOOPED_ORDER` on.
 FEW_THREADS = 2
-STACK_TASK_ENTRIES = 2**18
 # What LAPACK spends on a matrix, however small.
 MATRIX_COST = 3000
 # Up to this order one thread is quickest.
@@ -26,8 +24,6 @@ TEAM_BLOCK_ORDER = 384
 COPY_WIDTH = 256
 # A smaller copy gains nothing from the team, whose cores LAPACK's own threads may still be spinning on.
 LEAST_SHARED_COPY = 2**21
-# The most matrices that are tried at once in the search for one that fails.
-SEARCHED_TOGETHER = 256
 
 
 def small_factor(dtype: DType, a: Array) -> Array:
@@ -62,22 +58,16 @@ def factorise(a: Array, out: Array) -> str:
 
 def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
     """The index of the first matrix, in C order, that has no factor."""
-    batch, n = stack.shape[:-2], stack.shape[-1]
 
-    def fails(matrices: Array) -> bool:
+    def fails(part: Index) -> bool:
+        matrices = stack[part][None]  # a stack, even of one
         try:
             _factorise_stack(matrices, np.empty(matrices.shape, dtype).mT)
         except np.linalg.LinAlgError:
             return True
         return False
 
-    for numbers in spans(math.prod(batch), min(STACK_TASK_ENTRIES // (n * n), SEARCHED_TOGETHER)):
-        indices = np.unravel_index(np.arange(numbers.start, numbers.stop), batch)
-        if fails(matrices := stack[indices]):
-            for position in range(len(matrices)):
-                if len(matrices) == 1 or fails(matrices[position : position + 1]):
-                    return tuple([int(along[position]) for along in indices])
-    return None
+    return stacks.first_failure(fails, stack.shape[:-2], stack.shape[-1] ** 2)
 
 
 def _factorise_stack(a: Array, out: Array) -> str:
@@ -85,10 +75,10 @@ def _factorise_stack(a: Array, out: Array) -> str:
     count, cost = math.prod(batch), n**3 // 3 + team.ENTRY_COST * n * n + MATRIX_COST
     threads = team.threads_for(count * cost)
     if n <= SMALL_ORDER:
-        by_numpy = n < (LOOPED_ORDER if threads > FEW_THREADS else LOOPED_ORDER // 2)
+        by_numpy = n < (stacks.LOOPED_ORDER if threads > FEW_THREADS else stacks.LOOPED_ORDER // 2)
         piece = _by_numpy if by_numpy else _by_potrf
-        parts = pieces(batch, min(STACK_TASK_ENTRIES // (n * n), ceil_div(count, threads)))
-        team.run(lambda index: piece(a[parts[index]], out[parts[index]]), len(parts), threads, uses_blas=not by_numpy)
+        most = stacks.PIECE_ENTRIES // (n * n)
+        stacks.in_pieces(lambda part: piece(a[part], out[part]), batch, most, threads, uses_blas=not by_numpy)
         return f"{'numpy.linalg.cholesky' if by_numpy else 'potrf'} over the stack"
 
     members = list(np.ndindex(batch))

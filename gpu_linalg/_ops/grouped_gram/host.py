@@ -28,7 +28,7 @@ def grouped_gram(form: Form | None, operands: Sequence[Any], codes: Array, weigh
     if p <= WIDEST_SCATTERED:
         scatter.grams(x, codes, weights, out, threads)
         return scatter.ROUTINE
-    rows = SortedRows(codes, slice(0, n), levels, threads)
+    rows = SortedRows(codes, levels, threads)
     out[rows.sizes == 0] = 0
     return ", ".join(_by_blas(x, weights, rows, np.flatnonzero(rows.sizes), out, threads))
 
@@ -54,7 +54,7 @@ def _of_compact(x: Compact, codes: Array, weights: Array | None, out: Array) -> 
     """A group's rows are expanded, a block at a time, unless their own kernel is the quicker."""
     (n, p), levels = x.shape, len(out)
     expanded_cost = _row_cost(p) + x.expanding_cost
-    rows = SortedRows(codes, slice(0, n), levels, team.threads_for(n * _ROW_COST))
+    rows = SortedRows(codes, levels, team.threads_for(n * _ROW_COST))
     out[rows.sizes == 0] = 0
     expands = (rows.sizes > 0) & (rows.sizes * expanded_cost < x.gram_cost(rows.sizes))
     routines, apart = [], (rows.sizes > 0) & ~expands

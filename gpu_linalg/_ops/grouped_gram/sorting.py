@@ -12,19 +12,19 @@ _ROWS_FOR_A_LEVEL = 4
 
 
 class SortedRows:
-    """Of a range of rows. A group's rows keep their order, however many chunks there are."""
+    """A group's rows keep their order, however many chunks there are."""
 
-    def __init__(self, codes: Array, rows: slice, levels: int, threads: int) -> None:
-        length = rows.stop - rows.start
+    def __init__(self, codes: Array, levels: int, threads: int) -> None:
+        length = len(codes)
         chunks = spans(length, max(min(CHUNK_ROWS, ceil_div(length, threads)), _ROWS_FOR_A_LEVEL * levels))
-        index = loops.index_type(max(rows.stop, len(chunks) * (levels + 1)))
+        index = loops.index_type(max(length, len(chunks) * (levels + 1)))
         self._bounds = np.empty((len(chunks), levels + 1), index)
         self._rows = np.empty(length, index)
 
         def sort(at: int) -> None:
             chunk, bounds = chunks[at], self._bounds[at]
-            numbers = np.arange(rows.start + chunk.start, rows.start + chunk.stop, dtype=index)
-            loops.sort_by_key(codes[rows][chunk].astype(index), numbers, bounds, self._rows[chunk])
+            numbers = np.arange(chunk.start, chunk.stop, dtype=index)
+            loops.sort_by_key(codes[chunk].astype(index), numbers, bounds, self._rows[chunk])
             bounds += chunk.start
 
         team.run(sort, len(chunks), threads)
