@@ -1,16 +1,17 @@
 """The examples of docs/factorisations.md run, and their numbers are those of the textbook's formulas."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
-PAGE = (Path(__file__).parents[1] / "docs" / "factorisations.md").read_text(encoding="utf-8")
+from tests.support.pages import blocks_of
+
+PAGE = Path(__file__).parents[1] / "docs" / "factorisations.md"
 
 
 def test_the_examples_run_in_their_order():
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
+    exec("\n".join(blocks_of(PAGE)), names)
     x, y = names["x"], names["y"]
     beta, [rss], *_ = np.linalg.lstsq(x, y)
     np.testing.assert_allclose(names["beta"], beta)

@@ -1,17 +1,16 @@
 """The examples of docs/many-grams.md run, and give what the page says."""
 
-import re
 from pathlib import Path
 
 import numpy as np
+
+from tests.support.pages import blocks_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "many-grams.md"
 
 
 def test_the_examples():
-    bootstrap, groups, factor, folds, explaining = re.findall(
-        r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL
-    )
+    bootstrap, groups, factor, folds, explaining = blocks_of(PAGE)
     names = {}
     exec(bootstrap, names)
     x, y, xy = names["x"], names["y"], names["xy"]

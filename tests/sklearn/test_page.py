@@ -1,6 +1,5 @@
 """The examples of docs/sklearn.md run, and do what the page says."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import gpu_linalg as gl
 from tests.sklearn.comparing import own_fits
+from tests.support.pages import blocks_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "sklearn.md"
 
@@ -15,7 +15,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "sklearn.md"
 @pytest.mark.slow
 @own_fits
 def test_the_examples(capsys):
-    fit, left_to_parent, shared = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+    fit, left_to_parent, shared = blocks_of(PAGE)
     names = {}
     with gl.diagnostics.capture() as records:
         exec(fit, names)
