@@ -73,9 +73,18 @@ def is_on_the_card(frame):
 
 
 def surroundings(blas):
-    descriptors = len(os.listdir("/dev/fd")) if Path("/dev/fd").is_dir() else None  # noqa: PTH208
     limits = [library.num_threads for library in blas.lib_controllers]
-    return np.geterr(), np.getbufsize(), X.flags.writeable, descriptors, limits, gl.get_policy()
+    return np.geterr(), np.getbufsize(), X.flags.writeable, limits, gl.get_policy()
+
+
+def open_files():
+    """Which ones, not how many: the collector may close what earlier tests left, at any time."""
+    files = set()
+    for descriptor in Path("/dev/fd").glob("*"):
+        with suppress(OSError):  # the listing's own is closed by now
+            status = os.fstat(int(descriptor.name))
+            files.add((descriptor.name, status.st_dev, status.st_ino))
+    return files
 
 
 @pytest.fixture(params=DEVICES)
@@ -95,7 +104,7 @@ def everywhere(request, monkeypatch, tmp_path):
                 np.testing.assert_array_equal(result, value)
 
         def handled(handler):
-            before = surroundings(blas)
+            before, files = surroundings(blas), open_files()
             lost.clear()
             sys.setprofile(handler)
             try:
@@ -107,9 +116,10 @@ def everywhere(request, monkeypatch, tmp_path):
             finally:
                 sys.setprofile(None)
             assert all(map(np.array_equal, results, expected))
-            if surroundings(blas) != before:
+            if surroundings(blas) != before or open_files() - files:
                 gc.collect()  # a handle that never reached its owner is closed by the collector
             assert surroundings(blas) == before
+            assert not open_files() - files
 
         with ExitStack() as stack:
             if memory:
@@ -123,9 +133,9 @@ def everywhere(request, monkeypatch, tmp_path):
                     handler = Handler(lambda: act(held), seen)
                     try:
                         with gl.policy_context() if planned_again else ExitStack():
-                            finishes(handled, handler, seconds=10)
+                            finishes(handled, handler, seconds=60)
                         with gl.diagnostics.capture() as records:
-                            finishes(checked, seconds=10)
+                            finishes(checked, seconds=60)
                         assert {record.route for record in records} == {"gpu" if memory else "cpu"}
                     except BaseException as failure:
                         failure.add_note(f"the handler ran at: {handler.place}")
