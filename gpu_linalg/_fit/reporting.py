@@ -29,7 +29,7 @@ _inside: ContextVar[bool] = ContextVar("gpu_linalg_inside_a_fit", default=False)
 
 @contextmanager
 def own_fit(model: str, shape: Shape) -> Iterator[None]:
-    """Around a fit that the library does. Its steps leave their own records."""
+    """Around the whole fit of one of our models, even if its parent does some or all. Its steps leave the records."""
     if not listeners or _inside.get():
         yield
         return
@@ -51,14 +51,13 @@ def own_fit(model: str, shape: Shape) -> Iterator[None]:
 def left_to_parent(model: str, shape: Shape, why: str) -> Iterator[None]:
     """Around the parent's own fit. `why` ends a sentence after "since", and never quotes data."""
     began, error = perf_counter(), None
-    with own_fit(model, shape):
-        try:
-            yield
-        except BaseException as failure:
-            error = type(failure).__name__  # another package's message may quote data
-            raise
-        finally:
-            _record(shape, f"the original {model}, since {why}", error, perf_counter() - began)
+    try:
+        yield
+    except BaseException as failure:
+        error = type(failure).__name__  # another package's message may quote data
+        raise
+    finally:
+        _record(shape, f"the original {model}, since {why}", error, perf_counter() - began)
 
 
 def _record(shape: Shape, kernel: str, error: str | None, elapsed: float) -> None:

@@ -34,20 +34,20 @@ def fit_or_hand_over(
     model: Any, name: str, module: str, parents_fit: Callable[..., Any], X: Any, y: Any, weights: Any, **params: Any
 ) -> None:
     shape = shape_of(X)
-    why = _obstacle(model, X, shape)
-    if not why:
-        fitter = load(f"gpu_linalg.sklearn.{module}")
-        try:
-            fitter.check(model, X)
-            with own_fit(name, shape):
+    with own_fit(name, shape):
+        why = _obstacle(model, X, shape)
+        if not why:
+            fitter = load(f"gpu_linalg.sklearn.{module}")
+            try:
+                fitter.check(model, X)
                 with suppress(_ReachedTheData):
                     parents_fit(_NoData(), y, sample_weight=weights, **params)
                 _outliving_devices(partial(fitter.fit, model, X, y, weights, **params))
-            return
-        except HandOver as reason:
-            why = str(reason)
-    with left_to_parent(name, shape, why):
-        parents_fit(X, y, sample_weight=weights, **params)
+                return
+            except HandOver as reason:
+                why = str(reason)
+        with left_to_parent(name, shape, why):
+            parents_fit(X, y, sample_weight=weights, **params)
 
 
 def _outliving_devices(fit: Callable[[ExitStack], None]) -> None:

@@ -75,14 +75,15 @@ class RoutedModel(metaclass=StandIn):
 
     def _fit_by(self, ours: Callable[[Rows], Any], original: Callable[[], Any], x: Any, why_not: str | None) -> Any:
         name, shape = self._original.__name__, getattr(x, "shape", ())
-        if why_not is None:
-            with own_fit(name, shape), Rows(x) as rows:
-                try:
-                    return ours(rows)
-                except OutOfRange as refusal:
-                    why_not = refusal.why
-        with left_to_parent(name, shape, why_not):
-            return original()
+        with own_fit(name, shape):
+            if why_not is None:
+                with Rows(x) as rows:
+                    try:
+                        return ours(rows)
+                    except OutOfRange as refusal:
+                        why_not = refusal.why
+            with left_to_parent(name, shape, why_not):
+                return original()
 
 
 @contextmanager

@@ -12,6 +12,9 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg._cli.run.fits import Fits
 from gpu_linalg._fit import reporting
+from gpu_linalg.sklearn import Ridge
+from gpu_linalg.statsmodels import OLS
+from tests.sklearn.comparing import own_fits
 from tests.support.samples import normal
 
 RUN = ("-m", "gpu_linalg", "run")
@@ -179,6 +182,67 @@ def test_a_fit_that_is_handed_over_midway_counts_once_and_keeps_its_error(listed
     title, _, line = listed()
     assert title.startswith("gpu-linalg: 1 fit in ")
     assert line.endswith(r"left to the original Model, since it is \x1b[31modd; raised KeyError")
+
+
+@pytest.fixture
+def heard(listed):
+    """The fits behind the list."""
+    fits = []
+    reporting.listeners.append(fits.append)
+    return fits
+
+
+def assert_listed_once(listed, heard, model, why):
+    title, _, line = listed()
+    assert title.startswith("gpu-linalg: 1 fit in ")
+    assert line.endswith(f"left to the original {model}, since {why}")
+    (fit,) = heard
+    *ours, parents = fit.steps
+    assert (parents.op, parents.reason) == ("fit", "unsupported_option")
+    return ours
+
+
+@own_fits
+def test_a_scikit_learn_fit_that_is_handed_over_midway_is_listed_once(listed, heard):
+    x = normal(40, 3)
+    x[:, 2] = 0
+    with gl.policy_context(mode="cpu"):
+        Ridge(alpha=0).fit(x, x[:, 0])
+    ours = assert_listed_once(listed, heard, "Ridge", "the penalised normal equations are singular")
+    assert "xtwx" in [step.op for step in ours]
+
+
+@own_fits
+@pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
+def test_a_fit_that_the_parent_then_refuses_is_listed_with_the_parents_error(listed, heard):
+    x = normal(40, 3)
+    with gl.policy_context(mode="cpu"), pytest.raises(ValueError, match="NaN"):
+        Ridge().fit(x, x[:, 0], sample_weight=[-1] + [1] * 39)
+    assert_listed_once(listed, heard, "Ridge", "a weight is negative; raised ValueError")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_statsmodels_fit_that_is_handed_over_midway_is_listed_once(listed, heard):
+    x = normal(40, 3)
+    with gl.policy_context(mode="cpu"):
+        OLS(x[:, 0], x * 1e200).fit()
+    why = "the squares of the weighted X are not finite, or too small for float64"
+    assert "xtwx" in [step.op for step in assert_listed_once(listed, heard, "OLS", why)]
+
+
+def test_a_fit_is_not_listed_with_the_cause_of_one_inside_it(listed):
+    def inner_fit():
+        with reporting.own_fit("Inner", (3, 1)), reporting.left_to_parent("Inner", (3, 1), "it is small"):
+            pass
+
+    with gl.policy_context(mode="cpu"), reporting.own_fit("Ours", (9, 2)):
+        inner_fit()
+        gl.gram(normal(9, 2))
+    with reporting.own_fit("Theirs", (9, 2)), reporting.left_to_parent("Theirs", (9, 2), "it is odd"):
+        inner_fit()
+    _, _, ours, theirs = listed()
+    assert ours.endswith("mode_cpu")
+    assert theirs.endswith("left to the original Theirs, since it is odd")
 
 
 def test_a_long_list_keeps_its_longest_fits(listed):

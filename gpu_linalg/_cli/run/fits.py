@@ -88,8 +88,8 @@ class Fits:
 def _why(fit: Fit) -> str:
     """The reason of the largest step stands for the fit's."""
     raised = f"; raised {fit.error}" if fit.error else ""
-    if left := [step for step in fit.steps if step.op == "fit"]:
-        return f"left to {left[0].kernel}{raised}"
+    if fit.steps and fit.steps[-1].op == "fit":  # an earlier one is of a fit inside this one
+        return f"left to {fit.steps[-1].kernel}{raised}"
     largest = max(fit.steps, key=lambda step: step.flops, default=None)
     return f"{largest.reason if largest else 'no step was routed'}{raised}"
 
