@@ -1,8 +1,9 @@
 """How a model tells of its fit: to the log if it was left to the parent class, and to `run` in any case."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import lru_cache
 from time import perf_counter
 from typing import NamedTuple
 
@@ -25,14 +26,16 @@ class Fit(NamedTuple):
 # Each is called on the thread of a fit that has just ended. A fit inside another is part of that one.
 listeners: list[Callable[[Fit], None]] = []
 _inside: ContextVar[bool] = ContextVar("gpu_linalg_inside_a_fit", default=False)
+_UNHEARD = nullcontext()
+
+
+def own_fit(model: str, shape: Shape) -> AbstractContextManager[None]:
+    """Around the whole fit of one of our models, even if its parent does some or all. Its steps leave the records."""
+    return _told_to_listeners(model, shape) if listeners and not _inside.get() else _UNHEARD
 
 
 @contextmanager
-def own_fit(model: str, shape: Shape) -> Iterator[None]:
-    """Around the whole fit of one of our models, even if its parent does some or all. Its steps leave the records."""
-    if not listeners or _inside.get():
-        yield
-        return
+def _told_to_listeners(model: str, shape: Shape) -> Iterator[None]:
     began, error, token = perf_counter(), None, _inside.set(True)
     steps: list[Record] = []
     try:
@@ -47,32 +50,48 @@ def own_fit(model: str, shape: Shape) -> Iterator[None]:
             listener(Fit(model, shape, perf_counter() - began, steps, error))
 
 
-@contextmanager
-def left_to_parent(model: str, shape: Shape, why: str) -> Iterator[None]:
-    """Around the parent's own fit. `why` ends a sentence after "since", and never quotes data."""
-    began, error = perf_counter(), None
-    try:
-        yield
-    except BaseException as failure:
-        error = type(failure).__name__  # another package's message may quote data
-        raise
-    finally:
-        _record(shape, f"the original {model}, since {why}", error, perf_counter() - began)
+class LeftToParent:
+    """Around the parent's own fit. `why` ends a sentence after "since", and never quotes data.
+
+    The smallest fits pay for this, and a generator would cost them more than a class does.
+    """
+
+    def __init__(self, model: str, shape: Shape, why: str) -> None:
+        self._fit = model, shape, why
+
+    def __enter__(self) -> None:
+        self._began = perf_counter()
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        elapsed, policy, fleet = perf_counter() - self._began, get_policy(), current_fleet()
+        name = error.__name__ if error else None  # another package's message may quote data
+        settings = policy.mode, policy.deterministic, policy.log
+        _emitter(*self._fit, name, *settings, fleet.simulated, fleet.started).emit(elapsed)
 
 
-def _record(shape: Shape, kernel: str, error: str | None, elapsed: float) -> None:
-    policy, fleet = get_policy(), current_fleet()
+@lru_cache(maxsize=256)
+def _emitter(
+    model: str,
+    shape: Shape,
+    why: str,
+    error: str | None,
+    mode: str,
+    deterministic: bool,
+    log: str,
+    simulated: bool,
+    cuda_started: bool,
+) -> Emitter:
     record = Record(
         op="fit",
         shape=(shape,),
         dtype="",
         route="cpu",
         reason="unsupported_option",
-        simulated=fleet.simulated,
+        simulated=simulated,
         error=error,
-        kernel=kernel,
-        mode=policy.mode,
-        deterministic=policy.deterministic,
-        cuda_started=fleet.started,
+        kernel=f"the original {model}, since {why}",
+        mode=mode,
+        deterministic=deterministic,
+        cuda_started=cuda_started,
     )
-    Emitter(record, policy.log).emit(elapsed)
+    return Emitter(record, log)

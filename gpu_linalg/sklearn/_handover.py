@@ -9,12 +9,13 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any, NoReturn
 
+import numpy as np
 import sklearn  # type: ignore[import-untyped]
 from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg._extras import is_within
-from gpu_linalg._fit.reporting import left_to_parent, own_fit
+from gpu_linalg._fit.reporting import LeftToParent, own_fit
 from gpu_linalg._loading import load
 
 # From the first release, up to but without the second. The fitters follow its solvers, and import private names.
@@ -46,7 +47,7 @@ def fit_or_hand_over(
                 return
             except HandOver as reason:
                 why = str(reason)
-        with left_to_parent(name, shape, why):
+        with LeftToParent(name, shape, why):
             parents_fit(X, y, sample_weight=weights, **params)
 
 
@@ -61,6 +62,8 @@ def _outliving_devices(fit: Callable[[ExitStack], None]) -> None:
 
 def shape_of(X: Any) -> tuple[int, ...]:
     """As far as it is known before X is converted."""
+    if type(X) is np.ndarray:
+        return X.shape
     if isinstance(X, list | tuple):
         return (len(X), *shape_of(X[0])) if X else (0,)
     shape = getattr(X, "shape", ())

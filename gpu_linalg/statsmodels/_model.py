@@ -9,7 +9,7 @@ import numpy as np
 import statsmodels  # type: ignore[import-untyped]
 
 from gpu_linalg._extras import is_within
-from gpu_linalg._fit.reporting import left_to_parent, own_fit
+from gpu_linalg._fit.reporting import LeftToParent, own_fit
 from gpu_linalg._fit.stand_in import StandIn, is_bound_to_its_name
 from gpu_linalg.policy import get_policy
 from gpu_linalg.statsmodels._constant import find_constant, find_obvious_constant
@@ -82,7 +82,7 @@ class RoutedModel(metaclass=StandIn):
                         return ours(rows)
                     except OutOfRange as refusal:
                         why_not = refusal.why
-            with left_to_parent(name, shape, why_not):
+            with LeftToParent(name, shape, why_not):
                 return original()
 
 

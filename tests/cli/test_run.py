@@ -173,7 +173,7 @@ def test_the_list_gives_the_route_that_a_fit_took(route, listed):
 
 def test_a_fit_that_is_handed_over_midway_counts_once_and_keeps_its_error(listed):
     def fit():
-        with reporting.own_fit("Model", (9, 2)), reporting.left_to_parent("Model", (9, 2), "it is \x1b[31modd"):
+        with reporting.own_fit("Model", (9, 2)), reporting.LeftToParent("Model", (9, 2), "it is \x1b[31modd"):
             raise KeyError("a secret")
 
     with gl.diagnostics.capture() as records, pytest.raises(KeyError):
@@ -232,13 +232,13 @@ def test_a_statsmodels_fit_that_is_handed_over_midway_is_listed_once(listed, hea
 
 def test_a_fit_is_not_listed_with_the_cause_of_one_inside_it(listed):
     def inner_fit():
-        with reporting.own_fit("Inner", (3, 1)), reporting.left_to_parent("Inner", (3, 1), "it is small"):
+        with reporting.own_fit("Inner", (3, 1)), reporting.LeftToParent("Inner", (3, 1), "it is small"):
             pass
 
     with gl.policy_context(mode="cpu"), reporting.own_fit("Ours", (9, 2)):
         inner_fit()
         gl.gram(normal(9, 2))
-    with reporting.own_fit("Theirs", (9, 2)), reporting.left_to_parent("Theirs", (9, 2), "it is odd"):
+    with reporting.own_fit("Theirs", (9, 2)), reporting.LeftToParent("Theirs", (9, 2), "it is odd"):
         inner_fit()
     _, _, ours, theirs = listed()
     assert ours.endswith("mode_cpu")

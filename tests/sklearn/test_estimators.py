@@ -157,6 +157,28 @@ def test_auto_leaves_only_small_problems(name, monkeypatch):
     assert "fit" not in {record.op for record in records}
 
 
+def test_the_same_fit_is_recorded_afresh_under_other_settings(monkeypatch, tmp_path):
+    monkeypatch.setattr(sklearn, "__version__", "9.1.0")
+    (x, y), log = problem("Ridge"), tmp_path / "fits.jsonl"
+    changes = [{}, {"mode": "auto"}, {"deterministic": True}, {"log": str(log)}, {}]
+    with gl.diagnostics.capture() as records:
+        for change in changes:
+            with gl.policy_context(**{"mode": "cpu"} | change):
+                pair("Ridge")[0].fit(x, y)
+        with gl.testing.simulated_devices():
+            pair("Ridge")[0].fit(x, y)
+        with pytest.raises(ValueError, match="inconsistent"):
+            pair("Ridge")[0].fit(x, y[1:])
+    assert [record.mode for record in records[:5]] == ["cpu", "auto", "cpu", "cpu", "cpu"]
+    assert [record.deterministic for record in records[:5]] == [False, False, True, False, False]
+    assert [(record.simulated, record.error) for record in records[4:]] == [
+        (False, None),
+        (True, None),
+        (False, "ValueError"),
+    ]
+    assert log.read_text().count('"op":"fit"') == 1
+
+
 @own_fits
 def test_auto_counts_only_the_stored_entries(monkeypatch):
     x, y = problem("LogisticRegression")
