@@ -63,7 +63,7 @@ def _outliving_devices(fit: Callable[[ExitStack], None]) -> None:
 def shape_of(X: Any) -> tuple[int, ...]:
     """As far as it is known before X is converted."""
     if type(X) is np.ndarray:
-        return X.shape
+        return tuple(X.shape)
     if isinstance(X, list | tuple):
         return (len(X), *shape_of(X[0])) if X else (0,)
     shape = getattr(X, "shape", ())
