@@ -17,7 +17,7 @@ MEANINGS = {
     "does_not_fit": "the smallest piece of the call exceeds the device memory allowed",
     "invalid_input": "the input was refused",
     "ill_conditioned": "the normal equations could not give the digits, so wls used QR or exact sums, on the CPU",
-    "unsupported_option": "the fit was left to the statsmodels or scikit-learn class that ours stands in for",
+    "unsupported_option": "statsmodels or scikit-learn did the fit: it was too small to gain, or of a kind not sped up",
     "converted": "a resident array was read as a NumPy array, so what its reader does with it runs on the CPU",
     "out_of_memory": "device memory ran out",
     "verification_failed": "a GPU result disagreed with its spot check on the CPU",

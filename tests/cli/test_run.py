@@ -1,5 +1,6 @@
 """`gpu-linalg run`: the script sees what it would under Python, and its fits are listed at exit."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpu_linalg as gl
+from gpu_linalg._cli import main
 from gpu_linalg._cli.run.fits import Fits
 from gpu_linalg._fit import reporting
 from gpu_linalg.sklearn import Ridge
@@ -252,3 +254,17 @@ def test_a_long_list_keeps_its_longest_fits(listed):
     assert title.startswith("gpu-linalg: 130 fits")
     assert [line.split()[1] for line in lines] == [f"Model{number}" for number in range(30, 130)]
     assert last == "and 30 lines of shorter fits"
+
+
+def test_a_small_fit_is_explained_by_its_size_and_gets_no_advice(listed, tmp_path, capfd):
+    x, log = normal(40, 3), str(tmp_path / "fits.jsonl")
+    with gl.policy_context(mode="auto", log=log):
+        OLS(x[:, 0], x).fit()
+    assert listed()[2].endswith("since the problem is too small to gain")
+    assert main(["report", "--json", log]) == 0
+    report = json.loads(capfd.readouterr().out)
+    (row,) = report["by_reason"]
+    assert (row["reason"], report["advice"]) == ("unsupported_option", [])
+    assert "too small to gain" in row["meaning"]
+    assert main(["tune", log]) == 0
+    assert "no call that a setting could move" in capfd.readouterr().out
