@@ -91,8 +91,11 @@ def test_many_blocks_add_up_to_the_same_bits_on_any_number_of_threads(density, m
     assert_allclose(gl.crossprod(sp.csr_array(x), y, w), x.T @ (w * y), atol=1e-9)
     assert_allclose(gl.crossprod(sp.csc_array(x), x[:, :3], w), (x.T * w) @ x[:, :3], atol=1e-7)
     assert_allclose(gl.crossprod(x, sp.csr_array(x[:, :3]), w), (x.T * w) @ x[:, :3], atol=1e-7)
+    product = gl.crossprod(sp.csr_array(x), sp.csr_array(x[:, 5:]), w - 1)
+    assert_allclose(product, square[:, 5:], atol=1e-8)
     with threadpool_limits(1):
         assert_array_equal(gl.gram(sp.csr_array(x), w - 1), square)
+        assert_array_equal(gl.crossprod(sp.csr_array(x), sp.csr_array(x[:, 5:]), w - 1), product)
 
 
 @pytest.mark.parametrize("density", [0.02, 0.9])

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gpu_linalg._backends.device.array import FLOAT64
 from gpu_linalg._backends.host import cpu_threads, team
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
+from gpu_linalg._ops.cross.entry_pairs import LONGEST_ROW, gram_by_pairs
 from gpu_linalg._ops.sparse_products import BLOCK_ENTRIES, as_rows, for_product
 
 # BLAS does this many multiplications in the time that a sparse product takes for one.
@@ -19,6 +21,10 @@ _NEARLY_FULL, _PRODUCTS_FOR_EACH_ENTRY = 4, 8
 
 
 def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
+    if is_sparse(x) and dtype == FLOAT64 and x.nnz:
+        x = as_rows(x)
+        if not _is_quicker_by_blas(x, x) and np.diff(x.indptr).max() <= LONGEST_ROW:
+            return gram_by_pairs(x, _as_vector(weights))
     square = sparse_cross(dtype, x, x, weights)
     mirror(square)
     return square
@@ -26,8 +32,7 @@ def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
 
 def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> Array:
     """XᵀWY in `dtype`. Any of the three may be sparse."""
-    if weights is not None:
-        weights = (weights.toarray() if is_sparse(weights) else weights).reshape(-1)
+    weights = _as_vector(weights)
     # SciPy then copies nothing of X, and a copy of Y is small beside it.
     if is_sparse(x) and x.dtype == dtype and not is_sparse(y) and (y.ndim == 1 or y.size <= x.nnz):
         weighted = y.T if weights is None else np.multiply(y.T, weights, dtype=dtype)
@@ -38,6 +43,15 @@ def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> A
     return _cross(dtype, left, left if y is x else as_rows(y) if is_sparse(y) else y, weights)
 
 
+def _as_vector(weights: Any) -> Array | None:
+    return None if weights is None else (weights.toarray() if is_sparse(weights) else weights).reshape(-1)
+
+
+def _is_quicker_by_blas(x: Any, y: Any) -> bool:
+    p, q = x.shape[1], y.shape[1]
+    return bool(_BLAS_ADVANTAGE * _entries_per_row(x) * _entries_per_row(y) > p * q + 20 * (p + q))
+
+
 def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array:
     (n, p), q = x.shape, y.shape[1]
     total = np.zeros((p, q), dtype)
@@ -45,7 +59,7 @@ def _cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Array | None) -> Array
         return total
     x_entries, y_entries = _entries_per_row(x), _entries_per_row(y)
     both = is_sparse(x) and is_sparse(y)
-    by_blas = both and _BLAS_ADVANTAGE * x_entries * y_entries > p * q + 20 * (p + q)
+    by_blas = both and _is_quicker_by_blas(x, y)
     step = max(1, int(BLOCK_ENTRIES / max(1, *((p, q) if by_blas else (x_entries, y_entries)))))
     if not both:  # each block then gives a dense p × q term, which must not cost more than the block does
         step = max(step, int(p * q / max(1, x_entries, y_entries)))

@@ -4,12 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host.layout import Array, DType, spans
+from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans
 from gpu_linalg._ops.sparse_products import sparse_times_dense
+from gpu_linalg._ops.sparse_rows import equal_rows
 
 BLOCK_ENTRIES = 2**18
 # Picking one entry out of A costs about as much as this many steps of a product with a whole row of it.
-GATHER_COST = 8
+GATHER_COST = 4
+GATHERED_AT_ONCE = 2**16
+# That of a step, in the team's flops.
+STEP_COST = 20
 
 
 def sparse_quadratic_diag(dtype: DType, x: Any, a: Any) -> Array:
@@ -33,20 +38,31 @@ def sparse_quadratic_diag(dtype: DType, x: Any, a: Any) -> Array:
 
 
 def _by_row_length(x: Any, a: Array, working: DType, out: Array) -> None:
-    """Rows with equally many entries make a dense block of values and one of columns."""
-    lengths, p = np.diff(x.indptr), len(a)
-    for length in np.unique(lengths[lengths > 0]).tolist():
-        alike, gather = np.flatnonzero(lengths == length), length * GATHER_COST <= p
-        for part in spans(len(alike), BLOCK_ENTRIES // (length * length if gather else max(length, p))):
-            rows = alike[part]
-            stored = x.indptr[rows, None] + np.arange(length)
-            columns, values = x.indices[stored], x.data[stored].astype(working, copy=False)
-            if gather:
-                products = np.einsum(
-                    "ij,ijk->ik", values, a[columns[:, :, None], columns[:, None, :]].astype(working, copy=False)
-                )
+    (n, p), entries = x.shape, x.nnz
+
+    def is_short(length: int) -> bool:
+        return length * GATHER_COST <= len(a)
+
+    def most_rows(length: int) -> int:
+        return GATHERED_AT_ONCE // length**2 if is_short(length) else BLOCK_ENTRIES // max(length, p)
+
+    def task(index: int) -> None:
+        for rows, columns, values in equal_rows(x, ranges[index], working, most_rows):
+            if is_short(len(columns)):
+                products = np.einsum("jr,jkr->kr", values, _gathered(a, columns).astype(working, copy=False))
             else:
-                products = np.take_along_axis(
-                    sparse_times_dense(x[rows].astype(working, copy=False), a), columns, axis=1
-                )
-            out[rows] = np.einsum("ij,ij->i", products, values)
+                block = sparse_times_dense(x[rows].astype(working, copy=False), a)
+                products = np.take_along_axis(block.T, columns, axis=0)
+            out[rows] = np.einsum("kr,kr->r", products, values)
+
+    cost = STEP_COST * entries * min(p, GATHER_COST * (entries // n + 1))
+    threads = team.threads_for(cost)
+    ranges = spans(n, ceil_div(n, threads))
+    team.run(task, len(ranges), threads)
+
+
+def _gathered(a: Array, columns: Array) -> Array:
+    """For each row, the entries of A where its columns cross."""
+    if a.flags.c_contiguous and a.flags.aligned:
+        return np.asarray(a.reshape(-1).take((columns * len(a))[:, None] + columns))
+    return a[columns[:, None], columns]
