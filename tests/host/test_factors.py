@@ -40,6 +40,26 @@ def test_a_stack_of_middling_matrices(dtype, lower, order):
             gl.cholesky(a, lower=lower, check_finite=False)
 
 
+@pytest.mark.parametrize(("order", "dtype"), [(1, "f8"), (2, "i4"), (3, "f4"), (5, "f8"), (12, "f8")])
+@pytest.mark.parametrize("lower", [False, True])
+def test_many_tiny_matrices_side_by_side(order, dtype, lower):
+    a = (8 * definite(2, 40 * order, order, order)).astype(dtype)
+    assert check(HOST, gl.cholesky, a, lower=lower).kernel == "elimination over the stack"
+    unread = np.tri(order, dtype=bool).T if lower else np.tri(order, dtype=bool)
+    np.fill_diagonal(unread, False)
+    half = np.where(unread, np.nan, a).astype(gl.cholesky(a).dtype)
+    np.testing.assert_array_equal(gl.cholesky(half, lower, check_finite=False), gl.cholesky(a, lower))
+
+
+@pytest.mark.parametrize("value", [-1.0, 0.0, np.nan, np.inf])
+@pytest.mark.parametrize("pivot", [0, 2])
+def test_a_tiny_matrix_that_fails_among_many_is_named(pivot, value):
+    a = np.tile(np.eye(3), (2, 200, 1, 1))
+    a[1, 150, pivot, pivot] = value
+    with pytest.raises(np.linalg.LinAlgError, match=r"\(1, 150\)"):
+        gl.cholesky(a, check_finite=False)
+
+
 @pytest.mark.parametrize("value", [-1.0, np.nan])
 def test_a_failure_in_a_later_block_names_its_minor(value):
     a = definite(401, 401)

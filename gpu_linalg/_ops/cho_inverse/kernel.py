@@ -24,8 +24,7 @@ _ENTRY_COST = 400
 _LEAST_SIDE_BY_SIDE = 8
 # From this order on, LAPACK's own threads gain something.
 _LEAST_LARGE_ORDER = 256
-# More threads would queue for the GIL: between NumPy's short steps, or between LAPACK's calls for one matrix each.
-_MOST_SIDE_BY_SIDE_THREADS = 6
+# More threads would queue for the GIL between LAPACK's calls for one matrix each.
 _COST_FOR_EACH_THREAD = 250_000
 
 
@@ -75,7 +74,7 @@ class Inversion(HostKernel):
             host.invert(lapack, c[index], out[index])
 
         if self._is_side_by_side:
-            threads = min(threads, _MOST_SIDE_BY_SIDE_THREADS)
+            threads = min(threads, stacks.MOST_SIDE_BY_SIDE_THREADS)
             stacks.in_pieces(side_by_side, batch, most * ceil_div(threads, 2), threads)
         elif self._order < _LEAST_LARGE_ORDER:
             threads = min(threads, ceil_div(self._cost, _COST_FOR_EACH_THREAD))

@@ -7,6 +7,7 @@ from gpu_linalg._backends.host.layout import DType
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.cho_inverse.host import make_diagonal_real
 from gpu_linalg._ops.squares import lower_triangle
+from gpu_linalg._ops.stacks import stack_last
 
 # Up to this order, many matrices are quicker side by side than in a call to LAPACK for each.
 LARGEST_SIDE_BY_SIDE = 20
@@ -25,11 +26,9 @@ def invert_each(factors: Array, dtype: DType) -> Array:
 def invert_side_by_side(factors: Array, out: Array) -> None:
     """With the stack as the last axis, so that each step of NumPy's makes one row of every matrix."""
     n, is_complex = out.shape[-1], out.dtype.kind == "c"
-    count = out.size // (n * n)
-    padded = count + 8 * (count % 32 == 0)  # or a matrix's entries would share a set of the cache
     with scratch.borrow() as buffers:
-        rows, z = [buffer.shaped((n, n, padded), out.dtype)[..., :count] for buffer in buffers]
-        np.copyto(rows, factors.reshape(count, n, n).transpose(1, 2, 0), casting="unsafe")
+        rows, z = [stack_last(buffer, out) for buffer in buffers]
+        np.copyto(rows, factors.reshape(-1, n, n).transpose(1, 2, 0), casting="unsafe")
         z[...] = 0
         for i in range(n):
             np.divide(1, rows[i, i], out=z[i, i])

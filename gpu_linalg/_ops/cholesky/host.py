@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpu_linalg._backends.host import elementwise, pools, small_systems, team
+from gpu_linalg._backends.host import elementwise, pools, scratch, small_systems, team
 from gpu_linalg._backends.host.layout import Array, DType, Index, describe, is_row_major, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
 from gpu_linalg._ops import stacks
@@ -17,6 +17,8 @@ from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_p
 FEW_THREADS = 2
 # What LAPACK spends on a matrix, however small.
 MATRIX_COST = 3000
+# Up to this order, with so many matrices for each row, NumPy's steps over a whole stack beat LAPACK's calls.
+LARGEST_SIDE_BY_SIDE, LEAST_SIDE_BY_SIDE = 12, 64
 # Up to this order one thread is quickest.
 SMALL_ORDER = 256
 TEAM_BLOCK_ORDER = 384
@@ -74,6 +76,10 @@ def _factorise_stack(a: Array, out: Array) -> str:
     batch, n = out.shape[:-2], out.shape[-1]
     count, cost = math.prod(batch), n**3 // 3 + team.ENTRY_COST * n * n + MATRIX_COST
     threads = team.threads_for(count * cost)
+    if n <= LARGEST_SIDE_BY_SIDE and count >= LEAST_SIDE_BY_SIDE * n and out.dtype.kind == "f":
+        threads = min(team.threads_for(count * (cost - MATRIX_COST)), stacks.MOST_SIDE_BY_SIDE_THREADS)
+        stacks.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, stacks.PIECE_ENTRIES // n**2, threads)
+        return "elimination over the stack"
     if n <= SMALL_ORDER:
         by_numpy = n < (stacks.LOOPED_ORDER if threads > FEW_THREADS else stacks.LOOPED_ORDER // 2)
         piece = _by_numpy if by_numpy else _by_potrf
@@ -90,6 +96,26 @@ def _factorise_stack(a: Array, out: Array) -> str:
 
     team.run(task, count, threads if by_team else 1, uses_blas=by_team)
     return "potrf over the stack"
+
+
+@np.errstate(all="ignore")
+def _side_by_side(a: Array, out: Array) -> None:
+    """Each step of NumPy's makes one column of every factor."""
+    n = out.shape[-1]
+    with scratch.borrow() as (buffer, _):
+        factors = stacks.stack_last(buffer, out)
+        np.copyto(factors, a.reshape(-1, n, n).transpose(1, 2, 0), casting="unsafe")
+        for j in range(n):
+            if j:
+                factors[j:, j] -= np.einsum("ipk,pk->ik", factors[j:, :j], factors[j, :j])
+            np.sqrt(factors[j, j], out=factors[j, j])
+            factors[j + 1 :, j] /= factors[j, j]
+            factors[j, j + 1 :] = 0
+        pivots = factors.diagonal()
+        if pivots.min() > 0 and pivots.max() < np.inf:
+            out[...] = factors.transpose(2, 0, 1).reshape(out.shape)
+        else:  # LAPACK has the last word, as it does in the search for the matrix that failed
+            _by_numpy(a, out)
 
 
 def _by_numpy(a: Array, out: Array) -> None:
