@@ -133,3 +133,12 @@ def test_a_wide_x_keeps_its_first_independent_columns(route, n):
     kept = [1, *range(3, n + 2)]
     assert np.flatnonzero(fit.kept).tolist() == np.flatnonzero(fit.coef).tolist() == kept
     assert_allclose(fit.coef[kept], np.linalg.solve(x[:, kept], y), rtol=1e-9)
+
+
+def test_a_wide_x_is_factored_only_to_tell_whether_negative_weights_make_it_indefinite():
+    x, y = np.random.default_rng(0).normal(size=(3, 8)), np.ones(3)
+    with gl.diagnostics.capture() as records:
+        assert_allclose(x @ gl.wls(x, y, [1.0, 2.0, 3.0], dependent="zero"), y)
+    assert "potrf" not in {record.op for record in records}
+    with pytest.raises(LinAlgError, match="indefinite"):
+        gl.wls(x, y, [1.0, -2.0, 3.0], dependent="zero")

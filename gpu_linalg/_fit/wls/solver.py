@@ -89,6 +89,9 @@ class _Fit:
                 dependent = dependent_at_any_scale(rows, self.penalty)
             self._refuse(dependent)
             return self._exactly(np.delete(np.arange(p), dependent))
+        no_negative_weight = np.array_equal(equations.squares, equations.gram.diagonal())
+        if rows.shape[0] < p and not self.penalty and no_negative_weight:  # singular for certain, and not indefinite
+            return self._by_qr()
         start = factors.by_cholesky(rows, equations, self.penalty, self.scale)
         return self._by_qr() if start is None else self._by_cholesky(start)
 
@@ -140,7 +143,7 @@ class _Fit:
         else:  # Xv may only have rounded to zero, so the fit is judged as after a QR, which has a row for the residuals
             fit = factors.refined(start, self.squares.gradient, roots.times, self.scale)
             data = np.vstack([data, np.r_[np.zeros(p), self.squares.lengths()]])
-        if trust.qr_sufficed(start, fit, data, self.scale, penalty, rows):
+        if trust.qr_sufficed(start, fit, data, columns, self.scale, penalty, rows):
             return self._in_floats(fit.beta, columns, inverse)
         return self._exactly(columns, functools.partial(start.step_within, columns), inverse)
 

@@ -46,25 +46,29 @@ def cholesky_sufficed(start: Start, fit: Refined, scale: Array, penalty: Penalty
     return bool(settled[suppressed].all()) and _faint_ones_hold(fit.beta, scale, rows)
 
 
-def qr_sufficed(start: Start, fit: Refined, data: Array, scale: Array, penalty: Penalty, rows: Rows) -> bool:
-    """`data` has the triangles of the rows. The estimate is the first-order effect of rounding their columns."""
-    beta, p = fit.beta, len(scale)
-    x, y, sizes = data[:, :p], data[:, p:], lengths(data[:, :p])[:, None]
-    inverse = scale * start.step(np.diagflat(scale))  # of XᵀWX + S, equilibrated
+def qr_sufficed(
+    start: Start, fit: Refined, data: Array, columns: Array, scales: Array, penalty: Penalty, rows: Rows
+) -> bool:
+    """`data` has the triangles of the rows, and `columns` are those that were solved for.
+
+    The estimate is the first-order effect of rounding them.
+    """
+    beta, scale, x, y = fit.beta[columns], scales[columns], data[:, columns], data[:, len(scales) :]
+    sizes = lengths(x)[:, None]
+    inverse = scale * start.step_within(columns, np.diagflat(scale))  # of XᵀWX + S, equilibrated
     # Corrections seem to have converged in a direction in which the factor is mostly rounding error.
     blur = max([1.0, *(term.condition for term in penalty.terms)]) * EPSILON**2
     if not np.abs(inverse).max() * blur < _tolerated(penalty):
         return False
     through_residuals = lengths(inverse * sizes / scale)[:, None] * lengths(y - x @ beta)
     through_fit = lengths(x / scale.T @ inverse)[:, None] * (lengths(y) + lengths(beta * sizes))
-    errors = np.maximum(fit.doubt, EPSILON * (through_residuals + through_fit) / scale)
+    errors = np.maximum(fit.doubt[columns], EPSILON * (through_residuals + through_fit) / scale)
     # A faint coefficient may be truly zero. If its penalty is what keeps it faint, its digits count all the same.
     excused = np.where(sizes > _FAINT * scale, _ROUNDING * np.abs(beta * sizes).max(axis=0) / sizes, 0.0)
     if not (errors <= np.maximum(_tolerated(penalty) * np.abs(beta), excused)).all():
         return False
-    solved = inverse.diagonal() != 0
-    parts = np.abs(beta[solved]) * scale[solved]
-    return _none_faint(parts, parts.max(axis=0), scale) or _faint_ones_hold(beta[solved], scale[solved], rows)
+    parts = np.abs(beta) * scale
+    return _none_faint(parts, parts.max(axis=0), scales) or _faint_ones_hold(beta, scale, rows)
 
 
 def inverse_sufficed(inverse: Inverse, scale: Array) -> bool:
