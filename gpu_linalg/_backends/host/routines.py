@@ -57,6 +57,8 @@ def bind_gemm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> Routin
         return None
     (m, k), n = a.shape, b.shape[1]
     if n == 1:
+        if m == 1 and a.strides[1] == dtype.itemsize:
+            left = True, k  # as one column; as k columns of one entry, a dot product is several times slower
         rows, columns = (k, m) if left[0] else (m, k)
         b_step, c_step = right[1] if right[0] else 1, result[1] if result[0] else 1
         return _bind(

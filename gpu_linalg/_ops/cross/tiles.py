@@ -41,7 +41,8 @@ def tiled_cross(
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
     cost = n * p * q * (1 if symmetric else 2) + team.ENTRY_COST * (n * (p if symmetric else p + q) + p * q)
-    one_gemv = q == 1 and p >= LEAST_GEMV_COLUMNS and cost <= GEMV_COST and threads is None and describe(x, dtype)
+    copies_little = p >= LEAST_GEMV_COLUMNS or (p == 1 and weights is None and describe(y, dtype))
+    one_gemv = q == 1 and copies_little and cost <= GEMV_COST and threads is None and describe(x, dtype)
     if cost <= INLINE_COST or (one_gemv and not pools.exceed_cores(pools.numpy_pools())):
         _inline(x, y, weights, out, dtype)
         return "numpy.matmul"

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpu_linalg._backends.host import elementwise, pools, team
+from gpu_linalg._backends.host import elementwise, pools, scratch, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -13,9 +13,10 @@ from gpu_linalg._backends.host.layout import (
     ceil_div,
     describe,
     pieces,
+    spans,
     working_type,
 )
-from gpu_linalg._backends.host.routines import bind_gemm, numpy_product
+from gpu_linalg._backends.host.routines import bind_gemm, multiply, numpy_product
 from gpu_linalg._ops.cross import row_blocks, tiles
 from gpu_linalg._ops.cross.tiles import tiled_cross
 
@@ -52,9 +53,10 @@ def product(a: Array, b: Array, out: Array) -> str:
 def _single(a: Array, b: Array, out: Array) -> str:
     """NumPy's own pool does a plain product, since the caller's code keeps that one warm."""
     dtype = out.dtype
-    if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
-        return tiled_cross(a.T, b, None, out)
     (m, k), n = a.shape, b.shape[1]
+    if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
+        is_tall = max(k, n) <= min(m, tiles.TILE_WIDTH) and describe(out, dtype)
+        return _converted_in_blocks(a, b, out) if is_tall else tiled_cross(a.T, b, None, out)
     cost = _cost(m, k, n) * (4 if dtype.kind == "c" else 1)
     if min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT and team.threads_for(cost) >= SPLITTING_THREADS:
         return _summed_in_ranges(a, b, out)
@@ -70,6 +72,25 @@ def _single(a: Array, b: Array, out: Array) -> str:
         return _single(a[m // 2 :], b, out[m // 2 :])
     _single(a, b[:, : n // 2], out[:, : n // 2])
     return _single(a, b[:, n // 2 :], out[:, n // 2 :])
+
+
+def _converted_in_blocks(a: Array, b: Array, out: Array) -> str:
+    """For a small B. Each block of A's rows is converted within the cache, and its product goes straight to `out`."""
+    (m, k), n, dtype = a.shape, b.shape[1], out.dtype
+    cost, small = _cost(m, k, n), np.ascontiguousarray(b).astype(dtype)
+    threads = team.threads_for(cost)
+    step = row_blocks.block_rows(k + n, dtype, row_blocks.block_bytes(threads))
+    ranges = spans(m, ceil_div(m, team.tasks_for(cost, threads)), 8)
+
+    def task(index: int) -> None:
+        left, result = a[ranges[index]], out[ranges[index]]
+        with scratch.borrow() as (buffer, _):
+            for rows in spans(len(left), step, 8):
+                team.checkpoint()
+                multiply(buffer.readable(left[rows], dtype), small, result[rows])
+
+    team.run(task, len(ranges), threads, uses_blas=True)
+    return "blocked gemv" if n == 1 else "blocked gemm"
 
 
 def _is_own_square(a: Array, b: Array) -> bool:
@@ -109,7 +130,7 @@ def _stack(a: Array, b: Array, out: Array) -> str:
     gemm = bind_gemm(a[first], b[first], out[first], 1.0, 0.0) if readable else None
     parts = pieces(batch, min(share, team.CALL_COST // cost))
 
-    def multiply(index: int) -> None:
+    def multiply_part(index: int) -> None:
         left, right, result = a[parts[index]], b[parts[index]], out[parts[index]]
         if gemm is None:
             for at in np.ndindex(result.shape[:-2]):
@@ -122,5 +143,5 @@ def _stack(a: Array, b: Array, out: Array) -> str:
             team.checkpoint()
             gemm(*starts)
 
-    team.run(multiply, len(parts), threads, uses_blas=dtype in BLAS_PREFIXES)
+    team.run(multiply_part, len(parts), threads, uses_blas=dtype in BLAS_PREFIXES)
     return "gemm over the stack" if gemm else "blocked products over the stack"
