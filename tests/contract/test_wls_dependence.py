@@ -140,5 +140,5 @@ def test_a_wide_x_is_factored_only_to_tell_whether_negative_weights_make_it_inde
     with gl.diagnostics.capture() as records:
         assert_allclose(x @ gl.wls(x, y, [1.0, 2.0, 3.0], dependent="zero"), y)
     assert "potrf" not in {record.op for record in records}
-    with pytest.raises(LinAlgError, match="indefinite"):
+    with pytest.raises(LinAlgError, match="negative weights"):
         gl.wls(x, y, [1.0, -2.0, 3.0], dependent="zero")
