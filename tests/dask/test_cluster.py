@@ -120,7 +120,8 @@ def test_a_fit_outlives_a_worker_killed_in_mid_call(client):
     assert [record.route for record in records] == ["gpu"] * 36
     assert lost
     assert uploaded() - before == x.nbytes + lost * CHUNK_BYTES
-    assert eventually(lambda: len(client.nthreads()) == 2 and allocated(client) == 0)
+    client.wait_for_workers(2)  # a new one is listed before it has its card
+    assert eventually(lambda: allocated(client) == 0)
 
 
 def test_a_chunk_that_cannot_be_computed_raises_its_own_error(client):

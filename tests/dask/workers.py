@@ -31,7 +31,9 @@ def cluster_of_two():
     """The client is not the default one, so that tests of the threaded scheduler can run beside it."""
     # Without an address, the scheduler would serve HTTP on its usual port.
     options = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    # The memory manager would drop a second copy of a chunk at a time of its own choosing.
     with (
+        dask.config.set({"distributed.scheduler.active-memory-manager.start": False}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, memory_limit=0, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -54,13 +56,19 @@ def spread(client, x, workers=None):
     """`x` in chunks that the workers hold in turn, and that Dask can compute again anywhere."""
     workers = workers or sorted(client.nthreads())
     blocks, name = np.split(x, len(x) // CHUNK), f"spread-{uuid.uuid4().hex}"
+    # Pinned until they are made: an idle worker would steal from a slow one.
     futures = [
-        client.submit(np.array, block, workers=[workers[i % len(workers)]], allow_other_workers=True, key=(name, i, 0))
+        client.submit(np.array, block, workers=[workers[i % len(workers)]], key=(name, i, 0))
         for i, block in enumerate(blocks)
     ]
     wait(futures)
     graph = {future.key: future for future in futures}
+    client.run_on_scheduler(_unpin, list(graph))
     return da.Array(graph, name, ((CHUNK,) * len(blocks), (x.shape[1],)), dtype=x.dtype)
+
+
+def _unpin(keys, dask_scheduler):
+    dask_scheduler.set_restrictions(dict.fromkeys(keys, ()))
 
 
 def allocated(client):

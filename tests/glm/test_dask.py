@@ -98,7 +98,8 @@ def test_a_fit_outlives_a_killed_worker(monkeypatch):
         with gl.diagnostics.capture() as records:
             fit = gd.glm(spread(client, x), da.from_array(y, CHUNK), "poisson", offset=offset)
         assert victim not in client.nthreads()
-        assert eventually(lambda: len(client.nthreads()) == 2 and allocated(client) == 0)
+        client.wait_for_workers(2)  # a new one is listed before it has its card
+        assert eventually(lambda: allocated(client) == 0)
     assert_same_fit(fit, local, 1e-8)
     sums = [record for record in records if record.op == "xtwx"]
     assert {record.route for record in sums} == {"gpu"}
