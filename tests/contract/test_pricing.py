@@ -147,14 +147,14 @@ def test_a_card_with_an_attribute_of_zero_takes_its_share(unknown):
 @pytest.mark.parametrize(("devices", "threads"), [("0", 12), ("0,1,2,3", 4 * 8), ("all", 8 * 4)])
 def test_the_cores_are_divided_among_the_selected_cards(monkeypatch, devices, threads):
     def staging_threads():
-        return sum(thread.name == "gpu_linalg staging" for thread in threading.enumerate())
+        return {thread for thread in threading.enumerate() if thread.name == "gpu_linalg staging"}
 
     monkeypatch.setattr(link, "usable_cores", lambda: 32)
     monkeypatch.setattr(Simulator, "link", Simulator.link._replace(threads=link.link_for(1).threads))
     before = staging_threads()
     with cards(*[H200] * 8, mode="gpu", devices=devices):
         gl.gram(np.ones((8000, 8)))
-        assert staging_threads() - before == threads
+        assert len(staging_threads() - before) == threads
 
 
 def test_explaining_a_fit_counts_the_upload_of_x(capsys):

@@ -97,9 +97,9 @@ def test_x_is_not_copied_on_the_host(form):
 def test_progress_is_shown_only_on_request_and_leaves_no_thread(capsys):
     fit = fit_of(x)
     assert capsys.readouterr() == ("", "")
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     fit_of(x, progress=True)
     out, err = capsys.readouterr()
     assert not out
     assert f"step {fit.iterations}," in err
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads

@@ -145,7 +145,7 @@ def test_a_loss_whose_warning_is_an_error_harms_nothing():
 
 
 def test_residents_outlive_their_simulated_block():
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     large = whole(20_000, 8)
     with gl.testing.simulated_devices(2) as old:
         x = gl.resident(large)
@@ -162,4 +162,4 @@ def test_residents_outlive_their_simulated_block():
     out.close()
     assert [device.commands for device in old] == commands
     assert not any(device.allocated for device in old + new)
-    assert not [thread for thread in threading.enumerate()[threads:] if "staging" in thread.name]
+    assert not [thread for thread in set(threading.enumerate()) - threads if "staging" in thread.name]
