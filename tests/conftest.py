@@ -1,12 +1,14 @@
 """What every test gets: isolation from the user's settings and other tests, the markers and the `route` fixture."""
 
 import functools
+import gc
 import itertools
 import os
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -86,6 +88,15 @@ def _isolated(request, _cache_root, _kept):
 
 
 @pytest.fixture(autouse=True)
+def _seeded():
+    """The library's spot checks draw from the first generator, and other packages from the second by default."""
+    from gpu_linalg._run.device_route import _SAMPLER
+
+    _SAMPLER.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+
+
+@pytest.fixture(autouse=True)
 def _card_only_if_marked(request):
     """A test without the `gpu` marker finds CUDA not started and no card to start, whatever ran before it."""
     if request.node.get_closest_marker("gpu"):
@@ -109,12 +120,27 @@ def _probe_gpu():
         return why_no_gpu()
 
 
+def _forget_earlier_garbage():
+    """No test is to meet the finalisers of another. What is frozen is not searched again, which keeps this cheap."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     cause = _probe_gpu()  # for any test, so that it comes before all fixtures
     if cause and item.get_closest_marker("gpu"):
         if item.config.getoption("--require-gpu"):
             pytest.fail(f"--require-gpu was given, but: {cause}", pytrace=False)
         pytest.skip(f"needs a real GPU: {cause}")
+    _forget_earlier_garbage()
+
+
+@pytest.fixture
+def no_collector():
+    """For a test that raises from a signal handler: Python drops an exception that meets a collection's callbacks."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(params=as_params(ROUTES))

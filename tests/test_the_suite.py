@@ -74,6 +74,35 @@ def test_nothing_runs_beside_an_exclusive_test(run_suite, tmp_path):
     assert overlaps == [1] * 4  # each with itself
 
 
+GARBAGE = """
+import gc, weakref
+
+kept, finalised = [], []
+
+class Cycle:
+    def __init__(self, name):
+        self.itself = self
+        weakref.finalize(self, finalised.append, name)
+
+def test_earlier():
+    gc.disable()
+    Cycle("dropped")
+    kept.append(Cycle("kept"))
+
+def test_later():
+    assert finalised == ["dropped"]
+    kept.clear()
+    Cycle("own")
+    gc.collect()
+    assert finalised == ["dropped", "own"]
+"""
+
+
+@pytest.mark.slow
+def test_the_collector_finds_only_a_tests_own_garbage(run_suite):
+    assert "2 passed" in run_suite(GARBAGE)
+
+
 def test_an_unmarked_test_finds_cuda_not_started_and_no_card():
     assert gl.explain(gl.gram, (20, 3)).machine.state == "not_started"
     with gl.policy_context(mode="gpu"), pytest.raises(gl.DeviceError, match="no usable"):

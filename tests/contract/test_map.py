@@ -1,6 +1,5 @@
 """Functions of each entry, and picking rows, on every route."""
 
-import gc
 import itertools
 import subprocess
 import sys
@@ -109,7 +108,6 @@ def test_out_may_be_larger_or_an_operand(route):
 @over_routes(lambda route: not route.tight)
 def test_a_changing_scalar_is_replayed(route, monkeypatch):
     x = gl.asarray(whole(211))
-    gc.collect()  # a plan ends when another test's arrays leave the card
     for _ in range(4):
         check(route, np.multiply, x, 0.5)
     monkeypatch.setattr(entry, "run", lambda *_, **__: pytest.fail("the call was bound again"))

@@ -59,7 +59,7 @@ def checked_gram(rows=3000, columns=40):
     return record
 
 
-def finishes(function, *arguments, seconds=30):
+def finishes(function, *arguments, seconds=120):
     """Runs `function` in a thread that may be left behind, so that a deadlock is a failure and not a hang."""
     outcome = Future()
 

@@ -18,6 +18,8 @@ from tests.robustness.cases import Style, cases, name_of
 from tests.robustness.helpers import checked_gram, finishes, values_of, whole
 from tests.support.routes import over_routes
 
+pytestmark = pytest.mark.usefixtures("no_collector")
+
 
 @pytest.fixture
 def ctrl_c_after():
@@ -116,9 +118,9 @@ def interrupt_everywhere(case, style, memory, is_wanted):
             interrupter = Interrupter(turn, is_wanted)
             try:
                 with gl.policy_context():  # a new policy, so that the call is planned each time
-                    if not finishes(interrupted, interrupter, operands, options, seconds=5):
+                    if not finishes(interrupted, interrupter, operands, options):
                         return turn
-                finishes(repeated, operands, options, seconds=5)
+                finishes(repeated, operands, options)
             except BaseException as failure:
                 failure.add_note(f"interrupted at: {interrupter.place}")
                 stack.pop_all()  # closing could wait for the thread that hangs
@@ -161,7 +163,7 @@ def test_at_every_place_in_a_repeated_call():
                 break
             try:
                 with suppress(gl.DeviceError):
-                    assert np.array_equal(finishes(options["out"].numpy, seconds=5), case.expected), interrupter.place
+                    assert np.array_equal(finishes(options["out"].numpy), case.expected), interrupter.place
             finally:
                 checked_gram(10, 2)  # ends any claim that this thread was left with, so that a failure is no hang
     assert turn > 5

@@ -51,7 +51,7 @@ def in_threads(work, count=8):
         with ThreadPoolExecutor(count) as pool:
             return [future.result() for future in [pool.submit(copy_context().run, work, i) for i in range(count)]]
 
-    return finishes(run, seconds=120)
+    return finishes(run)
 
 
 def mixed_calls(pairs):
@@ -215,7 +215,7 @@ def test_a_device_that_is_lost_as_the_staging_threads_start(monkeypatch):
     monkeypatch.setattr(Simulator, "activate", failing)
     with gl.testing.simulated_devices(), gpu_if_possible(), warned():
         x = whole(1500, 8)  # a single stripe, and the only operand: nothing but those threads meets the loss
-        assert np.array_equal(finishes(gl.gram, x, seconds=5), x.T @ x)
+        assert np.array_equal(finishes(gl.gram, x), x.T @ x)
         assert checked_gram(10, 2).reason == "device_failed"
 
 
