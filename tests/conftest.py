@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.sklearn.comparing")
 
 from tests.support import sharing, tiers  # noqa: E402
 from tests.support.routes import ROUTES, as_params, why_no_gpu  # noqa: E402

@@ -1,4 +1,3 @@
 import pytest
 
 pytest.importorskip("sklearn")
-pytest.register_assert_rewrite("tests.sklearn.comparing")
