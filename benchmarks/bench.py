@@ -29,6 +29,7 @@ class Bench:
         self.report = report
         self.section = ""
         self.budget = BUDGET_SECONDS  # for the repeats of one timing
+        self.before: Callable[[], Any] | None = None  # each of those repeats
         self._remembered: dict[tuple[str, str], Timing] = {}
 
     @cached_property
@@ -66,7 +67,7 @@ class Bench:
 
     def measure(self, row: Row, name: str, call: Callable[[], Any], *, warm_up: bool) -> Any:
         """Put the time of the library's `call` in the row, and return its last result."""
-        row.timings[name], result = measure(call, warm_up=warm_up, budget=self.budget)
+        row.timings[name], result = measure(call, warm_up=warm_up, budget=self.budget, before=self.before)
         return result
 
     def library(
@@ -149,7 +150,7 @@ class Bench:
         if not self.with_peers:
             return
         with recording_errors(row, name):
-            timing, result = measure(prepare(), warm_up=warm_up, budget=self.budget)
+            timing, result = measure(prepare(), warm_up=warm_up, budget=self.budget, before=self.before)
             check(peers.on_host(result))
             row.timings[name] = timing
 

@@ -16,20 +16,26 @@ SLOW_SECONDS = 1.0
 MIN_RUNS, MAX_RUNS = 3, 200
 
 
-def measure(call: Callable[[], Any], *, warm_up: bool, budget: float = BUDGET_SECONDS) -> tuple[Timing, Any]:
-    """Time `call`, and return its last result too.
+def measure(
+    call: Callable[[], Any], *, warm_up: bool, budget: float = BUDGET_SECONDS, before: Callable[[], Any] | None = None
+) -> tuple[Timing, Any]:
+    """Time `call`, and return its last result too. Each run follows `before`, which is not counted.
 
     GPU work needs `warm_up`: its first call compiles kernels and fills pools, and is not counted.
     """
     settle()
     if warm_up:
         call()
-    return repeated(call, budget, MIN_RUNS)
+    return repeated(call, budget, MIN_RUNS, before)
 
 
-def repeated(call: Callable[[], Any], budget: float, min_runs: int) -> tuple[Timing, Any]:
+def repeated(
+    call: Callable[[], Any], budget: float, min_runs: int, before: Callable[[], Any] | None = None
+) -> tuple[Timing, Any]:
     times: list[float] = []
     while True:
+        if before:
+            before()
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

@@ -31,7 +31,7 @@ class TurnTakingBench(Bench):
         def trial() -> Readings:
             nonlocal result
             result = None  # freed outside the timed region
-            timing, result = repeated(call, _TURN_SECONDS, 1)
+            timing, result = repeated(call, _TURN_SECONDS, 1, self.before)
             row.timings[name] = timing
             return {row.title(name): timing.seconds}
 
