@@ -73,6 +73,7 @@ def test_an_error_in_a_worker_reaches_the_caller():
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+@pytest.mark.usefixtures("no_collector")
 def test_two_interrupts_still_wait_for_the_worker(error):
     caller, barrier, finished = threading.get_ident(), threading.Barrier(2), []
 
@@ -103,7 +104,7 @@ def test_two_interrupts_still_wait_for_the_worker(error):
         signal.signal(signal.SIGINT, previous)
 
 
-@pytest.mark.usefixtures("four_threads")
+@pytest.mark.usefixtures("four_threads", "no_collector")
 def test_an_interrupt_abandons_an_endless_gram(monkeypatch):
     add_square, calls = row_blocks.add_square, itertools.count()
 

@@ -178,6 +178,7 @@ def test_it_may_call_the_library(everywhere):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_collector")
 def test_real_signals(route):
     x, pending, handled = whole(4000, 40), threading.Event(), []
     expected, main = x.T @ x, threading.get_ident()
@@ -193,7 +194,6 @@ def test_real_signals(route):
         time.sleep(seconds)
         signal.pthread_kill(main, signal.SIGUSR1)
 
-    gc.collect()  # Python drops an exception that meets a weak reference's callback, as of an earlier test's fleet
     previous = signal.signal(signal.SIGUSR1, handler)
     try:
         for turn in range(10):
