@@ -11,9 +11,10 @@ from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest_workers
 from gpu_linalg._plan.eviction import room_by_evicting
 from gpu_linalg._plan.narrow import sent_narrow
+from gpu_linalg._plan.reuse import repeats_of
 from gpu_linalg._plan.shares import anchors_of, axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
-from gpu_linalg.policy._cost import Rates
+from gpu_linalg.policy._cost import Rates, predict
 from gpu_linalg.policy._decision import decide
 from gpu_linalg.policy._facts import Card, Decision, Machine, Work
 from gpu_linalg.policy._several_cards import rates_together
@@ -56,9 +57,14 @@ def without_library(call: Call, workers: tuple[Worker, ...]) -> Selection | None
 
 
 def count_forgone_saving(routing: Routing) -> None:
-    decision = routing.decision
-    if decision.reason == "startup_cost" and decision.cpu_seconds is not None and decision.gpu_seconds is not None:
-        routing.fleet.forgone += decision.cpu_seconds - decision.gpu_seconds
+    decision, work = routing.decision, routing.work
+    if decision.reason != "startup_cost" or decision.cpu_seconds is None or decision.gpu_seconds is None:
+        return
+    saving = decision.cpu_seconds - decision.gpu_seconds
+    if work.later_passes:  # a whole fit, whose first step counts its own part when it is made
+        cpu, gpu = predict(work._replace(later_passes=0), routing.rates, routing.machine)
+        saving -= max(cpu - gpu, 0.0)
+    routing.fleet.forgone += saving
 
 
 def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool) -> Routing:
@@ -143,6 +149,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         rows_on=_side_of_rows(call),
         design=call.design[0],
         dense_flops=call.design[1],
+        repeats=repeats_of(call, workers),
     )
 
 

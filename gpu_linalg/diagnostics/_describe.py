@@ -42,9 +42,10 @@ def _cause(record: RecordFields) -> str:
             return " and ".join(_comparison(record, name, limit) for name, limit in numbers)
     if reason == "startup_cost":
         earlier = duration(machine.forgone if machine else 0.0)
+        ahead = f", or would save on {work.repeats} such calls" if work and work.repeats > 1 else ""
         return (
             f"starting CUDA takes about {duration(record.startup_seconds)}, more than a GPU, if there is one, would "
-            f"have saved so far: {earlier} on earlier calls, and this call's {forecast}"
+            f"have saved so far{ahead}: {earlier} on earlier calls, and this call's {forecast}"
         )
     if reason == "below_threshold":
         return f"a GPU would not pay: {forecast}"

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 def _timed_alike(size: Size, route: str) -> object:
     """What a route's time depends on. The CPU's is the same whether or not an operand is also on a device."""
-    work = size.work._replace(least_bytes=0)
+    work = size.work._replace(least_bytes=0, repeats=1)
     if route == "cpu":
         work = work._replace(upload_bytes=0, shared_bytes=0, download_bytes=0)
     return work, size.cpu_threads
@@ -76,9 +76,10 @@ class Replay:
             self._startup[starting] = np.bincount(starting, seconds[starter] - own)[starting]
         seconds[starter] = own
         # Where something else started it, such as a resident array, no threshold would have saved that time.
-        self._started_anyway = np.array([run.started for run in runs], dtype=bool)
-        self._started_anyway[starting] = False
-        self._startup[self._started_anyway] = 0.0
+        started_anyway = np.array([run.started for run in runs], dtype=bool)
+        started_anyway[starting] = False
+        self._startup[started_anyway] = 0.0
+        self._running_anyway = started_anyway[self._run] & np.array([item.ready for item in items], dtype=bool)
         self._cpu_seconds = np.where(self._on_gpu, cpu[self._size] * self._calls, seconds)
         self._gpu_seconds = np.where(on_gpu, seconds, gpu[self._size] * self._calls)
         self._decisions: dict[object, Floats] = {}
@@ -139,7 +140,7 @@ class Replay:
         saving = np.where(starts > 0, 2 * self._startup_expected + 1, forgone)[self._size] * self._calls * self._movable
         total = np.concatenate([[0.0], np.cumsum(saving)])
         paid = total[1:] - total[self._first_of_run][self._run] > self._startup_expected
-        on_gpu = (paid | self._started_anyway[self._run]) & (takes_gpu > 0)[self._size] & self._movable
+        on_gpu = (paid | self._running_anyway) & (takes_gpu > 0)[self._size] & self._movable
         starting = np.zeros(len(self._startup), dtype=bool)
         starting[self._run[paid]] = True
         return on_gpu, float(self._startup[starting].sum())

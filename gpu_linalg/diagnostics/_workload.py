@@ -47,6 +47,7 @@ class Item:
     on_gpu: bool
     reason: str
     started_cuda: bool
+    ready: bool  # whether CUDA was running by its end
     calls: int
     seconds: float  # of them all
 
@@ -115,7 +116,7 @@ class Workload:
             self.sizes[index].after_start = predicted
         elif machine.state == "not_started":
             self.sizes[index].before_start = predicted
-        self.items.append(Item(index, run.index, on_gpu, reason, starts, 1, entry.elapsed))
+        self.items.append(Item(index, run.index, on_gpu, reason, starts, ready, 1, entry.elapsed))
         if not starts and len(self.items) > _MOST_IN_ORDER:
             alike[index] = self.items[-1]
 
@@ -133,6 +134,7 @@ class Workload:
             moved = work.upload_bytes + work.download_bytes
             rows = work.rows.bit_length() // 2 if OPS[work.op].min_rows else 0
             key = (work.op, work.design or work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
+            key = (key, work.repeats)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)

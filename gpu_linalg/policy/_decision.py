@@ -46,7 +46,9 @@ def decide_by_times(
 
     if state == "not_started":
         counts_startup = reason == "predicted_faster" and not policy.deterministic
-        if counts_startup and machine.forgone + (cpu - gpu) <= startup_seconds:
+        # Not their sum, which would start CUDA in the last steps of a fit that was too short for it.
+        so_far, to_come = machine.forgone + (cpu - gpu), work.repeats * (cpu - gpu)
+        if counts_startup and max(so_far, to_come) <= startup_seconds:
             return Decision("cpu", "startup_cost", thresholds, cpu, gpu)
         return Decision("start", reason, thresholds, cpu, gpu)
     if state == "ready" and work.least_bytes <= machine.room:

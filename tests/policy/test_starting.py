@@ -1,0 +1,108 @@
+"""When a process starts CUDA: at once for a fit that pays for it, and never for a short script."""
+
+import numpy as np
+import pytest
+
+import gpu_linalg as gl
+from gpu_linalg._memory.fleet import current_fleet
+from tests.policy.made_up import flat_rates, install_card, replayed
+
+_RANDOM = np.random.default_rng(0)
+X, Y = _RANDOM.normal(size=(200, 4)), _RANDOM.poisson(2.0, 200).astype(float)
+DESIGN = gl.hstack([gl.factor(np.arange(200) % 3), X])
+
+
+@pytest.fixture(autouse=True)
+def _card(monkeypatch):
+    install_card(monkeypatch)
+
+
+def saving(seconds, **fields):
+    """A policy under which a GPU saves this much on each XᵀWX, and nothing else."""
+    times = (seconds + 0.001, 0.001)
+    return gl.policy_context(rates=flat_rates(xtwx=times, design_pairs=times), **fields)
+
+
+def grams(records):
+    return [(record.route, record.reason) for record in records if record.op == "xtwx"]
+
+
+@pytest.mark.parametrize("declare", [gl.resident, gl.asarray])
+@pytest.mark.parametrize("x", [X, DESIGN], ids=["dense", "design"])
+def test_a_resident_matrix_counts_the_steps_of_a_fit(declare, x):
+    with saving(0.13), declare(x) as held, gl.diagnostics.capture() as records:
+        assert not current_fleet().started
+        result = gl.gram(held, Y)
+    assert grams(records) == [("gpu", "predicted_faster")]
+    dense = x if x is X else x.toarray()
+    np.testing.assert_allclose(result, dense.T @ (Y[:, None] * dense), atol=1e-10)
+
+
+def test_a_plain_matrix_counts_once_even_beside_a_resident_vector():
+    with saving(0.13), gl.resident(Y) as weights, gl.diagnostics.capture() as records:
+        for _ in range(8):
+            gl.gram(X, weights)
+    assert grams(records) == [("cpu", "startup_cost")] * 7 + [("gpu", "predicted_faster")]
+
+
+def test_a_fit_too_short_for_cuda_does_not_start_it_in_its_last_steps():
+    with saving(0.12), gl.resident(X) as held, gl.diagnostics.capture() as records:
+        for _ in range(9):
+            gl.gram(held)
+    assert grams(records) == [("cpu", "startup_cost")] * 8 + [("gpu", "predicted_faster")]
+    assert "or would save on 8 such calls" in records[0].detail
+
+
+@pytest.mark.parametrize("calls", [1, 10])
+def test_fifty_milliseconds_never_start_cuda(calls):
+    with saving(0.05 / calls), gl.asarray(X) as held:
+        for _ in range(calls):
+            gl.gram(held)
+    assert not current_fleet().started
+
+
+def test_a_large_matrix_that_only_meets_a_vector_does_not_start_cuda():
+    with gl.policy_context(rates=flat_rates(xtwx=(0.9, 0.001), gemv=(0.05, 0.001))), gl.resident(X) as held:
+        np.testing.assert_allclose(held @ np.ones(4), X.sum(axis=1))
+    assert not current_fleet().started
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("x", [X, DESIGN], ids=["dense", "design"])
+def test_glm_takes_the_gpu_from_its_first_step(x):
+    with gl.policy_context(mode="cpu"):
+        expected = gl.glm(x, Y, "poisson").coef
+    with saving(0.13), gl.diagnostics.capture() as records:
+        np.testing.assert_allclose(gl.glm(x, Y, "poisson").coef, expected)
+    assert {route for route, _ in grams(records)} == {"gpu"}
+
+
+@pytest.mark.parametrize(("gram", "fits_on_cpu"), [((0.201, 0.001), 2), ((0.001, 0.101), 5)], ids=["wide", "narrow"])
+def test_each_wls_counts_its_own_passes_and_no_more(gram, fits_on_cpu):
+    """With three passes that save 0.09 each, a fit saves 0.47 or 0.17. A pass alone is kept off the GPU."""
+    rates, started = flat_rates(xtwx=gram, gemv=(0.091, 0.001)), []
+    with gl.policy_context(rates=rates, gemv_min_flops="inf"):
+        for _ in range(fits_on_cpu + 1):
+            gl.wls(X, Y)
+            started.append(current_fleet().started)
+    assert started == [False] * fits_on_cpu + [True]
+
+
+def test_explain_answers_as_the_call_does():
+    with saving(0.13), gl.resident(X) as held:
+        assert gl.explain(gl.gram, X).reason == "startup_cost"
+        assert gl.explain(gl.gram, held).route == "gpu"
+
+
+@pytest.mark.parametrize("seconds", [0.05, 0.12, 0.13, 0.6])
+@pytest.mark.parametrize("declared_late", [False, True])
+def test_a_replay_of_the_log_starts_cuda_at_the_same_call(seconds, declared_late, tmp_path):
+    with saving(seconds, log=tmp_path / "log"):
+        if declared_late:  # if the saving is large, the declaration itself then starts it
+            gl.gram(X)
+        with gl.resident(X) as held:
+            for _ in range(10):
+                gl.gram(held)
+    replay = replayed(tmp_path / "log")
+    assert replay.moves(gl.Policy()) == []
+    assert bool(replay.moves(gl.Policy(mode="cpu"))) == (seconds > 0.1)
