@@ -15,7 +15,7 @@ import numpy as np
 import gpu_linalg as gl
 from benchmarks import routing_cases
 from benchmarks.checks import WrongResultError
-from benchmarks.routing_scores import Rule, Timed, automatic, best_threshold, best_thresholds, score
+from benchmarks.routing_scores import Rule, Timed, automatic, best_threshold, best_thresholds, corrected, score
 from gpu_linalg._cli.calibrate import machine as calibrate_machine
 from gpu_linalg._cli.calibrate.machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
 from gpu_linalg._cli.calibrate.timing import Timing, Trial, sweep
@@ -23,11 +23,12 @@ from gpu_linalg.diagnostics._text import duration, number, shapes, table
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card, Machine, Work
 from gpu_linalg.policy._profile_file import profile_text, read_profile
-from gpu_linalg.policy._profiles import describe_machine, rates_for, write_profile
+from gpu_linalg.policy._profiles import describe_machine, estimate_for, rates_for, write_profile
 
 VERSION = 1
 SECONDS = 70.0
 _SHOWN_MISSES = 8
+_REPEATS = 30  # of each call, for the router to correct its predictions
 # The operands are positive, so the routes differ by rounding alone: far less than this share of the largest entry.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "float16": 4e-3}
 
@@ -105,8 +106,11 @@ def calibration_of(run: Run) -> Rates | None:
 def report(run: Run, calibration: Rates | None) -> list[str]:
     calls = calls_of(run)
     single, by_op = best_threshold(calls), best_thresholds(calls)
-    profiles = [rates for rates in (calibration, uncalibrated_rates(bench_of(run))) if rates]
+    bench = bench_of(run)
+    estimate = estimate_for(bench.card, bench.cpu_threads)
+    profiles = [rates for rates in (calibration, uncalibrated_rates(bench), estimate) if rates]
     automatics = {f"auto, {rates.name}": automatic(rates) for rates in profiles}
+    automatics[f"auto, the estimate after {_REPEATS} calls"] = corrected(estimate, _REPEATS)
     rules: dict[str, Rule] = automatics | {
         "best threshold for each operation": lambda call: call.work.flops >= by_op[call.work.op],
         f"best single threshold ({number(single)} flops)": lambda call: call.work.flops >= single,
@@ -114,7 +118,10 @@ def report(run: Run, calibration: Rates | None) -> list[str]:
         "always the GPU": lambda call: True,
     }
     scores = {name: score(calls, rule) for name, rule in rules.items()}
-    rows = [(name, f"{s.geometric_mean:.3f}", f"{s.worst:.2f}", str(s.wrong)) for name, s in scores.items()]
+    rows = [
+        (name, f"{s.geometric_mean:.3f}", f"{s.worst:.2f}", f"{s.bad_share:.1%}", str(s.wrong))
+        for name, s in scores.items()
+    ]
     lines = [
         ", ".join(f"{key} {value}" for key, value in run["machine"].items()),
         f"{len(calls)} of {run['planned']} calls timed on both routes in {duration(run['seconds']['calls'])}; "
@@ -125,7 +132,9 @@ def report(run: Run, calibration: Rates | None) -> list[str]:
         if calibration
         else "This machine has no calibration: add --calibrate.",
         "",
-        *table([("time against the better route", "geometric mean", "worst over 1 ms", "wrong"), *rows], 1),
+        *table(
+            [("time against the better route", "geometric mean", "worst over 1 ms", "beyond 1.5", "wrong"), *rows], 1
+        ),
         "",
         "Thresholds, chosen on these same calls: " + ", ".join(f"{op} {number(n)}" for op, n in by_op.items()),
     ]

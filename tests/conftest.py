@@ -113,6 +113,14 @@ def _card_only_if_marked(request):
             yield
 
 
+@pytest.fixture(autouse=True)
+def _routes_ignore_the_clock():
+    """The router corrects no prediction, even on a real card."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("gpu_linalg._plan.router.has_real_times", lambda fleet: False)
+        yield
+
+
 @functools.cache
 def _probe_gpu():
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as cache:

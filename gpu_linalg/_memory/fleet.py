@@ -16,6 +16,7 @@ from gpu_linalg._memory.gpu import Gpu, Worker
 from gpu_linalg._memory.store import live_stores
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import Policy
+from gpu_linalg.policy._experience import Experience
 from gpu_linalg.policy._facts import DeviceState
 
 
@@ -36,7 +37,9 @@ class Fleet:
         self.started = self.simulated
         self.gpus = [Gpu(device) for device in simulated or ()]
         self.forgone = 0.0
-        # The plans made for these devices. A new table takes its place when they change, so late entries are lost.
+        self.experience: dict[Hashable, Experience] = {}  # by kind of call
+        # The plans made for these devices. A new table takes its place when they or a correction change, so
+        # late entries are lost.
         self.plans: dict[Hashable, Any] = {}
         self._absence = Selection("no_device", note="there are no simulated devices")
         self._chosen: dict[object, tuple[Worker, ...]] = {}

@@ -27,7 +27,7 @@ _LASTING_REASONS = frozenset(
 )
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Plan:
     """Made from shapes, layouts, residency and the policy. One that is kept holds no array and no address."""
 

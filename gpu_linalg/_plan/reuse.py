@@ -14,8 +14,8 @@ _announced: ContextVar[int | None] = ContextVar("gpu_linalg_repeats", default=No
 
 
 @contextmanager
-def each_call_counting(repeats: int) -> Iterator[None]:
-    """For code that knows better than its operands show."""
+def each_call_counting(repeats: int | None) -> Iterator[None]:
+    """For code that knows better than its operands show. None leaves it to them."""
     token = _announced.set(repeats)
     try:
         yield

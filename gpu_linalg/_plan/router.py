@@ -10,12 +10,14 @@ from gpu_linalg._memory.gpu import DEEPEST_PIPELINE, Worker
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest_workers
 from gpu_linalg._plan.eviction import room_by_evicting
+from gpu_linalg._plan.lessons import Lesson, has_real_times, lesson_of, may_change_route
 from gpu_linalg._plan.narrow import sent_narrow
 from gpu_linalg._plan.reuse import repeats_of
 from gpu_linalg._plan.shares import anchors_of, axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates, predict
 from gpu_linalg.policy._decision import decide
+from gpu_linalg.policy._experience import kind_of
 from gpu_linalg.policy._facts import Card, Decision, Machine, Work
 from gpu_linalg.policy._several_cards import rates_together
 
@@ -31,6 +33,7 @@ class Routing(NamedTuple):
     workers: tuple[Worker, ...]  # empty unless the route is the GPU
     fleet: Fleet
     cuda_started: bool  # before this call
+    lesson: Lesson | None = None  # if the call is to be timed
 
 
 def route(call: Call, policy: Policy) -> Routing:
@@ -68,14 +71,32 @@ def count_forgone_saving(routing: Routing) -> None:
 
 
 def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool) -> Routing:
-    routing = _decide_on(selection.workers, call, policy, selection, fleet, started)
+    workers = selection.workers
+    routing = _decide_on(workers, call, policy, selection, fleet, started)
     work, machine, on_all = routing.work, routing.machine, routing.decision.gpu_seconds
     if machine.cards > 1 and on_all and may_leave_cards_idle(call, policy):
         quickest = quickest_workers(selection.workers, work, machine, policy)
         fewer = _decide_on(quickest, call, policy, selection, fleet, started)
         if fewer.work.least_bytes <= fewer.machine.room and (fewer.decision.gpu_seconds or 0.0) <= on_all:
-            return fewer
+            routing, workers = fewer, quickest
+    if workers and has_real_times(fleet) and may_change_route(call, policy):
+        return _corrected(routing, workers, policy)
     return routing
+
+
+def _corrected(routing: Routing, workers: tuple[Worker, ...], policy: Policy) -> Routing:
+    """Decided again, with what the process has learnt of such calls on these cards and threads."""
+    decision, work, machine, rates = routing.decision, routing.work, routing.machine, routing.rates
+    if decision.cpu_seconds is None or decision.gpu_seconds is None or work.least_bytes > machine.room:
+        return routing
+    predicted = {"cpu": decision.cpu_seconds, "gpu": decision.gpu_seconds}
+    if (kind := kind_of(work, predicted)) is None:
+        return routing
+    lesson = lesson_of((kind, rates, policy.devices, machine.cards_used, machine.cpu_threads), predicted, routing.fleet)
+    machine = lesson.correction.applied_to(machine)
+    decision = decide(work, policy, machine, rates)
+    taken = workers if decision.route == "gpu" else ()
+    return routing._replace(decision=decision, machine=machine, workers=taken, lesson=lesson)
 
 
 def _decide_on(

@@ -1,5 +1,6 @@
 """The full way of a call: bind, plan, check, execute, record."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from gpu_linalg._run.host_route import returned
 from gpu_linalg._run.recording import record_of, refusal_of
 from gpu_linalg._run.replay import replay_of
 from gpu_linalg._run.row_results import row_result_of, with_row_result
+from gpu_linalg._run.timing import emitter_for_replays, note_time
 from gpu_linalg._signals import in_own_context
 from gpu_linalg.diagnostics._emit import Emitter
 from gpu_linalg.diagnostics._record import Record
@@ -87,10 +89,12 @@ def run(
             taken, reason = "mixed", tally.failover
         emitter = Emitter(record_of(call, policy, routing, tally, taken, reason, failure), policy.log)
         failure = None
-        emitter.emit(perf_counter() - began)
-    if key_now is not None and plan.replay is None and not (tally.replanned or tally.faults):
+        emitter.emit(elapsed := perf_counter() - began)
+    as_planned = not (tally.replanned or tally.faults)
+    note_time(routing, elapsed if as_planned and taken != "none" else math.inf)
+    if key_now is not None and plan.replay is None and as_planned:
         again = replay_of(call, plan)
-        plan.replay = again and (again, emitter)
+        plan.replay = again and (again, emitter_for_replays(plan, emitter))
     return result
 
 

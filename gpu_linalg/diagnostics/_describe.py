@@ -26,6 +26,16 @@ def _predictions(record: RecordFields) -> str:
     return " and ".join(f"{duration(seconds)} on the {route.upper()}" for route, seconds in record.predicted.items())
 
 
+def _corrections(record: RecordFields) -> list[str]:
+    machine = record.machine
+    factors = {"CPU": machine.cpu_correction, "GPU": machine.gpu_correction} if machine else {}
+    return [
+        f"the {route}'s time is corrected by a factor of {factor:g}, from earlier calls"
+        for route, factor in factors.items()
+        if factor != 1
+    ]
+
+
 def _type(record: RecordFields) -> str:
     return f"sparse {record.dtype}" if "sparse" in record.layouts else record.dtype
 
@@ -51,6 +61,8 @@ def _cause(record: RecordFields) -> str:
         return f"a GPU would not pay: {forecast}"
     if reason == "predicted_faster":
         return f"the GPU pays, transfers included: {forecast}"
+    if reason == "trial" and machine:
+        return f"the {machine.trial.upper()} is being timed, in case its prediction is wrong: {forecast}"
     if reason == "does_not_fit" and work and machine:
         return (
             f"the smallest piece of the call needs {size(work.least_bytes)} of device memory, "
@@ -69,7 +81,7 @@ def _cause(record: RecordFields) -> str:
 
 
 def detail(record: RecordFields) -> str:
-    parts = [_cause(record)]
+    parts = [_cause(record), *_corrections(record)]
     if record.machine is not None and record.machine.note:
         parts.append(record.machine.note)
     parts += record.faults

@@ -49,6 +49,9 @@ class LoggedMachine(msgspec.Struct, frozen=True, gc=False):
     forgone: float
     note: str = ""
     cards_used: Count = 0
+    cpu_correction: float = 1.0
+    gpu_correction: float = 1.0
+    trial: str = ""
 
     def facts(self) -> Machine:
         return Machine(*astuple(self))

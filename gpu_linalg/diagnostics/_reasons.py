@@ -9,6 +9,7 @@ MEANINGS = {
     "below_threshold": "the call is too small, or moves too much data, for a GPU to pay",
     "above_threshold": "the call meets every threshold that is set",
     "predicted_faster": "the GPU is predicted to be faster, transfers included",
+    "trial": "the route that is predicted to be slower was timed, in case the prediction is wrong",
     "with_its_rows": "the call went where the rows of its Array lie, so that they need not move",
     "startup_cost": "a GPU, if there is one, would not yet have saved the time that starting CUDA takes",
     "no_device": "no usable GPU was found",

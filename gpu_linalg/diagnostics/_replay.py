@@ -91,8 +91,9 @@ class Replay:
         machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0)
         if started:
             machine = Machine("ready", self.workload.cards or 1, self.workload.room or 2**62, size.cpu_threads, 0.0)
-        logged = size.after_start if started else size.before_start
-        return machine, predict(size.work, self._rates, machine) if self._rates else logged
+        if self._rates:
+            return machine, predict(size.work, self._rates, machine)
+        return (machine._replace(trial=size.trial), size.after_start) if started else (machine, size.before_start)
 
     def _estimates(self, route: str, predicted: Floats, seconds: Floats, timed: Flags) -> tuple[Floats, Flags]:
         """Each size's time on one route: its mean in the log, else the prediction, corrected by a similar size."""

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry, LoggedWork
+from gpu_linalg.diagnostics._log_entries import CallEntry, EventEntry, LoggedMachine, LoggedWork
 from gpu_linalg.policy._facts import Work
 from gpu_linalg.policy._ops import OPS
 
@@ -24,6 +24,7 @@ class Size:
     before_start: tuple[float, float]  # the logged predictions for the CPU and the GPU, with no card known
     after_start: tuple[float, float]
     site: tuple[str, int]  # of the first such call
+    trial: str  # as in `Machine`
 
 
 @dataclass(slots=True)
@@ -106,7 +107,7 @@ class Workload:
         if settings != self._latest_settings.get(work.op):
             self._latest_settings[work.op] = settings
             self._note_settings(*settings)
-        index, on_gpu = self._index(entry, work, machine.cpu_threads, predicted), route == "gpu"
+        index, on_gpu = self._index(entry, work, machine, predicted), route == "gpu"
         alike = run.shared_items[on_gpu, reason, machine.state]
         if not starts and (item := alike.get(index)):
             item.calls += 1
@@ -127,16 +128,17 @@ class Workload:
             if len(seen := self.settings[name]) < 2:  # enough to tell that the value varied
                 seen.add(math.inf if value == "inf" else value)
 
-    def _index(self, call: CallEntry, work: LoggedWork, cpu_threads: int, predicted: tuple[float, float]) -> int:
-        key: object = (work, cpu_threads)
+    def _index(self, call: CallEntry, work: LoggedWork, machine: LoggedMachine, predicted: tuple[float, float]) -> int:
+        key: object = (work, machine.cpu_threads, machine.cpu_correction, machine.gpu_correction, machine.trial)
         index = self._size_index.get(key)
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
             moved = work.upload_bytes + work.download_bytes
             rows = work.rows.bit_length() // 2 if OPS[work.op].min_rows else 0
             key = (work.op, work.design or work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
-            key = (key, work.repeats)
+            key = (key, work.repeats, machine.trial)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)
-            self.sizes.append(Size(work.facts(), cpu_threads, predicted, predicted, (call.file, call.line)))
+            site = call.file, call.line
+            self.sizes.append(Size(work.facts(), machine.cpu_threads, predicted, predicted, site, machine.trial))
         return index

@@ -16,7 +16,9 @@ def decide(work: Work, policy: Policy, machine: Machine, rates: Rates) -> Decisi
         return Decision("cpu", "no_gpu_route", (), None, None)
     if work.empty or not work.supported:
         return Decision("cpu", "empty" if work.empty else "unsupported_type", policy._limits[work.op].named, None, None)
-    return decide_by_times(work, policy, machine, predict(work, rates, machine), rates.startup_seconds)
+    cpu, gpu = predict(work, rates, machine)
+    corrected = cpu * machine.cpu_correction, gpu * machine.gpu_correction
+    return decide_by_times(work, policy, machine, corrected, rates.startup_seconds)
 
 
 def decide_by_times(
@@ -37,6 +39,10 @@ def decide_by_times(
         return Decision("cpu", "with_its_rows", thresholds, cpu, gpu)
     elif work.rows_on == "gpu":
         wanted, reason = True, "with_its_rows"
+    elif machine.trial == "cpu" and gpu < cpu:
+        return Decision("cpu", "trial", thresholds, cpu, gpu)
+    elif machine.trial == "gpu" and cpu <= gpu:
+        wanted, reason = True, "trial"
     else:
         if policy.deterministic and state == "ready" and gpu < cpu:
             cpu, gpu = _times_if_declined_before_start(work, policy, machine) or (cpu, gpu)

@@ -54,6 +54,9 @@ class Machine(NamedTuple):
     forgone: float  # seconds that a started GPU would have saved the earlier calls
     note: str = ""  # why no device is usable
     cards_used: int = 0  # those of `cards` that the GPU route would run this call on; 0 if that is left open
+    cpu_correction: float = 1.0  # multiplies the rates' prediction, since calls of this kind kept missing it
+    gpu_correction: float = 1.0
+    trial: str = ""  # "cpu" or "gpu" if that route is to be timed, even though it is predicted to be slower
 
 
 class Decision(NamedTuple):

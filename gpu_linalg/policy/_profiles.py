@@ -39,7 +39,15 @@ def rates_for(policy: Policy, card: Card | None, cpu_threads: int) -> Rates:
 @lru_cache(maxsize=64)
 def _card_rates(card: Card, cpu_threads: int, deterministic: bool) -> Rates:
     calibrated = None if deterministic else _calibrated(calibration_path(card, cpu_threads))
-    return calibrated or _on_link(_shipped().get(_plain_name(card.name)) or _estimated(card), card, cpu_threads)
+    if calibrated:
+        return calibrated
+    shipped = _shipped().get(_plain_name(card.name))
+    return _on_link(shipped, card, cpu_threads) if shipped else estimate_for(card, cpu_threads)
+
+
+def estimate_for(card: Card, cpu_threads: int) -> Rates:
+    """The rates of a card for which there is no profile."""
+    return _on_link(_estimated(card), card, cpu_threads)
 
 
 def _on_link(rates: Rates, card: Card, cpu_threads: int) -> Rates:

@@ -17,6 +17,7 @@ import gpu_linalg as gl
 from gpu_linalg._extras import is_within
 from gpu_linalg._fit.reporting import LeftToParent, own_fit
 from gpu_linalg._loading import load
+from gpu_linalg._plan.reuse import STEPS_OF_A_FIT, each_call_counting
 
 # From the first release, up to but without the second. The fitters follow its solvers, and import private names.
 TESTED = ("1.9", "1.10")
@@ -24,6 +25,8 @@ TESTED = ("1.9", "1.10")
 # solver has many steps, and one that forms no XᵀWX has the least to gain from each.
 LEAST_ENTRIES = {"direct": 2**20, "newton-cholesky": 2**22, "iterative": 2**23}
 _SOLVERS = {"lbfgs": "iterative", "newton-cg": "iterative", "newton-cholesky": "newton-cholesky"}
+# How often each method forms XᵀWX, if it does.
+_GRAMS = {"direct": 1, "newton-cholesky": STEPS_OF_A_FIT}
 _MOST_RESTARTS = 3
 
 
@@ -43,7 +46,8 @@ def fit_or_hand_over(
                 fitter.check(model, X)
                 with suppress(_ReachedTheData):
                     parents_fit(_NoData(), y, sample_weight=weights, **params)
-                _outliving_devices(partial(fitter.fit, model, X, y, weights, **params))
+                with each_call_counting(_GRAMS.get(method_of(model))):
+                    _outliving_devices(partial(fitter.fit, model, X, y, weights, **params))
                 return
             except HandOver as reason:
                 why = str(reason)

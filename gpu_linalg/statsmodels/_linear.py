@@ -7,6 +7,7 @@ import numpy as np
 from statsmodels.regression import linear_model  # type: ignore[import-untyped]
 
 import gpu_linalg as gl
+from gpu_linalg._plan.reuse import each_call_counting
 from gpu_linalg.statsmodels import _docstrings
 from gpu_linalg.statsmodels._deferred import Deferred
 from gpu_linalg.statsmodels._least_squares import EPSILON, least_squares
@@ -90,6 +91,7 @@ class WLS(RoutedModel, linear_model.WLS):  # type: ignore[misc]
             return x, self.endog, weights
         return self.wexog, self.wendog, None
 
+    @each_call_counting(1)  # least squares has one step
     def _fit_rows(
         self, rows: Rows, y: Any, weights: Any, cov_type: str, cov_kwds: Any, use_t: Any, extra: dict[str, Any]
     ) -> Any:

@@ -7,7 +7,7 @@ import pytest
 
 import gpu_linalg as gl
 from benchmarks import routing, routing_cases
-from benchmarks.routing_scores import Timed, best_threshold, score
+from benchmarks.routing_scores import Timed, automatic, best_threshold, corrected, score
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._cli import main
@@ -19,6 +19,7 @@ from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates, read_profile
 from gpu_linalg.policy._profiles import forget_rates
 from tests.diagnostics.samples import READY, gram_work, record
+from tests.policy.made_up import flat_rates
 
 FULL_SIZES = calibrate_machine.SIZES
 
@@ -184,6 +185,13 @@ def test_scores_are_against_the_better_route():
     assert (on_cpu.geometric_mean, on_cpu.worst, on_cpu.wrong) == pytest.approx((16 ** (1 / 3), 8, 2))
     assert (on_gpu.geometric_mean, on_gpu.worst, on_gpu.wrong) == pytest.approx((9 ** (1 / 3), 1, 1))
     assert best_threshold(calls) == calls[1].work.flops
+    assert (on_cpu.bad_share, on_gpu.bad_share) == (1, 0)
+
+
+def test_the_benchmark_scores_the_route_that_corrections_settle_on():
+    rates, call = flat_rates(xtwx=(0.02, 0.01)), Timed("", gram_work(1000, 10), READY, cpu=0.02, gpu=0.05)
+    rules = automatic(rates), corrected(rates, 3), corrected(rates, 4)
+    assert [score([call], rule).geometric_mean for rule in rules] == pytest.approx([2.5, 2.5, 1])
 
 
 @pytest.mark.slow
@@ -199,6 +207,7 @@ def test_the_benchmark_replays_without_a_gpu(tmp_path, capsys, monkeypatch, cali
     measured = capsys.readouterr().out
     assert "auto, calibration of simulated" in measured
     assert "auto, estimate for simulated" in measured
+    assert "auto, the estimate after 30 calls" in measured
     assert len(json.loads(run.read_text())["calls"]) == 2 * len(routing_cases.CASES)
     assert routing.main(["--replay", str(run), "--save-profile", str(profile)]) == 0
     assert capsys.readouterr().out == measured

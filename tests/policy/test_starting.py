@@ -1,7 +1,10 @@
 """When a process starts CUDA: at once for a fit that pays for it, and never for a short script."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
+from scipy import sparse
 
 import gpu_linalg as gl
 from gpu_linalg._memory.fleet import current_fleet
@@ -77,6 +80,40 @@ def test_glm_takes_the_gpu_from_its_first_step(x):
     assert {route for route, _ in grams(records)} == {"gpu"}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "route"), [("OLS", "cpu"), ("GLM", "gpu")])
+def test_a_statsmodels_fit_counts_the_steps_that_it_has(name, route, monkeypatch):
+    pytest.importorskip("statsmodels")
+    from gpu_linalg import statsmodels
+
+    monkeypatch.setattr(model := getattr(statsmodels, name), "_least_entries", 0)
+    with saving(0.13), gl.diagnostics.capture() as records:
+        params = model(Y, X).fit().params
+    assert {taken for taken, _ in grams(records)} == {route}
+    np.testing.assert_allclose(params, np.linalg.lstsq(X, Y)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("x", [X, sparse.csr_array(X)], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    ("name", "solver", "route"), [("Ridge", "cholesky", "cpu"), ("PoissonRegressor", "newton-cholesky", "gpu")]
+)
+def test_a_scikit_learn_fit_counts_the_steps_that_it_has(name, solver, route, x, monkeypatch):
+    theirs = pytest.importorskip("sklearn.linear_model")
+    from gpu_linalg import sklearn
+    from gpu_linalg.sklearn import _handover
+
+    if not _handover._is_tested(version("scikit-learn")):
+        pytest.skip("this release of scikit-learn fits by itself")
+    monkeypatch.setattr(_handover, "LEAST_ENTRIES", dict.fromkeys(_handover.LEAST_ENTRIES, 0))
+    options = {"solver": solver, "fit_intercept": False, "tol": 1e-10}
+    with saving(0.13), gl.diagnostics.capture() as records:
+        fit = getattr(sklearn, name)(**options).fit(x, Y)
+    assert {taken for taken, _ in grams(records)} == {route}
+    np.testing.assert_allclose(fit.coef_, getattr(theirs, name)(**options).fit(x, Y).coef_, atol=1e-8)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("gram", "fits_on_cpu"), [((0.201, 0.001), 2), ((0.001, 0.101), 5)], ids=["wide", "narrow"])
 def test_each_wls_counts_its_own_passes_and_no_more(gram, fits_on_cpu):
     """With three passes that save 0.09 each, a fit saves 0.47 or 0.17. A pass alone is kept off the GPU."""
