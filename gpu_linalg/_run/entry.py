@@ -10,6 +10,8 @@ from numpy import ndarray
 from gpu_linalg._memory.fleet import IN_FORCE
 from gpu_linalg._operands.design.handle import Blocks
 from gpu_linalg._operands.handle import Handle
+from gpu_linalg._operands.libraries import is_scipy_sparse
+from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._plan.op import Op
 from gpu_linalg._run.device_replay import GaveUp
 from gpu_linalg._run.host_route import QUIET
@@ -113,6 +115,8 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
             key = (key, operand._key(), operand._transposed)
             arrays += operand._parts
             continue
+        elif is_scipy_sparse(operand):
+            key = (key, Sparse(operand).signature)
         else:
             return None
         arrays.append(operand)
@@ -123,7 +127,7 @@ def _key_of(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out: An
     if not isinstance(out, Handle):
         return None
     for array in arrays:
-        if type(array) is not ndarray and out._store.overlaps(array._store):
+        if isinstance(array, Handle) and out._store.overlaps(array._store):
             key = ("overlapped", key)
     return "out", key, out._store.signature, out._transposed, out._view
 

@@ -63,7 +63,10 @@ def run(
             if key_now is not None:
                 keep(key_now(), rows)
             (call, out), key_now = with_row_result(call, rows), None
-        call, plan = planned(call, policy, key_now)
+        bound = call
+        call, plan = planned(bound, policy, key_now)
+        if call.operands is not bound.operands:  # a sparse matrix was converted, and a replay would not do that
+            key_now = None
     except BaseException as error:
         Emitter(refusal_of(op.logged_as, args[: op.operands], policy, error), policy.log).emit(perf_counter() - began)
         raise

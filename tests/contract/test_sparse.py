@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
 from gpu_linalg._ops.cross import sparse
+from gpu_linalg._run import entry
 from tests.support.memory import peak_of
 from tests.support.routes import recorded
 
@@ -121,6 +122,22 @@ def test_a_sparse_matrix_against_a_stack():
     assert_allclose(gl.matmul(sp.lil_matrix(x), stack), x @ stack, atol=1e-11)
     assert_allclose(gl.matmul(stack, sp.coo_array(x[0])), stack @ x[0], atol=1e-11)
     assert gl.matmul(stack[:0], sp.csr_array(x)).shape == (0, 3, 6, 6)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix, sp.coo_array])
+def test_a_repeated_call_reads_the_new_matrix_and_on_the_cpu_is_not_bound_again(route, kind, monkeypatch):
+    x, (y, w) = design(), vectors(60)
+    beta, out = np.arange(x.shape[1]), gl.zeros(60)
+    for turn in range(5):
+        x = np.roll(x, 1, axis=0) * 2
+        if turn == 3 and not route.ordinals:
+            monkeypatch.setattr(entry, "run", lambda *_, **__: pytest.fail("the call was bound again"))
+        square, record = recorded(gl.gram, kind(x), w)
+        route.assert_took(record, "xtwx")
+        assert_allclose(square, (x.T * w) @ x)
+        assert_allclose(gl.matmul(kind(x).T, y), x.T @ y)
+        assert gl.matmul(kind(x), beta, out=out) is out
+        assert_allclose(out.numpy(), x @ beta)
 
 
 def test_sparse_work_is_recorded_as_such(route):
