@@ -36,7 +36,7 @@ class Shown(NamedTuple):
 
 
 class DeviceForm(NamedTuple):
-    """Two ways to bind a call for the devices, without its `out`."""
+    """Two ways to bind a call for the devices, without its `out` and its later passes."""
 
     priced: Callable[[], "Call"]  # from stand-ins, which depend on nothing but its signature
     real: Callable[[], "Call"]  # which may be costly

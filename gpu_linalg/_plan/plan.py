@@ -77,7 +77,7 @@ def plan_for(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None 
     plan: Plan | None = plans.get(key)
     if plan is not None and plan.policy is policy and plan.conditions.hold():
         return plan
-    priced = call if call.for_devices is None else call.for_devices.priced()._replace(out=call.out)
+    priced = call if call.for_devices is None else _in_place_of(call, call.for_devices.priced())
     plan = make_plan(priced, policy, route(priced, policy))
     if (plan.evictions or plan.routing.decision.reason == "does_not_fit") and spares.drain():
         plan = make_plan(priced, policy, route(priced, policy))
@@ -93,12 +93,17 @@ def planned(call: Call, policy: Policy, key_now: Callable[[], Hashable] | None =
     if call.for_devices is None:
         return call, plan
     if plan.shares or plan.routing.decision.reason == "does_not_fit":  # stand-ins only bound what a stripe needs
-        real, plan = planned(call.for_devices.real()._replace(out=call.out), policy)
+        real, plan = planned(_in_place_of(call, call.for_devices.real()), policy)
         if plan.routing.decision.route != "none":
             return real, plan
     if plan.routing.decision.route == "none":  # programs count on the mode "gpu" never refusing a sparse matrix
         return call, make_plan(call, policy, route(call, policy))
     return call._replace(flops=plan.work.flops), plan
+
+
+def _in_place_of(call: Call, for_devices: Call) -> Call:
+    """With what the call was given after it was bound."""
+    return for_devices._replace(out=call.out, later_passes=call.later_passes)
 
 
 def keep(key: Hashable, entry: object, plans: dict[Hashable, Any] | None = None) -> None:

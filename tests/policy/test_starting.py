@@ -125,6 +125,17 @@ def test_each_wls_counts_its_own_passes_and_no_more(gram, fits_on_cpu):
     assert started == [False] * fits_on_cpu + [True]
 
 
+@pytest.mark.parametrize("x", [DESIGN, sparse.csr_array(X)], ids=["design", "sparse"])
+def test_wls_on_a_design_counts_its_later_passes_too(x):
+    """Each fit saves 0.17, as above, and all of that is in its passes."""
+    rates, started = flat_rates(design_pairs=(0.001, 0.101), design_passes=(0.091, 0.001)), []
+    with gl.policy_context(rates=rates, gemv_min_flops="inf", xtwy_min_flops="inf"):
+        for _ in range(6):
+            gl.wls(x, Y)
+            started.append(current_fleet().started)
+    assert started == [False] * 5 + [True]
+
+
 def test_explain_answers_as_the_call_does():
     with saving(0.13), gl.resident(X) as held:
         assert gl.explain(gl.gram, X).reason == "startup_cost"

@@ -31,6 +31,7 @@ from gpu_linalg._ops.sparse_products import as_rows
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.op import Op, register
 from gpu_linalg._plan.plan import plan_for
+from gpu_linalg._plan.router import count_forgone_saving
 from gpu_linalg._run.recording import refusal_recorded
 from gpu_linalg._signals import in_own_context
 from gpu_linalg.policy import get_policy
@@ -291,7 +292,9 @@ def _sent_up_as_design(problem: Problem, stack: ExitStack) -> Design | None:
     x = problem.x
     if isinstance(x, Design) and x._held_rows() is not None:
         return None
-    if not plan_for(_first_step(x, problem.weights), get_policy()).routing.workers:
+    routing = plan_for(_first_step(x, problem.weights), get_policy()).routing
+    count_forgone_saving(routing)
+    if not routing.workers:
         return None
     design = x if isinstance(x, Design) else building.design(x.values)
     return stack.enter_context(design._held_as(Resident, False, None, lend=False))
