@@ -15,9 +15,9 @@ INEXACT = ["f8", "f8", "f8", "f4", "c16", "c8", "f2", "g"]
 SMALL_LIMITS = [
     (team, {"THREAD_COST": 50, "CALL_COST": 30_000}),
     (tiles, {"INLINE_COST": 0, "TILE_WIDTH": 16, "LEAST_TILE_WIDTH": 8, "TILE_BLOCK_ENTRIES": 200}),
-    (tiles, {"LEAST_GEMV_COLUMNS": 17}),
+    (tiles, {"LEAST_GEMV_COLUMNS": 17, "FEW_GEMV_ROWS": 5}),
     (row_blocks, {"BLOCK_BYTES": 500, "LEAST_BLOCK_ROWS": 7, "WEIGHT_RUN": 20, "UNCOPIED_BLOCK_BYTES": 2000}),
-    (row_blocks, {"UNTHREADED_PRODUCT": 60, "NARROW_COLUMNS": 5}),
+    (row_blocks, {"UNTHREADED_PRODUCT": 60, "NARROW_COLUMNS": 5, "UNSORTED_COLUMNS": 9}),
     (products, {"LEAST_CHUNK_WIDTH": 12, "STACK_TASK_ENTRIES": 100, "WIDEST_SMALL_RESULT": 5, "SPLITTING_THREADS": 3}),
     (triangular, {"PANEL_BYTES": 1500, "LEAST_PANEL_COLUMNS": 8, "LEAF_ORDER": 6}),
     (triangular, {"FEW_COLUMNS": 2, "FEW_COLUMNS_LEAF_ORDER": 20}),

@@ -21,6 +21,10 @@ WEIGHT_RUN = 2**18
 NARROW_COLUMNS = 32
 # A larger team's blocks leave the core's own cache, which halves that width.
 NARROW_THREADS = 4
+# Up to this width, any gemm costs less than the weights' square roots, which syrk needs.
+UNROOTED_COLUMNS = 8
+# And up to this one, less than sorting a block's rows by the sign of their weights.
+UNSORTED_COLUMNS = 48
 # OpenBLAS keeps a product of at most this many multiplications on the calling thread.
 UNTHREADED_PRODUCT = 2**18
 
@@ -64,7 +68,7 @@ def gram_routine(x: Array, weights: Array | None, dtype: DType, threads: int) ->
     narrow = x.shape[1] <= (NARROW_COLUMNS if threads <= NARROW_THREADS else NARROW_COLUMNS // 2)
     if dtype.char in "fd" and narrow and pools.numpy_has_small_kernels():
         return "small gemm"
-    return "syrk" if weights is None or dtype.kind == "f" else "gemm"
+    return "syrk" if weights is None or (dtype.kind == "f" and x.shape[1] > UNROOTED_COLUMNS) else "gemm"
 
 
 def add_gram(x: Array, weights: Array | None, total: Array, threads: int) -> None:
@@ -83,19 +87,24 @@ def add_gram(x: Array, weights: Array | None, total: Array, threads: int) -> Non
                 add_square(buffers[0].readable(x[rows], dtype), total)
         else:
             for run in _blocks(len(x), max(WEIGHT_RUN // step, 1) * step):
-                _add_rooted(x[run], weights[run].astype(dtype, copy=False), total, step, buffers[0])
+                _add_rooted(x[run], weights[run].astype(dtype, copy=False), total, step, buffers)
 
 
-def _add_rooted(x: Array, weights: Array, total: Array, step: int, buffer: scratch.Scratch) -> None:
+def _add_rooted(
+    x: Array, weights: Array, total: Array, step: int, buffers: tuple[scratch.Scratch, scratch.Scratch]
+) -> None:
     """syrk on √|w|·X: rows of positive weight are added, those of negative weight subtracted."""
     roots, negative = np.sqrt(np.abs(weights)), weights < 0
     any_negative = negative.any()
     for rows in _blocks(len(x), step):
-        scaled = buffer.scaled(x[rows], roots[rows], total.dtype)
+        block, dtype = x[rows], total.dtype
         subtracted = np.count_nonzero(negative[rows]) if any_negative else 0
-        if subtracted in (0, len(scaled)):
-            add_square(scaled, total, -1.0 if subtracted else 1.0)
+        if subtracted in (0, len(block)):
+            add_square(buffers[0].scaled(block, roots[rows], dtype), total, -1.0 if subtracted else 1.0)
+        elif x.shape[1] <= UNSORTED_COLUMNS:
+            add_product(buffers[1].readable(block, dtype).T, buffers[0].scaled(block, weights[rows], dtype), total)
         else:
+            scaled = buffers[0].scaled(block, roots[rows], dtype)
             add_square(scaled[~negative[rows]], total)
             add_square(scaled[negative[rows]], total, -1.0)
 

@@ -26,9 +26,10 @@ TILE_BLOCK_ENTRIES = 2**17
 PARTIAL_BYTES = 64 * 2**20
 # Below this much work, one NumPy expression is quickest.
 INLINE_COST = 4_000_000
-# Weighting a vector makes a temporary that is small beside this many columns. NumPy's threads, which need no GIL,
-# then do a gemv of up to this much work sooner than the team.
+# Weighting a vector makes a temporary that is small beside this many columns, or in itself up to this many rows.
+# NumPy's threads, which need no GIL, then do a gemv of up to this much work sooner than the team.
 LEAST_GEMV_COLUMNS = 32
+FEW_GEMV_ROWS = 2**18
 GEMV_COST = 1_000_000_000
 
 Tile = tuple[slice, slice]
@@ -41,7 +42,7 @@ def tiled_cross(
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
     cost = n * p * q * (1 if symmetric else 2) + team.ENTRY_COST * (n * (p if symmetric else p + q) + p * q)
-    copies_little = p >= LEAST_GEMV_COLUMNS or (p == 1 and weights is None and describe(y, dtype))
+    copies_little = p >= LEAST_GEMV_COLUMNS or n <= FEW_GEMV_ROWS or (p == 1 and weights is None and describe(y, dtype))
     one_gemv = q == 1 and copies_little and cost <= GEMV_COST and threads is None and describe(x, dtype)
     if cost <= INLINE_COST or (one_gemv and not pools.exceed_cores(pools.numpy_pools())):
         _inline(x, y, weights, out, dtype)
