@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpu_linalg._backends.host import elementwise, pools, scratch, team
+from gpu_linalg._backends.host import drivers, elementwise, pools, scratch, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -29,6 +29,8 @@ WIDEST_SMALL_RESULT = 128
 SPLITTING_THREADS = 8
 # What NumPy spends on each matrix of a stack, however small.
 MATRIX_COST = 1000
+# Where every gemm takes OpenBLAS's one lock, a further thread gains only for each so many multiplications of a call.
+LOCKED_PRODUCT = 2048
 
 
 def _cost(m: int, k: int, n: int) -> int:
@@ -110,6 +112,8 @@ def _stack(a: Array, b: Array, out: Array) -> str:
     batch, (m, k), n = out.shape[:-2], a.shape[-2:], b.shape[-1]
     dtype, count, cost = working_type(out), math.prod(batch), _cost(m, k, n) + MATRIX_COST
     threads = team.threads_for(count * cost)
+    if min(m, k, n) > 1 and dtype in BLAS_PREFIXES and drivers.is_openblas() and not pools.numpy_has_small_kernels():
+        threads = min(threads, max(m * k * n // LOCKED_PRODUCT, 1))
     share = ceil_div(count, team.tasks_for(count * cost, threads))
     if m * k * n <= row_blocks.UNTHREADED_PRODUCT:
         small = pieces(batch, min(share, STACK_TASK_ENTRIES // (m * k + k * n + m * n)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import drivers, team
 from gpu_linalg._backends.host.layout import Index
 from gpu_linalg._operands.protocol import Array, Shape
 from gpu_linalg._ops import stacks
@@ -17,6 +17,8 @@ from gpu_linalg._plan.kernel import HostKernel
 _SYSTEM_COST, _ENTRY_COST = 10_000, 600
 # On this many entries in a matrix or in its right-hand sides, OpenBLAS starts threads of its own.
 _LEAST_THREADED_ENTRIES = 10_000
+# Up to this many in both, a solve is mostly a wait for OpenBLAS's one lock, and two threads can be slower than one.
+_MOST_LOCKED_ENTRIES = 30
 
 
 def flops_of(n: int, m: int) -> int:
@@ -70,5 +72,6 @@ class Elimination(HostKernel):
             out[part] = np.linalg.solve(matrices[part], b[part])
 
         is_threaded = n * max(n, m) >= _LEAST_THREADED_ENTRIES
-        threads = 1 if is_threaded else stacks.looping_threads(team.threads_for(self._cost), n)
+        is_locked = n * (n + m) <= _MOST_LOCKED_ENTRIES and drivers.is_openblas()
+        threads = 1 if is_threaded or is_locked else stacks.looping_threads(team.threads_for(self._cost), n)
         stacks.in_pieces(solve, batch, stacks.PIECE_ENTRIES // (n * (n + m)), threads)
