@@ -76,7 +76,9 @@ def test_more_columns_than_rows(route):
 def test_robust_errors(route, name, kind, cov_type, cov_kwds):
     options = {"cov_type": cov_type, "cov_kwds": cov_kwds}
     actual, expected = compared(route, name, response("real"), design(kind), options=options, **weights_for(name))
-    assert_close(actual.conf_int(), expected.conf_int())
+    # A bound near zero is a difference of larger terms: statsmodels' own moves by 1e-8 with the last bits of X.
+    assert_close(actual.conf_int().mean(axis=1), expected.conf_int().mean(axis=1))
+    assert_close(np.diff(actual.conf_int()), np.diff(expected.conf_int()))
     assert actual.cov_kwds.keys() == expected.cov_kwds.keys()
 
 
