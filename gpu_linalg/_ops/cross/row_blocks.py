@@ -93,11 +93,11 @@ def add_gram(x: Array, weights: Array | None, total: Array, threads: int) -> Non
 def _add_rooted(
     x: Array, weights: Array, total: Array, step: int, buffers: tuple[scratch.Scratch, scratch.Scratch]
 ) -> None:
-    """syrk on √|w|·X: rows of positive weight are added, those of negative weight subtracted."""
-    roots, negative = np.sqrt(np.abs(weights)), weights < 0
+    """syrk on √|w|·X, subtracting the rows of negative weight. A narrow block with both signs takes gemm instead."""
+    dtype, roots, negative = total.dtype, np.sqrt(np.abs(weights)), weights < 0
     any_negative = negative.any()
     for rows in _blocks(len(x), step):
-        block, dtype = x[rows], total.dtype
+        block = x[rows]
         subtracted = np.count_nonzero(negative[rows]) if any_negative else 0
         if subtracted in (0, len(block)):
             add_square(buffers[0].scaled(block, roots[rows], dtype), total, -1.0 if subtracted else 1.0)
