@@ -28,7 +28,7 @@ _ROWS_AT_ONCE = 2**14
 
 def find_constant(x: Array, declared: bool) -> tuple[int, int | None]:
     """statsmodels' `k_constant` and `const_idx`: whether the columns span a constant, and which one is it."""
-    squares = sum_of_squares(x)
+    squares = _sum_of_squares(x)
     if not np.isfinite(squares):
         raise OutOfRange
     n, p = x.shape
@@ -67,6 +67,15 @@ def find_obvious_constant(x: Any, declared: bool) -> tuple[int, int | None] | No
 def precision_of(x: Array) -> float:
     """The ε in NumPy's `matrix_rank`."""
     return float(np.finfo(x.dtype).eps) if x.dtype.kind == "f" else EPSILON
+
+
+@np.errstate(all="ignore")
+def _sum_of_squares(x: Array) -> float:
+    """By NumPy's threads if they can read X: the code before a model often leaves them spinning against any others."""
+    if x.dtype != np.float64 or not (x.flags.forc and x.flags.aligned):
+        return sum_of_squares(x)
+    entries = x.ravel(order="K")
+    return float(entries @ entries)
 
 
 def _constant_columns(x: Array, sample: Array) -> Array:

@@ -18,6 +18,8 @@ from gpu_linalg.statsmodels._rows import Rows, on_rows
 _METHODS = ("newton", "bfgs", "lbfgs", "nm")
 # statsmodels inverts the Hessian as it is. Beyond this condition, the order of its sums decides the eighth digit.
 _WORST_CONDITION = 1e7
+# From 0.15 on, they would multiply X by β on NumPy's threads as soon as they are made.
+_RESULTS_READ_FITTED_VALUES = "__init__" in vars(discrete_model.BinaryResults)
 
 
 class _RoutedDiscrete(RoutedModel):
@@ -112,14 +114,24 @@ class _RoutedDiscrete(RoutedModel):
         return why_not_vectors(len(self.exog), self.endog, *shifts)
 
 
-class Logit(_RoutedDiscrete, discrete_model.Logit):  # type: ignore[misc]
+class _WithFittedValues(discrete_model.BinaryModel):  # type: ignore[misc]
+    """Comes after the original among a model's bases, and so between its optimiser and the making of its results."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        optimum = super().fit(*args, **kwargs)
+        if _RESULTS_READ_FITTED_VALUES and (likelihood := self._likelihood(optimum.params)):
+            vars(optimum).setdefault("_cache", {})["fittedvalues"] = likelihood.fitted_values(optimum.params)
+        return optimum
+
+
+class Logit(_RoutedDiscrete, discrete_model.Logit, _WithFittedValues):  # type: ignore[misc]
     __doc__ = _docstrings.LOGIT
     __module__ = "gpu_linalg.statsmodels"  # the name that pickles store
     _original = discrete_model.Logit
     _functions_of_arrays: ClassVar[dict[str, Any]] = {"cdf": special.expit}
 
 
-class Probit(_RoutedDiscrete, discrete_model.Probit):  # type: ignore[misc]
+class Probit(_RoutedDiscrete, discrete_model.Probit, _WithFittedValues):  # type: ignore[misc]
     __doc__ = _docstrings.PROBIT
     __module__ = "gpu_linalg.statsmodels"
     _original = discrete_model.Probit

@@ -9,7 +9,7 @@ import numpy as np
 import gpu_linalg as gl
 from gpu_linalg._fit import small_steps
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg.statsmodels._rows import Rows, predicts_perfectly
+from gpu_linalg.statsmodels._rows import Rows, predicts_perfectly, to_numpy
 
 # Weights that differ by less than this share of themselves change no variance by more than that share.
 _SAME_WEIGHTS = 1e-10
@@ -43,6 +43,9 @@ class Likelihood:
         if self._last is None or not (np.abs(weights - self._last[0]) <= _SAME_WEIGHTS * weights).all():
             self._last = weights, self._rows.gram(weights)
         return -self._last[1]
+
+    def fitted_values(self, params: Any) -> Array:
+        return np.asarray(to_numpy(np.dot(self._formulas.exog, params)))
 
     def predicts_perfectly(self, params: Any) -> bool:
         return predicts_perfectly(self._formulas.predict(params) - self._formulas.endog)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from statsmodels.discrete.discrete_model import DiscreteResults
 
 import gpu_linalg as gl
 from gpu_linalg._fit import small_steps
@@ -148,3 +149,15 @@ def test_the_rest_is_left_to_statsmodels(route, kind, method, why):
     assert_left(records, why)
     np.testing.assert_array_equal(actual.params, expected.params)
     assert (actual.df_model, actual.df_resid) == (expected.df_model, expected.df_resid)
+
+
+@on_two_routes
+@pytest.mark.parametrize("name", ["Logit", "Probit"])
+def test_the_results_are_made_without_a_pass_over_x_in_numpy(route, name, monkeypatch):
+    x = design()
+    with monkeypatch.context() as patches, gl.diagnostics.capture() as records:
+        patches.setattr(DiscreteResults, "fittedvalues", property(lambda results: results._cache["fittedvalues"]))
+        results = getattr(gl.statsmodels, name)(response("binary"), x, offset=positive()).fit(disp=0)
+    assert_ours(records, route)
+    assert_close(results.fittedvalues, x @ results.params, least=1)
+    assert results.fittedvalues.flags.writeable
