@@ -13,17 +13,17 @@ import scipy.special
 
 from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
+from gpu_linalg._ops.design.device import axes
 from gpu_linalg._ops.map import kernel as mapping
 from gpu_linalg._ops.map import take
 from gpu_linalg._ops.reduce import kernel as reducing
 from tests.cards.emulator import ENTRY, Program
 from tests.cards.samples import HOPPER_CARD
 
-_TABULATING = ("tabulate", "tabulate_small", "tabulate_narrow", "tabulate_any")
 _FUNCTIONS = {
     "map.cu": ("light", "integer", "heavy", "take"),
     "reduce.cu": ("real", "integer"),
-    "design.cu": (*_TABULATING, "clear", "collect", "fold", "look_up", "look_up_any"),
+    "design.cu": axes.FUNCTIONS,
     "integers.cu": ("sum_whole", "sum_parts", "join_parts"),
 }
 _OF_A_DOUBLE = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)

@@ -85,7 +85,13 @@ def test_each_form_compiles_to_its_instructions(nvrtc, capability, instructions)
 def test_the_kernels_of_designs_compile(nvrtc, capability):
     if capability < (7, 5) and not compiler.nvrtc_version().startswith("12."):
         pytest.skip("only CUDA 12 compiles for such a card")
-    assert compiler.compiled(TABULATE.package, TABULATE.file, {}, capability).startswith(b"\x7fELF")
+    builds = {
+        name: compiler.build(TABULATE.package, TABULATE.file, only(name), capability) for name in TABULATE.together
+    }
+    for name, build in builds.items():
+        code = compiler.code_of(build)
+        assert code.startswith(b"\x7fELF")
+        assert set(re.findall(rb"\.text\.(\w+)", code)) == {name.encode()}
 
 
 @pytest.mark.slow

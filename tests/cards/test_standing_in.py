@@ -10,11 +10,12 @@ import pytest
 import gpu_linalg as gl
 from gpu_linalg._backends.cuda import compiler
 from gpu_linalg._backends.device.compiling import EARLY, ON_DEMAND, waiting_for_kernels
-from gpu_linalg._backends.device.own_kernel import KernelUnavailable
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, only
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
 from gpu_linalg._background import finish_jobs
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._ops.cross.fused import CROSS
+from gpu_linalg._ops.design.device.tabulate import TABULATE
 from tests.cards import mock_bindings
 from tests.cards.samples import HOPPER_CARD
 from tests.robustness.helpers import run_program, whole
@@ -117,6 +118,18 @@ def test_a_sum_may_change_kernels_between_its_stripes(nvrtc, monkeypatch):
     first, second = record.kernel.split("), ")
     assert COMPILING in first
     assert is_fused(second)
+
+
+def test_a_designs_kernels_are_compiled_side_by_side_and_only_once(nvrtc):
+    nvrtc.finish_soon()
+    nvrtc.programs.of(TABULATE).function("clear", only("clear"))
+    nvrtc.finish()
+    asked = sorted(options[-1] for _, options in nvrtc.builds)
+    assert asked == sorted(f"-DWITH_{function.upper()}=1" for function in TABULATE.together)
+    nvrtc.new_process()
+    for function in TABULATE.together:
+        nvrtc.programs.of(TABULATE).function(function, only(function))
+    assert len(nvrtc.builds) == len(asked)
 
 
 def test_no_device_of_several_waits(nvrtc):

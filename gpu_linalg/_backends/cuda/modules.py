@@ -11,7 +11,7 @@ from gpu_linalg._backends.cuda.driver import checked, cu, reinstall_command
 from gpu_linalg._backends.cuda.posing import Pose
 from gpu_linalg._backends.device.compiling import EARLY, is_on_demand, pass_over
 from gpu_linalg._backends.device.convert import CONVERT
-from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, Macros, OwnKernel
+from gpu_linalg._backends.device.own_kernel import KernelUnavailable, Launch, Macros, OwnKernel, only
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.device.replay import Recorder
 from gpu_linalg._backends.errors import DeviceLost, Unsupported
@@ -70,6 +70,8 @@ class CudaProgram:
             raise KernelUnavailable(begun)
         if isinstance(begun, Job) and begun.running:
             pass_over(self._kernel)
+            for function in self._kernel.together:
+                self.begin(only(function))
             begun.wait()
         with self._loading:
             if key not in self._modules:

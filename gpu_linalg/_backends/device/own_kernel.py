@@ -49,6 +49,8 @@ class OwnKernel(Generic[Arguments]):
     in_numpy: Callable[..., object] | None
     # Whether a call may go BLAS's way while it is compiled. Its caller then puts the refusal in the record.
     has_stand_in: bool = False
+    # Functions of its file that a call needs several of. Each is built `only` for itself, but all at the same time.
+    together: tuple[str, ...] = ()
 
 
 def only(function: str) -> Macros:

@@ -12,6 +12,8 @@ from gpu_linalg._backends.device.array import DeviceArray
 from gpu_linalg._operands.protocol import Array
 
 MODULE = "design.cu"
+_TABULATING = ("tabulate", "tabulate_small", "tabulate_narrow", "tabulate_any")
+FUNCTIONS = (*_TABULATING, "clear", "collect", "fold", "look_up", "look_up_any")
 # As in axes.cuh.
 MOST_AXES, MOST_ARRAYS, TURNS = 56, 64, 4
 _STORED = ("f8", "f4", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")

@@ -44,6 +44,7 @@ __device__ __forceinline__ void advance(const Folds& job, int first, int count, 
   }
 }
 
+#ifdef WITH_FOLD
 extern "C" __global__ void __launch_bounds__(THREADS) fold(const Folds job) {
   __shared__ double totals[THREADS];
   int which = 0;
@@ -79,3 +80,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) fold(const Folds job) {
   double* target = own.target + origin[0].target;
   *target = own.adds ? *target + total : total;
 }
+#endif

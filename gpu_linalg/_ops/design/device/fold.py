@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, only, remembered
 from gpu_linalg._backends.device.walks import THREADS
 from gpu_linalg._backends.host.layout import ceil_div
-from gpu_linalg._ops.design.device.axes import MODULE, padded
+from gpu_linalg._ops.design.device.axes import FUNCTIONS, MODULE, padded
 
 # As in fold.cuh.
 _MOST_FOLDS, _MOST_DIMENSIONS = 32, 72
@@ -45,7 +45,7 @@ def _launches(program: Program, folds: tuple[Fold, ...]) -> list[Launch]:
 
     def launch() -> Launch:
         arrays = padded(dimensions, _MOST_DIMENSIONS, _DIMENSION.size) + padded(packed, _MOST_FOLDS, _FOLD.size)
-        return Launch((blocks, 1), arrays + struct.pack("i4x", len(packed)), function="fold")
+        return Launch((blocks, 1), arrays + struct.pack("i4x", len(packed)), only("fold"), function="fold")
 
     for fold in folds:
         kept, summed = _dimensions_of(fold)
@@ -86,4 +86,4 @@ def _in_numpy(folds: tuple[Fold, ...]) -> None:
         kept[...] = kept + totals if adds else totals
 
 
-FOLD = OwnKernel(__package__, MODULE, _launches, _in_numpy)
+FOLD = OwnKernel(__package__, MODULE, _launches, _in_numpy, together=FUNCTIONS)

@@ -103,7 +103,11 @@ __device__ __forceinline__ void look_up_rows(const Lookups& job) {
   }
 }
 
+#ifdef WITH_LOOK_UP
 // For one factor at most, and no sparse axis.
 extern "C" __global__ void __launch_bounds__(THREADS, 3) look_up(const Lookups job) { look_up_rows<TURNS, false>(job); }
+#endif
 
+#ifdef WITH_LOOK_UP_ANY
 extern "C" __global__ void __launch_bounds__(THREADS, 4) look_up_any(const Lookups job) { look_up_rows<1, true>(job); }
+#endif

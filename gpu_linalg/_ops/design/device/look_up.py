@@ -7,11 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._backends.device.array import DeviceArray
-from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, only, remembered
 from gpu_linalg._backends.device.walks import THREADS
 from gpu_linalg._backends.host.layout import ceil_div
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.design.device.axes import MODULE, TURNS, Axis, PackedAxes, kinds_in, listed_entries, padded
+from gpu_linalg._ops.design.device.axes import (
+    FUNCTIONS,
+    MODULE,
+    TURNS,
+    Axis,
+    PackedAxes,
+    kinds_in,
+    listed_entries,
+    padded,
+)
 
 # As in look_up.cuh.
 _MOST_LOOKUPS = 26
@@ -36,7 +45,7 @@ def _launches(program: Program, lookups: tuple[Lookup, ...], out: DeviceArray, a
             counts = rows, columns, abreast, len(packed), adds or bool(launches)
             result = struct.pack("Q3q2I2i", out.address, *out.strides, *counts)
             argument = bytes(axes) + padded(packed, _MOST_LOOKUPS, _LOOKUP.size) + result
-            launches.append(Launch(grid, argument, function=function))
+            launches.append(Launch(grid, argument, only(function), function=function))
     return launches
 
 
@@ -67,4 +76,4 @@ def _in_numpy(lookups: tuple[Lookup, ...], out: Array, adds: bool) -> None:
             np.add.at(out, rows, values[:, None] * coefficients[places])
 
 
-LOOK_UP = OwnKernel(__package__, MODULE, _launches, _in_numpy)
+LOOK_UP = OwnKernel(__package__, MODULE, _launches, _in_numpy, together=FUNCTIONS)

@@ -88,11 +88,14 @@ struct Collection {
   unsigned abreast;  // a block's cells. Its other threads share out their copies.
 };
 
+#ifdef WITH_CLEAR
 extern "C" __global__ void __launch_bounds__(THREADS) clear(const Collection job) {
   const unsigned cell = blockIdx.x * THREADS + threadIdx.x;
   if (cell < job.sums.cells) job.sums.clear(cell);
 }
+#endif
 
+#ifdef WITH_COLLECT
 // Adds up the copies, and leaves them clear for the next table.
 extern "C" __global__ void __launch_bounds__(THREADS) collect(const Collection job) {
   __shared__ double totals[THREADS];
@@ -111,3 +114,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) collect(const Collection j
   for (unsigned other = 1; other < slots; ++other) total += totals[threadIdx.x + other * job.abreast];
   job.table[cell] = total;
 }
+#endif

@@ -83,15 +83,20 @@ __device__ __forceinline__ void tabulate_rows(const Tabulation& job, const Targe
   if (held.cell != NO_CELL) sums.add(held.cell, held.sum);
 }
 
+#ifdef WITH_TABULATE_ANY
 extern "C" __global__ void __launch_bounds__(THREADS) tabulate_any(const Tabulation job) {
   tabulate_rows<6, 1, true>(job, job.sums, job.sums.copies);
 }
+#endif
 
+#ifdef WITH_TABULATE
 // For two factors at most, and no sparse axis.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate(const Tabulation job) {
   tabulate_rows<2, TURNS, false>(job, job.sums, job.sums.copies);
 }
+#endif
 
+#ifdef WITH_TABULATE_SMALL
 // The same, for a small table in the pass FLOATS.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate_small(const Tabulation job) {
   __shared__ double near[SMALL_CELLS];
@@ -105,7 +110,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate_small(con
     if (is_touched(total)) job.sums.add(blockIdx.y % job.sums.copies * cells + cell, total);
   }
 }
+#endif
 
+#ifdef WITH_TABULATE_NARROW
 // For two factors of few columns, and nothing else. A warp reads a column at a time, however the columns lie.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate_narrow(const Tabulation job) {
   constexpr int WARP = 32, ROWS = WARP * TURNS;
@@ -138,3 +145,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) tabulate_narrow(co
   }
   if (slot < slots) job.sums.add((blockIdx.y * slots + slot) % job.sums.copies * job.lanes + lane, total);
 }
+#endif

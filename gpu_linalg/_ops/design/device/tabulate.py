@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_linalg._backends.device.array import ITEM_BYTES, DeviceArray
-from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, remembered
+from gpu_linalg._backends.device.own_kernel import Launch, OwnKernel, Program, only, remembered
 from gpu_linalg._backends.device.walks import THREADS
 from gpu_linalg._backends.host.layout import ceil_div
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._ops.design.device.axes import (
+    FUNCTIONS,
     MODULE,
     Axis,
     PackedAxes,
@@ -72,13 +73,16 @@ def _launches(
     def packed_sums(cells: int, count: int, which: int) -> bytes:
         return struct.pack("3Q2I2i", *planes, cells, count, which, limb_bits)
 
-    launches = [Launch((ceil_div(used, THREADS), 1), packed_sums(used, 1, passes[-1]) + bytes(16), function="clear")]
+    clearing = packed_sums(used, 1, passes[-1]) + bytes(16)
+    launches = [Launch((ceil_div(used, THREADS), 1), clearing, only("clear"), function="clear")]
     for table, count in zip(tables, copies, strict=True):
         sums = [packed_sums(table.sums.size, count, which) for which in passes]
         launches += _passes_over_rows(program, table, rows, weights, sums)
         abreast = THREADS if count <= 16 else 16
         collection = sums[-1] + struct.pack("QI4x", table.sums.address, abreast)
-        launches.append(Launch((ceil_div(table.sums.size, abreast), 1), collection, function="collect"))
+        launches.append(
+            Launch((ceil_div(table.sums.size, abreast), 1), collection, only("collect"), function="collect")
+        )
     return launches
 
 
@@ -95,12 +99,12 @@ def _passes_over_rows(
     function = _function_for(table.axes, rows)
     across = ceil_div(lanes, THREADS)
     abreast = ceil_div(lanes, across)
-    most_down = max(program.blocks_at_once(function, {}, THREADS, 0) // across, 1)
+    most_down = max(program.blocks_at_once(function, only(function), THREADS, 0) // across, 1)
     rows_per_block = ceil_div(rows.size, most_down * THREADS) * THREADS
     grid = across, ceil_div(rows.size, rows_per_block)
     rest = struct.pack("2q3i2I4x", rows.size, rows_per_block, keys, sparse, factors, lanes, abreast)
     for sums in passes:
-        yield Launch(grid, bytes(packed) + sums + packed_array(weights) + rest, function=function)
+        yield Launch(grid, bytes(packed) + sums + packed_array(weights) + rest, only(function), function=function)
 
 
 def _in_numpy(tables: tuple[Table, ...], rows: Rows, work: Array, weights: Array | None) -> None:
@@ -112,4 +116,4 @@ def _in_numpy(tables: tuple[Table, ...], rows: Rows, work: Array, weights: Array
             np.add.at(sums[None], (np.zeros_like(owners), *places), terms + 0.0)
 
 
-TABULATE = OwnKernel(__package__, MODULE, _launches, _in_numpy)
+TABULATE = OwnKernel(__package__, MODULE, _launches, _in_numpy, together=FUNCTIONS)
