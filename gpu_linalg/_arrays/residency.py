@@ -25,7 +25,7 @@ from gpu_linalg._ops.cross import GRAM
 from gpu_linalg._ops.matmul import MATMUL
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.plan import plan_for
-from gpu_linalg._plan.reuse import each_call_counting
+from gpu_linalg._plan.reuse import announced_repeats, each_call_counting
 from gpu_linalg._plan.router import count_forgone_saving, route
 from gpu_linalg._signals import in_own_context, reraise_if_from_handler
 from gpu_linalg.policy import Policy, get_policy
@@ -214,7 +214,7 @@ def workers_for(handle: Resident, first_call: Call | None, policy: Policy) -> Se
     workers = current_fleet().select(policy).workers
     if handle._keeps_rows and workers and has_matrix_on(workers, handle._store, policy):
         return workers
-    with each_call_counting(1):  # XᵀX may be far more work than the program has in mind
+    with each_call_counting(announced_repeats() or 1):  # XᵀX may be far more work than the program has in mind
         call = first_call or _product_with(handle._operand())
         routing = plan_for(call, policy).routing if first_call else route(call, policy)
     if call.later_passes:

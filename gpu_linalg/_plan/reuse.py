@@ -9,6 +9,8 @@ from gpu_linalg._plan.call import Call
 
 # What Newton's method usually takes. So many times the savings of a 50 ms script still do not pay for CUDA.
 STEPS_OF_A_FIT = 8
+# Xβ, XᵀWX and Xᵀv.
+PRODUCTS_IN_A_STEP = 3
 
 _announced: ContextVar[int | None] = ContextVar("gpu_linalg_repeats", default=None)
 
@@ -21,6 +23,10 @@ def each_call_counting(repeats: int | None) -> Iterator[None]:
         yield
     finally:
         _announced.reset(token)
+
+
+def announced_repeats() -> int | None:
+    return _announced.get()
 
 
 def repeats_of(call: Call, workers: tuple[Worker, ...]) -> int:

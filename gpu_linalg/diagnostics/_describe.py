@@ -53,6 +53,8 @@ def _cause(record: RecordFields) -> str:
     if reason == "startup_cost":
         earlier = duration(machine.forgone if machine else 0.0)
         ahead = f", or would save on {work.repeats} such calls" if work and work.repeats > 1 else ""
+        if machine and machine.forgone_in_step:
+            ahead += " and on the rest of their steps"
         return (
             f"starting CUDA takes about {duration(record.startup_seconds)}, more than a GPU, if there is one, would "
             f"have saved so far{ahead}: {earlier} on earlier calls, and this call's {forecast}"

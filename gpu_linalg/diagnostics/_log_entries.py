@@ -52,6 +52,7 @@ class LoggedMachine(msgspec.Struct, frozen=True, gc=False):
     cpu_correction: float = 1.0
     gpu_correction: float = 1.0
     trial: str = ""
+    forgone_in_step: float = 0.0
 
     def facts(self) -> Machine:
         return Machine(*astuple(self))

@@ -88,7 +88,7 @@ class Replay:
             self.sizes_of_op.setdefault(size.work.op, []).append(index)
 
     def _predicted(self, size: Size, *, started: bool) -> tuple[Machine, tuple[float, float]]:
-        machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0)
+        machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0, forgone_in_step=size.forgone_in_step)
         if started:
             machine = Machine("ready", self.workload.cards or 1, self.workload.room or 2**62, size.cpu_threads, 0.0)
         if self._rates:

@@ -24,7 +24,8 @@ class Size:
     before_start: tuple[float, float]  # the logged predictions for the CPU and the GPU, with no card known
     after_start: tuple[float, float]
     site: tuple[str, int]  # of the first such call
-    trial: str  # as in `Machine`
+    trial: str  # this and the next as in `Machine`
+    forgone_in_step: float
 
 
 @dataclass(slots=True)
@@ -129,16 +130,17 @@ class Workload:
                 seen.add(math.inf if value == "inf" else value)
 
     def _index(self, call: CallEntry, work: LoggedWork, machine: LoggedMachine, predicted: tuple[float, float]) -> int:
-        key: object = (work, machine.cpu_threads, machine.cpu_correction, machine.gpu_correction, machine.trial)
+        situation = machine.trial, machine.forgone_in_step
+        key: object = (work, machine.cpu_threads, machine.cpu_correction, machine.gpu_correction, *situation)
         index = self._size_index.get(key)
         if index is None and len(self.sizes) >= _MOST_EXACT_SIZES:
             moved = work.upload_bytes + work.download_bytes
             rows = work.rows.bit_length() // 2 if OPS[work.op].min_rows else 0
             key = (work.op, work.design or work.dtype, (work.flops**2).bit_length(), moved.bit_length(), rows)
-            key = (key, work.repeats, machine.trial)
+            key = (key, work.repeats, *situation)
             index = self._size_index.get(key)
         if index is None:
             index = self._size_index[key] = len(self.sizes)
             site = call.file, call.line
-            self.sizes.append(Size(work.facts(), machine.cpu_threads, predicted, predicted, site, machine.trial))
+            self.sizes.append(Size(work.facts(), machine.cpu_threads, predicted, predicted, site, *situation))
         return index

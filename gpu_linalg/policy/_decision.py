@@ -53,7 +53,7 @@ def decide_by_times(
     if state == "not_started":
         counts_startup = reason == "predicted_faster" and not policy.deterministic
         # Not their sum, which would start CUDA in the last steps of a fit that was too short for it.
-        so_far, to_come = machine.forgone + (cpu - gpu), work.repeats * (cpu - gpu)
+        so_far, to_come = machine.forgone + (cpu - gpu), work.repeats * (machine.forgone_in_step + cpu - gpu)
         if counts_startup and max(so_far, to_come) <= startup_seconds:
             return Decision("cpu", "startup_cost", thresholds, cpu, gpu)
         return Decision("start", reason, thresholds, cpu, gpu)

@@ -57,6 +57,7 @@ class Machine(NamedTuple):
     cpu_correction: float = 1.0  # multiplies the rates' prediction, since calls of this kind kept missing it
     gpu_correction: float = 1.0
     trial: str = ""  # "cpu" or "gpu" if that route is to be timed, even though it is predicted to be slower
+    forgone_in_step: float = 0.0  # the part of `forgone` that a fit's other calls add in each step
 
 
 # A call whose saving counts is planned anew each time, which a shorter one would notice.

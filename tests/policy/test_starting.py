@@ -74,6 +74,48 @@ def test_fifty_milliseconds_never_start_cuda(calls):
     assert not current_fleet().started
 
 
+@pytest.mark.parametrize(("each", "routes"), [(0.045, ["cpu"] * 2 + ["gpu"] * 4), (0.04, ["cpu"] * 6)])
+def test_the_products_of_a_step_count_together(each, routes, tmp_path):
+    times = (each + 0.001, 0.001)
+    with (
+        gl.policy_context(rates=flat_rates(xtwx=times, gemv=times), log=tmp_path / "log"),
+        gl.resident(X) as held,
+        gl.diagnostics.capture() as records,
+    ):
+        for _ in range(2):
+            gl.gram(held, held @ np.ones(4))
+            held.T @ Y
+    assert [record.route for record in records] == routes
+    assert "the rest of their steps" in records[1].detail
+    assert replayed(tmp_path / "log").moves(gl.Policy()) == []
+
+
+def test_both_products_of_a_design_with_many_levels_count():
+    with (
+        gl.policy_context(rates=flat_rates(design_passes=(0.071, 0.001))),
+        gl.resident(gl.factor(np.arange(200) % 100)) as held,
+    ):
+        held @ np.ones(100)
+        assert not current_fleet().started
+        held.T @ Y
+        assert current_fleet().started
+
+
+def test_many_short_calls_on_different_matrices_are_no_step():
+    with saving(0.02):
+        for rows in range(100, 120):
+            with gl.resident(X[:rows]) as held:
+                gl.gram(held)
+    assert not current_fleet().started
+
+
+def test_a_plain_call_gains_nothing_from_a_fit_before_it():
+    with gl.policy_context(rates=flat_rates(xtwx=(0.9, 0.001), gemv=(0.1, 0.001))), gl.resident(X) as held:
+        held @ np.ones(4)
+        assert gl.explain(gl.gram, X).machine.forgone_in_step == 0
+        assert gl.explain(gl.gram, held).machine.forgone_in_step == pytest.approx(0.099)
+
+
 def test_a_large_matrix_that_only_meets_a_vector_does_not_start_cuda():
     with gl.policy_context(rates=flat_rates(xtwx=(0.9, 0.001), gemv=(0.05, 0.001))), gl.resident(X) as held:
         np.testing.assert_allclose(held @ np.ones(4), X.sum(axis=1))
@@ -88,6 +130,14 @@ def test_glm_takes_the_gpu_from_its_first_step(x):
     with saving(0.13), gl.diagnostics.capture() as records:
         np.testing.assert_allclose(gl.glm(x, Y, "poisson").coef, expected)
     assert {route for route, _ in grams(records)} == {"gpu"}
+    assert all(record.cuda_started for record in records)
+
+
+@pytest.mark.parametrize("x", [X, DESIGN], ids=["dense", "design"])
+def test_a_short_glm_does_not_start_cuda(x):
+    with saving(0.01):
+        assert gl.glm(x, Y, "poisson").converged
+    assert not current_fleet().started
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ from gpu_linalg._fit.wls.result import WlsFit
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.sparse import Sparse
+from gpu_linalg._plan.reuse import STEPS_OF_A_FIT, each_call_counting
 
 # On the host, NumPy is done with a vector of this length before an `Array` has shared it out.
 _MOST_PLAIN_ROWS = 50_000
@@ -29,7 +30,8 @@ class LocalPasses:
     """`stack` ends what it holds."""
 
     def __init__(self, model: Model, x: Operand | Design, vectors: Sequence[Operand | None], stack: ExitStack) -> None:
-        matrix = _held_matrix(x, stack)
+        with each_call_counting(STEPS_OF_A_FIT):  # so that no pass runs on the CPU before the first XᵀWX starts CUDA
+            matrix = _held_matrix(x, stack)
         stays = bool(matrix.devices) or matrix.shape[0] > _MOST_PLAIN_ROWS
         held = [None if vector is None else _held_vector(vector, stays, stack) for vector in vectors]
         self._rows = Rows(model, _viewed_as(RowArray if stays else Resident, matrix), *held)
