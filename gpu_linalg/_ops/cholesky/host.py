@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpu_linalg._backends.host import elementwise, pools, scratch, small_systems, team
+from gpu_linalg._backends.host import drivers, elementwise, pools, scratch, small_systems, team
 from gpu_linalg._backends.host.layout import Array, DType, Index, describe, is_row_major, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
 from gpu_linalg._ops import stacks
@@ -19,6 +19,8 @@ FEW_THREADS = 2
 MATRIX_COST = 3000
 # Up to this order, with so many matrices for each row, NumPy's steps over a whole stack beat LAPACK's calls.
 LARGEST_SIDE_BY_SIDE, LEAST_SIDE_BY_SIDE = 10, 64
+# Up to this order NumPy's loop spends its time on OpenBLAS's lock, for which more threads would only queue.
+LARGEST_LOCKED = 12
 # Up to this order one thread is quickest.
 SMALL_ORDER = 256
 TEAM_BLOCK_ORDER = 384
@@ -80,6 +82,8 @@ def _factorise_stack(a: Array, out: Array) -> str:
         threads = min(team.threads_for(count * (cost - MATRIX_COST)), stacks.MOST_SIDE_BY_SIDE_THREADS)
         stacks.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, stacks.PIECE_ENTRIES // n**2, threads)
         return "elimination over the stack"
+    if n <= LARGEST_LOCKED and drivers.is_openblas():
+        threads = min(threads, FEW_THREADS)
     if n <= SMALL_ORDER:
         by_numpy = n < (stacks.LOOPED_ORDER if threads > FEW_THREADS else stacks.LOOPED_ORDER // 2)
         piece = _by_numpy if by_numpy else _by_potrf

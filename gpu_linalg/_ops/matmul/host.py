@@ -33,6 +33,8 @@ MATRIX_COST = 1000
 LOCKED_PRODUCT = 2048
 # Memory bounds a product with so few vectors, so the team is as quick as BLAS's own threads.
 WIDEST_PASS = 16
+# A smaller block is converted and multiplied so quickly that even two threads queue for the GIL.
+LEAST_TEAM_BLOCK_BYTES = 2**22
 
 
 def _cost(m: int, k: int, n: int) -> int:
@@ -97,7 +99,8 @@ def _in_blocks_of_rows(a: Array, b: Array, out: Array) -> str:
     (m, k), n, dtype = a.shape, b.shape[1], out.dtype
     cost, small = _cost(m, k, n), np.ascontiguousarray(b).astype(dtype)
     threads = team.threads_for(cost)
-    budget = row_blocks.UNCOPIED_BLOCK_BYTES if describe(a, dtype) else row_blocks.block_bytes(threads)
+    converted = max(row_blocks.block_bytes(threads), LEAST_TEAM_BLOCK_BYTES if threads > 1 else 0)
+    budget = row_blocks.UNCOPIED_BLOCK_BYTES if describe(a, dtype) else converted
     step = row_blocks.block_rows(k + n, dtype, budget)
     ranges = spans(m, ceil_div(m, team.tasks_for(cost, threads)), 8)
 
