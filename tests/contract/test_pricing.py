@@ -184,7 +184,7 @@ def fit_on(card, x, function=gl.wls):
 def test_a_fit_uploads_x_if_that_pays_over_all_its_passes(tried):
     x = whole_numbers(100_000, 40)
     function = (lambda *operands: gl.try_gpu(gl.wls, *operands)) if tried else gl.wls
-    middling = A100._replace(link_bytes_per_second=10e9)
+    middling = A100._replace(link_bytes_per_second=15e9)
     with cards(middling):
         assert gl.explain(gl.gram, x).route == "cpu"
     foreseen, routes, uploaded = fit_on(middling, x, function)
