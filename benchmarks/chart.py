@@ -10,6 +10,11 @@ from benchmarks.results import LIBRARY, Row, digits
 
 # (section, the figure's label, the line's name)
 _LINES = (
+    ("statsmodels", "against statsmodels", "drop-in fits, GPU\nagainst statsmodels"),
+    ("statsmodels", "on the CPU against statsmodels", "drop-in fits, CPU\nagainst statsmodels"),
+    ("sklearn", "against scikit-learn", "drop-in fits, GPU\nagainst scikit-learn"),
+    ("sklearn", "on the CPU against scikit-learn", "drop-in fits, CPU\nagainst scikit-learn"),
+    ("glm", "against glum", "glm with factors, GPU and CPU\nagainst glum"),
     ("gram-resident", "against CuPy", "gram, resident\nagainst CuPy"),
     ("warm", "against CuPy", "warm calls, X resident\nagainst CuPy"),
     ("gram", "against CuPy", "gram, NumPy to NumPy\nagainst CuPy"),
@@ -17,7 +22,8 @@ _LINES = (
     ("matmul", "against the best of CuPy, PyTorch, nvmath", "matmul, NumPy to NumPy\nagainst CuPy, PyTorch, nvmath"),
     ("solves-batches", "against the best of SciPy, CuPy", "triangular solves\nagainst SciPy, CuPy"),
     ("solves-batches", "against the best of NumPy, CuPy", "batched products\nagainst NumPy, CuPy"),
-    ("irls", "against CuPy, resident", "Poisson fit, X and y there\nagainst CuPy"),
+    ("solves-batches", "against PyTorch CPU", "batched products\nagainst PyTorch on the CPU"),
+    ("irls", "against CuPy, resident", "Poisson fit, X and y on the GPU\nagainst CuPy"),
     ("irls", "against CuPy", "Poisson fit from NumPy\nagainst CuPy"),
     ("irls-cpu", "against NumPy", "Poisson fit, all CPU cores\nagainst NumPy"),
     ("irls-cpu-2", "against NumPy", "Poisson fit, two CPU cores\nagainst NumPy"),
@@ -62,5 +68,6 @@ def draw(rows: list[Row], hardware: str, path: Path) -> None:
 
 
 def _ratios(rows: list[Row], section: str, label: str) -> list[float]:
-    timed = (row for row in rows if row.section == section and row.timings and not row.errors)
+    # A row without a route is a mean, or work that the library did not route.
+    timed = (row for row in rows if row.section == section and row.route and not row.errors)
     return [figure.value for row in timed for figure in row.figures if figure.label == label and figure.value]

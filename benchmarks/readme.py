@@ -45,11 +45,17 @@ def counts_for(x: Array) -> Any:
     return np.random.default_rng(0).poisson(np.exp(0.3 * x[:, 0]))
 
 
-@cache
-def _compiled(steps: int) -> tuple[CodeType, CodeType]:
+def source() -> tuple[str, str]:
+    """The line that places X and y, and the loop."""
     program = _README.read_text(encoding="utf-8").rpartition("```python\n")[2].partition("```")[0]
     placing, _, loop = program.split("\n\n")[-1].partition("\nprint(")[0].partition("\n")
     if "gl.asarray(" not in placing or f"range({STEPS})" not in loop:
         raise ValueError(f"the README's program no longer ends with gl.asarray and a loop of {STEPS} steps")
+    return placing, loop
+
+
+@cache
+def _compiled(steps: int) -> tuple[CodeType, CodeType]:
+    placing, loop = source()
     loop = loop.replace(f"range({STEPS})", f"range({steps})")
     return compile(placing, _README, "exec"), compile(loop, _README, "exec")

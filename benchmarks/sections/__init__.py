@@ -58,7 +58,7 @@ SECTIONS = {
     "solves-batches": Section("Solves and batches, automatic route, NumPy to NumPy", products.solves_and_batches),
     "factors": Section("cholesky and quadratic_diag on the GPU, NumPy to NumPy", factors.factors),
     "irls": Section("The README's loop, automatic route, against the same lines in CuPy", irls.on_the_gpu),
-    "fresh": Section("The README's fit in a fresh process, import counted", fresh_process.first_fit),
+    "fresh": Section("Fits in a fresh process, import counted", fresh_process.first_fit),
     "irls-resident": Section("Poisson IRLS with only X resident, upload counted", resident_fit.resident_fit),
     "maps": Section("Elementwise functions and sums of Arrays on the GPU", maps.maps),
     "wls": Section("wls from NumPy arrays, upload counted", least_squares.wls),

@@ -1,4 +1,4 @@
-"""The README's fit as a script's only work: the import, the start of CUDA and the first use of everything count."""
+"""A fit as a script's only work: the import, the start of CUDA and the first use of everything count."""
 
 import json
 import os
@@ -7,119 +7,120 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gpu_linalg as gl
-from benchmarks import checks
+from benchmarks import checks, fresh_scripts, insurance
 from benchmarks.bench import Bench
 from benchmarks.data import LARGEST_SHAPE, label
 from benchmarks.readme import counts_for
 from benchmarks.results import LIBRARY, Figure, Row, Timing
 
 RUNS = 3
-# X is copies of one block, which are quick to make and have the block's own optimum.
-_BLOCK_ROWS = 10_000
+_NARROW_SHAPE = (10_000_000, 20)
+_BLOCK_ROWS, _TABLE_BLOCK_ROWS = 10_000, 100_000
 _FORCED, _UNCACHED, _BARE, _WARM = "mode gpu", "no cached kernels", "CUDA and cuBLAS alone", "warm"
+_ON_THE_CPU = "mode cpu"
 
-_FIT = """
-import sys, threading, time
-import numpy as np
 
-folder, copies, fits = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-block, counts = np.load(f"{folder}/block.npy"), np.tile(np.load(f"{folder}/counts.npy"), copies)
-x = np.empty((copies, *block.shape))
-fillers = [threading.Thread(target=np.copyto, args=(part, block)) for part in np.array_split(x, 16)]
-for thread in fillers:
-    thread.start()
-for thread in fillers:
-    thread.join()
-x, times = x.reshape(len(counts), -1), []
-time.sleep(0.1)  # NumPy's threads spin for a moment after its import
+class _Fits:
+    """Runs one script again and again, and keeps the medians of its times in a row."""
 
-began = time.time()
-import gpu_linalg as gl
+    def __init__(self, row: Row, script: str, folder: Path, copies: int, check: checks.Check) -> None:
+        self._row, self._command, self._check = row, (script, folder, copies), check
+        self._times: dict[str, list[float]] = defaultdict(list)
+        self.caches = [folder / f"cache {run}" for run in range(RUNS)]
+        self.to_the_exit: dict[str, list[float]] = defaultdict(list)
+        self.routes: dict[str, set[str]] = defaultdict(set)
 
-with gl.diagnostics.capture() as records:
-    for _ in range(fits):
-        X, y = gl.asarray(x), gl.asarray(counts)
-        beta = np.zeros(X.shape[1])
-        for _ in range(8):
-            mu = np.exp(X @ beta)
-            beta += np.linalg.solve(gl.gram(X, mu), X.T @ (y - mu))
-        times.append(time.time())
-        del X, y, mu
+    def run(self, name: str, cache: Path, mode: str = "auto", fits: int = 1) -> None:
+        """The first run with a `cache` fills it."""
+        outcome = _run(*self._command, fits, cache=cache, mode=mode)
+        self.to_the_exit[name].append(time.time() - outcome["times"][0])
+        for index, seconds in enumerate(np.diff(outcome["times"]).tolist()):
+            self.add(_WARM if index else name, seconds)
+        self._check(np.array(outcome["beta"]))
+        routes, kernels = (", ".join(dict.fromkeys(each)) for each in zip(*outcome["grams"], strict=True))
+        self.routes[name].add(routes)
+        if name == LIBRARY:
+            self._row.route, self._row.kernel = " or ".join(sorted(self.routes[name])), kernels
+        elif name == _UNCACHED and (note := f"with {name}: {kernels}") not in self._row.notes:
+            self._row.notes.append(note)
 
-import json
+    def compare_with_the_cpu(self) -> None:
+        """Starting CUDA has to pay."""
+        self.run(_ON_THE_CPU, self.caches[0], "cpu")
+        self._row.compare(_ON_THE_CPU, at_least=1)
 
-grams = [(record.route, record.kernel) for record in records if record.op == "xtwx"][:8]
-print(json.dumps({"times": [began, *times], "beta": beta.tolist(), "grams": grams}))
-"""
-
-_START = """
-import time
-import numpy
-
-began = time.time()
-from cuda.bindings import driver
-from nvmath.bindings import cublas
-
-driver.cuInit(0)
-driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(driver.cuDeviceGet(0)[1])[1])
-cublas.create()
-print(time.time() - began)
-"""
+    def add(self, name: str, seconds: float) -> None:
+        self._times[name].append(seconds)
+        self._row.timings[name] = Timing(statistics.median(self._times[name]), len(self._times[name]))
 
 
 def first_fit(bench: Bench) -> None:
-    rows, columns = bench.data.rows(LARGEST_SHAPE[0]), LARGEST_SHAPE[1]
-    copies = max(1, rows // _BLOCK_ROWS)
-    bench.row(label((copies * _BLOCK_ROWS, columns)), _row, copies, columns)
-
-
-def _row(bench: Bench, row: Row, copies: int, columns: int) -> None:
-    [block] = bench.data.arrays((_BLOCK_ROWS, columns))
-    counts = counts_for(block)
-    check = checks.poisson_optimum(block, counts)
-    times: dict[str, list[float]] = {name: [] for name in (LIBRARY, _FORCED, _UNCACHED, _BARE, _WARM)}
-    exits: dict[str, list[float]] = {LIBRARY: [], _UNCACHED: []}
-
-    def fit(name: str, cache: Path, mode: str = "auto", fits: int = 1) -> None:
-        outcome = _run(_FIT, folder, copies, fits, cache=cache, mode=mode)
-        first, *later = np.diff(outcome["times"]).tolist()
-        times[name].append(first)
-        times[_WARM] += later
-        exits.get(name, []).append(time.time() - outcome["times"][0])
-        check(np.array(outcome["beta"]))
-        routes, kernels = (", ".join(dict.fromkeys(each)) for each in zip(*outcome["grams"], strict=True))
-        if name == LIBRARY:
-            row.route, row.kernel = routes, kernels
-        elif name == _UNCACHED and (note := f"with {name}: {kernels}") not in row.notes:
-            row.notes.append(note)
-        if routes != "gpu" and bench.data.scale >= 1:
-            row.errors.append(f"{name}: XᵀWX ran on {routes}")
-
+    for (rows, columns), fill in (LARGEST_SHAPE, _wide_row), (_NARROW_SHAPE, _narrow_row):
+        copies = max(1, bench.data.rows(rows) // _BLOCK_ROWS)
+        with tempfile.TemporaryDirectory() as folder:
+            bench.row(label((copies * _BLOCK_ROWS, columns)), fill, Path(folder), copies, columns)
+    copies = max(1, bench.data.rows(insurance.ROWS) // _TABLE_BLOCK_ROWS)
     with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/block.npy", block)
-        np.save(f"{folder}/counts.npy", counts)
-        for run in range(RUNS):
-            cache = Path(folder, f"cache {run}")
-            fit(_UNCACHED, cache)  # which fills it for the next two
-            fit(LIBRARY, cache)
-            fit(_FORCED, cache, "gpu", fits=3)
-            times[_BARE].append(_run(_START, cache=cache))
+        name = f"insurance table, {label((copies * _TABLE_BLOCK_ROWS, insurance.COLUMNS))}"
+        bench.row(name, _table_row, Path(folder), copies)
 
-    row.timings |= {name: Timing(statistics.median(each), len(each)) for name, each in times.items()}
-    ours, forced, uncached, bare, warm = (row.timings[name].seconds for name in times)
-    whole = statistics.median(exits[_UNCACHED]) - statistics.median(exits[LIBRARY])
+
+def _wide_row(bench: Bench, row: Row, folder: Path, copies: int, columns: int) -> None:
+    fits = _loop_fits(bench, row, folder, copies, columns)
+    for cache in fits.caches:
+        fits.run(_UNCACHED, cache)
+        fits.run(LIBRARY, cache)
+        fits.run(_FORCED, cache, "gpu", fits=3)
+        fits.add(_BARE, _run(fresh_scripts.CUDA_ALONE, cache=cache))
+    if bench.data.scale >= 1:
+        row.errors += [f"{name}: XᵀWX ran on the CPU" for name, routes in fits.routes.items() if routes != {"gpu"}]
+    fits.compare_with_the_cpu()
+
+    ours, forced, uncached, bare, warm = (row.timings[n].seconds for n in (LIBRARY, _FORCED, _UNCACHED, _BARE, _WARM))
+    whole = statistics.median(fits.to_the_exit[_UNCACHED]) - statistics.median(fits.to_the_exit[LIBRARY])
     row.figures += [
         Figure("over the mode gpu", ours / forced, at_most=1.2),
         Figure("over CUDA's start and a warm fit", ours / (bare + warm), at_most=1.4),
         Figure("more with no cached kernels", uncached - ours, " s", at_most=0.3),
         Figure("the same up to the process's end", whole, " s"),
     ]
+
+
+def _narrow_row(bench: Bench, row: Row, folder: Path, copies: int, columns: int) -> None:
+    _with_default_settings(_loop_fits(bench, row, folder, copies, columns))
+
+
+def _table_row(bench: Bench, row: Row, folder: Path, copies: int) -> None:
+    block = insurance.table(_TABLE_BLOCK_ROWS)
+    counts = insurance.counts_for(block)
+    block.to_pickle(folder / "block.pickle")
+    np.save(folder / "counts.npy", counts)
+    np.save(folder / "penalty.npy", insurance.penalty_for(len(block)))
+    check = partial(insurance.check_optimum, block, counts)
+    _with_default_settings(_Fits(row, fresh_scripts.GLM_OF_A_TABLE, folder, copies, check))
+
+
+def _loop_fits(bench: Bench, row: Row, folder: Path, copies: int, columns: int) -> _Fits:
+    [block] = bench.data.arrays((_BLOCK_ROWS, columns))
+    counts = counts_for(block)
+    np.save(folder / "block.npy", block)
+    np.save(folder / "counts.npy", counts)
+    return _Fits(row, fresh_scripts.README_LOOP, folder, copies, checks.poisson_optimum(block, counts))
+
+
+def _with_default_settings(fits: _Fits) -> None:
+    for cache in fits.caches:
+        fits.run(_UNCACHED, cache)
+        fits.run(LIBRARY, cache, fits=3)
+    fits.compare_with_the_cpu()
 
 
 def _run(script: str, *arguments: object, cache: Path, mode: str = "auto") -> Any:

@@ -46,10 +46,8 @@ def _row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) -> None:
 
 
 def _insurance_row(bench: Bench, row: Row, rows: int) -> None:
-    table, rng = insurance.table(rows), np.random.default_rng(3)
-    with gl.policy_context(mode="cpu"):
-        eta = gl.design(table) @ rng.normal(scale=0.1, size=insurance.COLUMNS)
-    _compare_fits(bench, row, table, rng.poisson(np.exp(eta - 1)).astype(float), at_least=3, alpha=1e-4)
+    table = insurance.table(rows)
+    _compare_fits(bench, row, table, insurance.counts_for(table), at_least=3, alpha=insurance.ALPHA)
 
 
 def _compare_fits(bench: Bench, row: Row, x: Any, y: Array, *, at_least: float, alpha: float | None = None) -> None:

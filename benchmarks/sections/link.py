@@ -12,6 +12,7 @@ from benchmarks import checks, peers
 from benchmarks.bench import Bench
 from benchmarks.data import ORDERS, Array, Order, label
 from benchmarks.results import LIBRARY, Figure, Row
+from benchmarks.timing import settle
 
 ROWS, COLUMNS = 1_000_000, 256  # 2 GB
 PINNED = "pinned memory"
@@ -21,6 +22,8 @@ _PARTS = 8
 
 
 def link(bench: Bench) -> None:
+    bench = copy.copy(bench)
+    bench.budget *= 4  # a shared host's memory varies by a tenth from one copy to the next
     shape = (bench.data.rows(ROWS) // _PARTS * _PARTS, COLUMNS)
     for order in ORDERS:
         bench.row(f"upload {label(shape, order)}", _upload_row, shape, order)
@@ -39,8 +42,12 @@ def _upload_row(bench: Bench, row: Row, shape: tuple[int, int], order: Order) ->
             gl.synchronize()
             return held
 
+        def free() -> None:
+            stack.close()
+            settle()  # so that nothing of the last upload runs beside the next
+
         freeing = copy.copy(bench)
-        freeing.before = stack.close
+        freeing.before = free
         held = freeing.measure(row, LIBRARY, upload, warm_up=True)
         with gl.diagnostics.capture() as records:
             checks.product(x, probe)(gl.matmul(held, probe))
