@@ -8,9 +8,8 @@ import numpy as np
 from gpu_linalg._backends.host import drivers, team
 from gpu_linalg._backends.host.drivers import Lapack
 from gpu_linalg._backends.host.layout import DType, Index, ceil_div, pieces
-from gpu_linalg._backends.host.scratch import Scratch
 from gpu_linalg._operands.dense import Dense
-from gpu_linalg._operands.protocol import Array, Operand, Shape
+from gpu_linalg._operands.protocol import Operand, Shape
 from gpu_linalg._signals import reraise_if_from_handler
 
 # Below this order NumPy's loop over a stack beats a foreign call for each matrix, and OpenBLAS starts no threads.
@@ -18,8 +17,6 @@ LOOPED_ORDER = 64
 PIECE_ENTRIES = 2**18
 # OpenBLAS takes one lock, which all threads share, in every call. On tiny matrices more threads only queue for it.
 _TINY_ORDER, _MOST_LOOPING_THREADS = 24, 8
-# More threads would queue for the GIL between NumPy's short steps over a `stack_last`.
-MOST_SIDE_BY_SIDE_THREADS = 6
 
 
 def broadcast_stacks(a: Shape, b: Shape, function: str) -> Shape:
@@ -52,14 +49,6 @@ def looping_threads(threads: int, order: int) -> int:
     """How many of them gain from running NumPy's loop over a stack."""
     is_crowded = threads > _MOST_LOOPING_THREADS and order <= _TINY_ORDER and drivers.is_openblas()
     return _MOST_LOOPING_THREADS if is_crowded else threads
-
-
-def stack_last(buffer: Scratch, like: Array) -> Array:
-    """Room for square matrices side by side, with the stack as the last axis."""
-    n = like.shape[-1]
-    count = like.size // (n * n)
-    padded = count + 8 * (count % 32 == 0)  # or a matrix's entries would share a set of the cache
-    return buffer.shaped((n, n, padded), like.dtype)[..., :count]
 
 
 def in_pieces(task: Callable[[Index], None], batch: Shape, most: int, threads: int, *, uses_blas: bool = False) -> None:

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from gpu_linalg._backends.host import layout, native_gram, pools, routines, team, thin
+from gpu_linalg._ops import stacks
 from gpu_linalg._ops.cross import row_blocks, tiles
 from gpu_linalg._ops.matmul import host as products
 from gpu_linalg._ops.solve_triangular import host as triangular
+from gpu_linalg._ops.solve_triangular import substitution
 from tests.host import arithmetic
 
 CASES = 120
@@ -22,7 +24,9 @@ SMALL_LIMITS = [
     (products, {"LEAST_CHUNK_WIDTH": 12, "STACK_TASK_ENTRIES": 100, "WIDEST_SMALL_RESULT": 5, "SPLITTING_THREADS": 3}),
     (triangular, {"PANEL_BYTES": 1500, "LEAST_PANEL_COLUMNS": 8, "LEAF_ORDER": 6}),
     (triangular, {"FEW_COLUMNS": 2, "FEW_COLUMNS_LEAF_ORDER": 20, "THIN_COLUMNS": 3}),
-    (triangular, {"UPDATE_ORDER": 9, "CONVERTED_ORDER": 5, "SUBSTITUTION_SIZE": 10, "THREADED_SYSTEM_COST": 0}),
+    (triangular, {"UPDATE_ORDER": 9, "CONVERTED_ORDER": 5, "THREADED_SYSTEM_COST": 0}),
+    (substitution, {"LARGEST_SIZE": 10}),
+    (stacks, {"PIECE_ENTRIES": 40}),
 ]
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import team
+from gpu_linalg._ops.cholesky import host as cholesky
 from tests.support.checks import check
 from tests.support.routes import HOST
 from tests.support.samples import definite, normal
@@ -49,6 +50,43 @@ def test_many_tiny_matrices_side_by_side(order, dtype, lower):
     np.fill_diagonal(unread, False)
     half = np.where(unread, np.nan, a).astype(gl.cholesky(a).dtype)
     np.testing.assert_array_equal(gl.cholesky(half, lower, check_finite=False), gl.cholesky(a, lower))
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("dtype", ["i4", "f4", "f8", "c16"])
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_stack_in_numpys_loop(dtype, lower, at_once, monkeypatch):
+    if not at_once:
+        monkeypatch.setattr(cholesky, "MOST_ENTRIES_AT_ONCE", 0)
+    a = (8 * definite(2, 30, 12, 12, hermitian=dtype == "c16")).astype(dtype)
+    assert check(HOST, gl.cholesky, a, lower=lower).kernel == "numpy.linalg.cholesky over the stack"
+    factors = gl.cholesky(a, lower)
+    assert (factors.mT if lower else factors).flags.c_contiguous
+    read = np.tri(12, dtype=bool) if lower else np.tri(12, dtype=bool).T
+    half = np.where(read, a, np.nan).astype(factors.dtype)
+    np.testing.assert_array_equal(gl.cholesky(half, lower, check_finite=False), factors)
+    with pytest.raises(ValueError, match="must not contain infs or NaNs"):
+        gl.cholesky(half, lower)
+    for value in (-1.0, np.nan, np.inf):
+        half[1, 20, 11, 11] = value
+        with pytest.raises(np.linalg.LinAlgError, match=r"\(1, 20\)"):
+            gl.cholesky(half, lower, check_finite=False)
+
+
+@pytest.mark.parametrize("stacks", [((3, 50), (3, 50)), ((3, 1), (50,)), ((), (150,)), ((150,), ())])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+@pytest.mark.parametrize("lower", [False, True])
+def test_many_tiny_systems_with_their_factors(stacks, dtype, lower, monkeypatch):
+    monkeypatch.setattr(team, "THREAD_COST", 50)
+    a, b = definite(*stacks[0], 5, 5, hermitian=dtype == "c16").astype(dtype), normal(*stacks[1], 5, 3).astype(dtype)
+    read = np.tri(5, dtype=bool) if lower else np.tri(5, dtype=bool).T
+    factor = np.where(read, np.linalg.cholesky(a, upper=not lower), np.nan)
+    with gl.diagnostics.capture() as records:
+        x = gl.cho_solve((factor, lower), b, check_finite=False)
+    assert [record.kernel for record in records] == ["substitution over the stack"]
+    np.testing.assert_allclose(x, np.linalg.solve(a, b), rtol=0, atol=50 * np.finfo(dtype).eps * abs(x).max())
+    in_place = np.broadcast_to(b, x.shape).copy()
+    np.testing.assert_array_equal(gl.cho_solve((factor, lower), in_place, check_finite=False, out=in_place), x)
 
 
 @pytest.mark.parametrize("value", [-1.0, 0.0, np.nan, np.inf])

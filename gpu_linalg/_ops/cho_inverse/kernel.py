@@ -13,7 +13,7 @@ from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.drivers import Lapack
 from gpu_linalg._backends.host.layout import DType, Index, ceil_div
 from gpu_linalg._operands.protocol import Array, Shape
-from gpu_linalg._ops import stacks
+from gpu_linalg._ops import side_by_side, stacks
 from gpu_linalg._ops.checks import Finite, FiniteTriangle, NonzeroDiagonal, check_all, surely_finite
 from gpu_linalg._ops.cho_inverse import device, host, small
 from gpu_linalg._ops.cho_inverse.spot_check import inverts
@@ -57,9 +57,8 @@ class Inversion(Kernel):
         c, out = (operands[0], results[0]) if self._lower else (operands[0].mT, results[0].mT)
         batch = out.shape[:-2]
         threads = team.threads_for(math.prod(batch) * self._cost)
-        most = stacks.PIECE_ENTRIES // self._order**2
 
-        def side_by_side(part: Index) -> None:
+        def many_tiny(part: Index) -> None:
             small.invert_side_by_side(c[part], out[part])
 
         def each_small(part: Index) -> None:
@@ -69,11 +68,10 @@ class Inversion(Kernel):
             host.invert(lapack, c[index], out[index])
 
         if self._is_side_by_side:
-            threads = min(threads, stacks.MOST_SIDE_BY_SIDE_THREADS)
-            stacks.in_pieces(side_by_side, batch, most * ceil_div(threads, 2), threads)
+            side_by_side.in_pieces(many_tiny, batch, self._order**2, threads)
         elif self._order < _LEAST_LARGE_ORDER:
             threads = min(threads, ceil_div(self._cost, _COST_FOR_EACH_THREAD))
-            stacks.in_pieces(each_small, batch, most, threads, uses_blas=True)
+            stacks.in_pieces(each_small, batch, stacks.PIECE_ENTRIES // self._order**2, threads, uses_blas=True)
         else:
             stacks.one_by_one(one, batch, self._dtype, self._cost)
         return self.foreseen_on_host()

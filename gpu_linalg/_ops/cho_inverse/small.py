@@ -5,9 +5,9 @@ import numpy as np
 from gpu_linalg._backends.host import scratch, small_systems
 from gpu_linalg._backends.host.layout import DType
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops import side_by_side
 from gpu_linalg._ops.cho_inverse.host import make_diagonal_real
 from gpu_linalg._ops.squares import lower_triangle
-from gpu_linalg._ops.stacks import stack_last
 
 # Up to this order, many matrices are quicker side by side than in a call to LAPACK for each.
 LARGEST_SIDE_BY_SIDE = 20
@@ -26,9 +26,8 @@ def invert_each(factors: Array, dtype: DType) -> Array:
 def invert_side_by_side(factors: Array, out: Array) -> None:
     """With the stack as the last axis, so that each step of NumPy's makes one row of every matrix."""
     n, is_complex = out.shape[-1], out.dtype.kind == "c"
-    with scratch.borrow() as buffers:
-        rows, z = [stack_last(buffer, out) for buffer in buffers]
-        np.copyto(rows, factors.reshape(-1, n, n).transpose(1, 2, 0), casting="unsafe")
+    with scratch.borrow() as (left, right):
+        rows, z = side_by_side.copy_of(factors, out.dtype, left), side_by_side.room_for(out, out.dtype, right)
         z[...] = 0
         for i in range(n):
             np.divide(1, rows[i, i], out=z[i, i])
@@ -40,4 +39,4 @@ def invert_side_by_side(factors: Array, out: Array) -> None:
             np.conjugate(rows[i, :i], out=rows[:i, i])
             if is_complex:
                 rows[i, i].imag = 0
-        out[...] = rows.transpose(2, 0, 1).reshape(out.shape)
+        side_by_side.copy_back(rows, out)

@@ -26,9 +26,7 @@ class FactoredSolve(Kernel):
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         c, (b, out) = operands[0], as_columns(operands[1], results[0])
-        adjoint = c.conj().mT if c.dtype.kind == "c" else c.mT
-        host.solve(c if self._lower else adjoint, b, out, lower=True, unit_diagonal=False)
-        return host.solve(adjoint if self._lower else c, out, out, lower=False, unit_diagonal=False)
+        return host.solve_with_factor(c if self._lower else c.conj().mT, b, out)
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         factor, (b, out) = operands[0] if self._lower else operands[0].mT, as_device_columns(operands[1], results[0])

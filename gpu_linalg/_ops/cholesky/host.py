@@ -10,7 +10,7 @@ import numpy as np
 from gpu_linalg._backends.host import drivers, elementwise, pools, scratch, small_systems, team
 from gpu_linalg._backends.host.layout import Array, DType, Index, describe, is_row_major, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
-from gpu_linalg._ops import stacks
+from gpu_linalg._ops import side_by_side, stacks
 from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
 
 # With no more threads to queue for the GIL, a foreign call for each matrix wins from half of `LOOPED_ORDER` on.
@@ -21,6 +21,8 @@ MATRIX_COST = 3000
 LARGEST_SIDE_BY_SIDE, LEAST_SIDE_BY_SIDE = 10, 64
 # Up to this order NumPy's loop spends its time on OpenBLAS's lock, for which more threads would only queue.
 LARGEST_LOCKED = 12
+# NumPy's one call for a whole stack needs no copy, but Ctrl-C has to wait for it.
+MOST_ENTRIES_AT_ONCE = 2**23
 # Up to this order one thread is quickest.
 SMALL_ORDER = 256
 TEAM_BLOCK_ORDER = 384
@@ -28,6 +30,7 @@ TEAM_BLOCK_ORDER = 384
 COPY_WIDTH = 256
 # A smaller copy gains nothing from the team, whose cores LAPACK's own threads may still be spinning on.
 LEAST_SHARED_COPY = 2**21
+BY_NUMPY = "numpy.linalg.cholesky over the stack"
 
 
 def small_factor(dtype: DType, a: Array) -> Array:
@@ -74,22 +77,50 @@ def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
     return stacks.first_failure(fails, stack.shape[:-2], stack.shape[-1] ** 2)
 
 
+def suits_one_call(count: int, n: int, dtype: DType) -> bool:
+    """Whether `stack_of_factors` is the quickest for a whole stack, since the team would gain nothing."""
+    if _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER // 2:
+        return False
+    return _threads_for(count, n) <= FEW_THREADS and count * n * n <= MOST_ENTRIES_AT_ONCE
+
+
+def stack_of_factors(dtype: DType, a: Array) -> Array:
+    """The lower factors, each in F order, by NumPy's loop."""
+    try:
+        factors = np.linalg.cholesky(a.astype(dtype, copy=False).mT, upper=True).mT
+    except np.linalg.LinAlgError:
+        raise failed_in_stack() from None
+    _check_pivots(factors)
+    return factors
+
+
+def _cost(n: int) -> int:
+    return n**3 // 3 + team.ENTRY_COST * n * n + MATRIX_COST
+
+
+def _suits_side_by_side(count: int, n: int, dtype: DType) -> bool:
+    return n <= LARGEST_SIDE_BY_SIDE and count >= LEAST_SIDE_BY_SIDE * n and dtype.kind == "f"
+
+
+def _threads_for(count: int, n: int) -> int:
+    threads = team.threads_for(count * _cost(n))
+    return FEW_THREADS if threads > FEW_THREADS and n <= LARGEST_LOCKED and drivers.is_openblas() else threads
+
+
 def _factorise_stack(a: Array, out: Array) -> str:
     batch, n = out.shape[:-2], out.shape[-1]
-    count, cost = math.prod(batch), n**3 // 3 + team.ENTRY_COST * n * n + MATRIX_COST
-    threads = team.threads_for(count * cost)
-    if n <= LARGEST_SIDE_BY_SIDE and count >= LEAST_SIDE_BY_SIDE * n and out.dtype.kind == "f":
-        threads = min(team.threads_for(count * (cost - MATRIX_COST)), stacks.MOST_SIDE_BY_SIDE_THREADS)
-        stacks.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, stacks.PIECE_ENTRIES // n**2, threads)
+    count = math.prod(batch)
+    if _suits_side_by_side(count, n, out.dtype):
+        threads = team.threads_for(count * (_cost(n) - MATRIX_COST))
+        side_by_side.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, n * n, threads)
         return "elimination over the stack"
-    if n <= LARGEST_LOCKED and drivers.is_openblas():
-        threads = min(threads, FEW_THREADS)
+    threads = _threads_for(count, n)
     if n <= SMALL_ORDER:
         by_numpy = n < (stacks.LOOPED_ORDER if threads > FEW_THREADS else stacks.LOOPED_ORDER // 2)
         piece = _by_numpy if by_numpy else _by_potrf
         most = stacks.PIECE_ENTRIES // (n * n)
         stacks.in_pieces(lambda part: piece(a[part], out[part]), batch, most, threads, uses_blas=not by_numpy)
-        return f"{'numpy.linalg.cholesky' if by_numpy else 'potrf'} over the stack"
+        return BY_NUMPY if by_numpy else "potrf over the stack"
 
     members = list(np.ndindex(batch))
     by_team = 2 * count > threads
@@ -107,8 +138,7 @@ def _side_by_side(a: Array, out: Array) -> None:
     """Each step of NumPy's makes one column of every factor."""
     n = out.shape[-1]
     with scratch.borrow() as (buffer, _):
-        factors = stacks.stack_last(buffer, out)
-        np.copyto(factors, a.reshape(-1, n, n).transpose(1, 2, 0), casting="unsafe")
+        factors = side_by_side.copy_of(a, out.dtype, buffer)
         for j in range(n):
             if j:
                 factors[j:, j] -= np.einsum("ipk,pk->ik", factors[j:, :j], factors[j, :j])
@@ -117,17 +147,13 @@ def _side_by_side(a: Array, out: Array) -> None:
             factors[j, j + 1 :] = 0
         pivots = factors.diagonal()
         if pivots.min() > 0 and pivots.max() < np.inf:
-            out[...] = factors.transpose(2, 0, 1).reshape(out.shape)
+            side_by_side.copy_back(factors, out)
         else:  # LAPACK has the last word, as it does in the search for the matrix that failed
             _by_numpy(a, out)
 
 
 def _by_numpy(a: Array, out: Array) -> None:
-    try:
-        factors = np.linalg.cholesky(a.astype(out.dtype, copy=False))
-    except np.linalg.LinAlgError:
-        raise failed_in_stack() from None
-    _deliver(factors, out)
+    np.copyto(out, stack_of_factors(out.dtype, a))
 
 
 def _by_potrf(a: Array, out: Array) -> None:
@@ -135,14 +161,14 @@ def _by_potrf(a: Array, out: Array) -> None:
     np.copyto(factors, a, casting="unsafe")
     if not small_systems.potrf_each(factors):
         raise failed_in_stack()
-    _deliver(factors, out)
-
-
-def _deliver(factors: Array, out: Array) -> None:
-    if not np.isfinite(factors.diagonal(axis1=-2, axis2=-1)).all():
-        raise failed_in_stack()
+    _check_pivots(factors)
     if factors is not out:
         np.copyto(out, factors)
+
+
+def _check_pivots(factors: Array) -> None:
+    if not np.isfinite(factors.diagonal(axis1=-2, axis2=-1)).all():
+        raise failed_in_stack()
 
 
 def _factorise_one(a: Array, out: Array, threads: int) -> int:

@@ -29,8 +29,12 @@ class Factorisation(Kernel):
     def __init__(self, shape: Shape, dtype: DType, lower: bool, check_finite: bool) -> None:
         self._dtype, self._lower = dtype, lower
         self.checks = [Finite(0, "cholesky", "a")] if check_finite else []
-        self.scratch = device.scratch_bytes(shape[-1], math.prod(shape[:-2]))
-        self.plain = self._small if len(shape) == 2 else None
+        count, n = math.prod(shape[:-2]), shape[-1]
+        self.scratch = device.scratch_bytes(n, count)
+        if len(shape) == 2:
+            self.plain = self._small
+        elif host.suits_one_call(count, n, dtype):
+            self.plain, self.plain_flops, self.plain_name = self._small, math.inf, host.BY_NUMPY
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         return host.factorise(self._as_lower(operands[0]), self._as_lower(results[0]))
@@ -60,7 +64,8 @@ class Factorisation(Kernel):
     def _small(self, a: Array) -> Array:
         if self.checks and not surely_finite(a):
             check_all(self.checks, a)
-        return host.small_factor(self._dtype, a) if self._lower else host.small_factor(self._dtype, a.T).T
+        factorise = host.small_factor if a.ndim == 2 else host.stack_of_factors
+        return self._as_lower(factorise(self._dtype, self._as_lower(a)))
 
     def _as_lower(self, matrices: Matrices) -> Matrices:
         return matrices if self._lower else matrices.mT

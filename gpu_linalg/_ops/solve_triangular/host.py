@@ -1,6 +1,7 @@
 """Triangular solves. A task copies some right-hand sides into `out` and solves them there, while they are in cache."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpu_linalg._backends.host.layout import (
     working_type,
 )
 from gpu_linalg._backends.host.routines import add_product, bind_trsm
+from gpu_linalg._ops.solve_triangular import substitution
 
 PANEL_BYTES = 2**20
 # BLAS packs all of A for each panel, which takes this many right-hand sides to pay off.
@@ -33,9 +35,6 @@ THIN_COLUMNS = 32
 # The side of the blocks of A that one update reads: as they lie, and when they have to be converted.
 UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
-# A stack of systems up to this order, and with up to this many multiplications each, is quicker in NumPy than with a
-# call to BLAS for each.
-SUBSTITUTION_ORDER, SUBSTITUTION_SIZE = 20, 5000
 # Threads that make calls shorter than this only queue for the GIL.
 THREADED_SYSTEM_COST = 300_000
 
@@ -48,13 +47,16 @@ class _Form(NamedTuple):
 
 def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -> str:
     """A⁻¹B. Stacks broadcast, and `b` may be `out`."""
+    if substitution.suits(out):
+        steps = partial(substitution.substitute, lower=lower, unit_diagonal=unit_diagonal)
+        return substitution.solve_stack(a, b, out, steps)
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)
     count, cost = math.prod(batch), n * n * m + team.ENTRY_COST * (n * n // 2 + n * m)
     # Threads that share one system each read all of A.
     threads = team.threads_for(count * cost if count > 1 else (n + team.ENTRY_COST) * n * m)
     if batch:
         a, b = np.broadcast_to(a, (*batch, n, n)), np.broadcast_to(b, out.shape)
-        if count > 1 and n <= LEAF_ORDER and n * (n + m) * dtype.itemsize <= PANEL_BYTES:
+        if count > 1 and n <= LEAF_ORDER and n * (n + m) * dtype.itemsize <= PANEL_BYTES and dtype in BLAS_PREFIXES:
             return _solve_small_stack(a, b, out, lower, unit_diagonal, threads if cost >= THREADED_SYSTEM_COST else 1)
 
     # A larger team needs larger panels, or it only queues for the GIL.
@@ -74,6 +76,14 @@ def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -
 
     team.run(task, count * len(panels), threads, uses_blas=dtype in BLAS_PREFIXES)
     return "substitution" if dtype not in BLAS_PREFIXES else "trsv" if m == 1 else "trsm"
+
+
+def solve_with_factor(factor: Array, b: Array, out: Array) -> str:
+    """(LLᴴ)⁻¹B."""
+    if substitution.suits(out):
+        return substitution.solve_stack(factor, b, out, substitution.substitute_there_and_back)
+    solve(factor, b, out, lower=True, unit_diagonal=False)
+    return solve(factor.conj().mT, out, out, lower=False, unit_diagonal=False)
 
 
 def _solve_panel(a: Array, b: Array, out: Array, dtype: DType, form: _Form) -> None:
@@ -99,7 +109,7 @@ def _solve_in_place(a: Array, x: Array, form: _Form) -> None:
         if trsm := bind_trsm(a, x, lower, unit_diagonal):
             trsm(address(a), address(x))
         else:
-            _substitute(a, x, lower, unit_diagonal)
+            substitution.substitute(a, x, lower=lower, unit_diagonal=unit_diagonal)
         return
     middle = n // 32 * 16 or n // 2
     first, second = (slice(middle), slice(middle, n)) if lower else (slice(middle, n), slice(middle))
@@ -120,27 +130,9 @@ def _subtract_product(a: Array, solved: Array, pending: Array, readable: bool) -
                 add_product(buffer.readable(a[rows, inner], pending.dtype), solved[inner], pending[rows], -1.0)
 
 
-def _substitute(a: Array, x: Array, lower: bool, unit_diagonal: bool) -> None:
-    """Row by row in NumPy, for a whole stack at once."""
-    if not lower:
-        a, x = a[..., ::-1, ::-1], x[..., ::-1, :]
-    # With the stack last, NumPy's inner loops run along it and not along a few columns.
-    a, x = np.moveaxis(a, (-2, -1), (0, 1)), np.moveaxis(x, (-2, -1), (0, 1))
-    a, solved = (np.ascontiguousarray(a), x.copy("C")) if x.ndim > 2 else (a, x)
-    for row in range(len(a)):
-        if row:
-            solved[row] -= np.einsum("k...,kj...->j...", a[row, :row], solved[:row])
-        if not unit_diagonal:
-            solved[row] /= a[row, row]
-    x[...] = solved
-
-
 def _solve_small_stack(a: Array, b: Array, out: Array, lower: bool, unit_diagonal: bool, threads: int) -> str:
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)
-    count = math.prod(batch)
-    are_tiny = n <= SUBSTITUTION_ORDER and n * n * m <= SUBSTITUTION_SIZE
-    by_numpy = dtype not in BLAS_PREFIXES or (are_tiny and count >= 8 * n)
-    parts = pieces(batch, min(PANEL_BYTES // (n * (n + m) * dtype.itemsize), ceil_div(count, threads)))
+    parts = pieces(batch, min(PANEL_BYTES // (n * (n + m) * dtype.itemsize), ceil_div(math.prod(batch), threads)))
 
     def readable(stack: Array) -> bool:
         return stack.flags.aligned and describe(stack[(0,) * (stack.ndim - 2)], dtype) is not None
@@ -152,13 +144,14 @@ def _solve_small_stack(a: Array, b: Array, out: Array, lower: bool, unit_diagona
         x = target if readable(target) else np.empty(target.shape, dtype)
         np.copyto(x, source, casting="unsafe")
         first = (0,) * (x.ndim - 2)
-        if not by_numpy and (trsm := bind_trsm(triangles[first], x[first], lower, unit_diagonal)):
+        if trsm := bind_trsm(triangles[first], x[first], lower, unit_diagonal):
             for starts in zip(addresses(triangles), addresses(x), strict=True):
                 trsm(*starts)
         else:
-            _substitute(triangles, x, lower, unit_diagonal)
+            for at in np.ndindex(x.shape[:-2]):
+                substitution.substitute(triangles[at], x[at], lower=lower, unit_diagonal=unit_diagonal)
         if x is not target:
             np.copyto(target, x, casting="unsafe")
 
-    team.run(task, len(parts), threads, uses_blas=not by_numpy)
-    return "substitution over the stack" if by_numpy else "trsv over the stack" if m == 1 else "trsm over the stack"
+    team.run(task, len(parts), threads, uses_blas=True)
+    return "trsv over the stack" if m == 1 else "trsm over the stack"
