@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpu_linalg._arrays import dlpack as exchange
 from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._arrays.transfer_events import report_transfer
+from gpu_linalg._arrays.transfer_events import report_transfer, report_upload
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
@@ -197,6 +197,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     store, policy, began, tally = handle._store, get_policy(), perf_counter(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
+    was_started = current_fleet().started
     try:
         if workers := workers_for(handle, first_call, policy):
             place(store, workers, policy, tally)
@@ -204,7 +205,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     except BaseException:
         store.close()
         raise
-    report_transfer("upload", handle, tally.bytes_in, began)
+    report_upload(handle, tally.bytes_in, began, was_started)
     return handle
 
 
@@ -218,7 +219,7 @@ def workers_for(handle: Resident, first_call: Call | None, policy: Policy) -> Se
         call = first_call or _product_with(handle._operand())
         routing = plan_for(call, policy).routing if first_call else route(call, policy)
     if call.later_passes:
-        count_forgone_saving(routing)
+        count_forgone_saving(call, routing)
     if not routing.workers and policy.mode != "gpu":
         return ()
     if workers := routing.fleet.select(policy).workers:

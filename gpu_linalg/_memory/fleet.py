@@ -37,7 +37,6 @@ class Fleet:
         self.started = self.simulated
         self.gpus = [Gpu(device) for device in simulated or ()]
         self.forgone = 0.0
-        self.latest_savings: dict[tuple[str, int], float] = {}  # of calls that were to be repeated, by op and rows
         self.experience: dict[Hashable, Experience] = {}  # by kind of call
         # The plans made for these devices. A new table takes its place when they or a correction change, so
         # late entries are lost.

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +27,8 @@ class Store(StoreTransfers):
     """Its state changes only in the transitions here and in `StoreTransfers`. These place, write, lend and close it."""
 
     source: "weakref.ref[Store] | None" = None  # of a result on the host: the array that its steps began with
+    # Of a matrix: what a started GPU would have saved its latest calls, by operation and rows.
+    forgone: Mapping[tuple[str, int], float] = {}
 
     def __init__(
         self,

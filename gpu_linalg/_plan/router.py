@@ -13,7 +13,7 @@ from gpu_linalg._plan.cards import cards_at_work, may_leave_cards_idle, quickest
 from gpu_linalg._plan.eviction import room_by_evicting
 from gpu_linalg._plan.lessons import Lesson, has_real_times, lesson_of, may_change_route
 from gpu_linalg._plan.narrow import sent_narrow
-from gpu_linalg._plan.reuse import PRODUCTS_IN_A_STEP, repeats_of
+from gpu_linalg._plan.reuse import add_to_step, repeats_of, rest_of_step
 from gpu_linalg._plan.shares import anchors_of, axis_of, budget_of, keeps_result, least_bytes_of, row_axis
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates, predict
@@ -60,7 +60,7 @@ def without_library(call: Call, workers: tuple[Worker, ...]) -> Selection | None
     return None
 
 
-def count_forgone_saving(routing: Routing) -> None:
+def count_forgone_saving(call: Call, routing: Routing) -> None:
     saving, work = routing.decision.forgone, routing.work
     if not saving:
         return
@@ -68,15 +68,7 @@ def count_forgone_saving(routing: Routing) -> None:
         cpu, gpu = predict(work._replace(later_passes=0), routing.rates, routing.machine)
         saving -= max(cpu - gpu, 0.0)
     routing.fleet.forgone += saving
-    if work.repeats > 1:
-        latest = [*_rest_of_step(work, routing.fleet).items(), ((work.op, work.rows), saving)]
-        routing.fleet.latest_savings = dict(latest[-PRODUCTS_IN_A_STEP:])
-
-
-def _rest_of_step(work: Work, fleet: Fleet) -> dict[tuple[str, int], float]:
-    """What a GPU would have saved on a fit's other products. The rows tell Xβ from Xᵀv."""
-    savings = fleet.latest_savings if work.repeats > 1 else {}
-    return {kind: saving for kind, saving in savings.items() if kind != (work.op, work.rows)}
+    add_to_step(call, work, saving)
 
 
 def decide_for(call: Call, policy: Policy, selection: Selection, fleet: Fleet, started: bool) -> Routing:
@@ -120,7 +112,8 @@ def _decide_on(
         work = work_of(call, workers, room, policy)._replace(least_bytes=least)
     selected, cards = len({worker.ordinal for worker in selection.workers}), cards_at_work(call, workers, work.dtype)
     machine = Machine(selection.state, selected, room, cpu_threads(), fleet.forgone, selection.note, len(cards))
-    machine = machine._replace(forgone_in_step=sum(_rest_of_step(work, fleet).values(), 0.0))
+    if not started:
+        machine = machine._replace(forgone_in_step=sum(rest_of_step(call, work).values(), 0.0))
     rates = rates_together(policy, cards, work.dtype, machine.cpu_threads)
     decision = decide(work, policy, machine, rates)
     taken = workers if decision.route == "gpu" else ()

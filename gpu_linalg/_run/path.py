@@ -72,7 +72,7 @@ def run(
         Emitter(refusal_of(op.logged_as, args[: op.operands], policy, error), policy.log).emit(perf_counter() - began)
         raise
     routing, tally = plan.routing, Tally(faults=faults)
-    count_forgone_saving(routing)
+    count_forgone_saving(call, routing)
     passed_over = allow_stand_ins(not policy.deterministic)
     taken: Route = "none"
     reason = routing.decision.reason

@@ -75,7 +75,7 @@ class Replay:
         if not other_gpu:
             self._startup[starting] = np.bincount(starting, seconds[starter] - own)[starting]
         seconds[starter] = own
-        # Where something else started it, such as a resident array, no threshold would have saved that time.
+        # Where something else started it, such as a resident array, that time is in the array's upload.
         started_anyway = np.array([run.started for run in runs], dtype=bool)
         started_anyway[starting] = False
         self._startup[started_anyway] = 0.0
@@ -88,12 +88,14 @@ class Replay:
             self.sizes_of_op.setdefault(size.work.op, []).append(index)
 
     def _predicted(self, size: Size, *, started: bool) -> tuple[Machine, tuple[float, float]]:
-        machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0, forgone_in_step=size.forgone_in_step)
+        machine = Machine("not_started", 0, 0, size.cpu_threads, 0.0)
         if started:
             machine = Machine("ready", self.workload.cards or 1, self.workload.room or 2**62, size.cpu_threads, 0.0)
         if self._rates:
             return machine, predict(size.work, self._rates, machine)
-        return (machine._replace(trial=size.trial), size.after_start) if started else (machine, size.before_start)
+        if started:
+            return machine._replace(trial=size.trial), size.after_start
+        return machine._replace(forgone_in_step=size.forgone_in_step), size.before_start
 
     def _estimates(self, route: str, predicted: Floats, seconds: Floats, timed: Flags) -> tuple[Floats, Flags]:
         """Each size's time on one route: its mean in the log, else the prediction, corrected by a similar size."""
@@ -147,7 +149,8 @@ class Replay:
 
     def elapsed(self, policy: Policy) -> float:
         on_gpu, startup = self._routes(policy)
-        return self._unmoved + startup + float(np.where(on_gpu, self._gpu_seconds, self._cpu_seconds).sum())
+        unmoved = self._unmoved - (self.workload.uploading if policy.mode == "cpu" else 0.0)
+        return unmoved + startup + float(np.where(on_gpu, self._gpu_seconds, self._cpu_seconds).sum())
 
     def outcome(self, policy: Policy) -> Outcome:
         on_gpu, _ = self._routes(policy)

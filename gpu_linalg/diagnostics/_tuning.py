@@ -40,13 +40,19 @@ def best_proposal(replay: Replay) -> Proposal | None:
     """The change of settings that saves most, if any is worth making."""
     cuts = _cuts(replay)
     policy = _best_policy(replay, cuts)
-    if any(size.work.rows_on == "gpu" for size in replay.workload.sizes):
+    if _is_beyond_thresholds(replay.workload):
         policy = min(policy, Policy(mode="cpu"), key=replay.elapsed)
     best = proposal_of(policy, replay)
     if best.helps and not best.variables:
         # The logged settings should have routed better than they did, so only numbers can be relied on.
         best = proposal_of(_policy(replay.workload, _of_flops(cuts)), replay)
     return best if best.helps and best.variables else None
+
+
+def _is_beyond_thresholds(workload: Workload) -> bool:
+    """Whether the GPU had work that only the mode takes away: an `Array`'s steps, or uploads for its calls."""
+    followed_rows = any(size.work.rows_on == "gpu" for size in workload.sizes)
+    return followed_rows or (workload.uploading > 0 and any(item.on_gpu for item in workload.items))
 
 
 def _spelt(value: float | str) -> str:

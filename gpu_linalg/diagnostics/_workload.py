@@ -60,6 +60,7 @@ class Workload:
     def __init__(self) -> None:
         self.calls = self.simulated = 0
         self.elapsed = 0.0
+        self.uploading = 0.0  # the seconds of it that making arrays resident took, with any start of CUDA for them
         self.cards = self.room = 0  # the most that any call saw
         self.profiles: set[str] = set()  # those that described a card in use
         self.settings: defaultdict[str, set[float | str]] = defaultdict(set)  # the values logged, by policy field
@@ -73,6 +74,7 @@ class Workload:
     def add(self, entry: CallEntry | EventEntry) -> None:
         self.elapsed += entry.elapsed
         if isinstance(entry, EventEntry):
+            self.uploading += entry.elapsed if entry.kind == "upload" else 0.0
             return
         self.calls += 1
         self.simulated += entry.simulated

@@ -1,5 +1,6 @@
 """When a process starts CUDA: at once for a fit that pays for it, and never for a short script."""
 
+from contextlib import ExitStack
 from importlib.metadata import version
 
 import numpy as np
@@ -7,7 +8,12 @@ import pytest
 from scipy import sparse
 
 import gpu_linalg as gl
+from gpu_linalg._arrays import transfer_events
+from gpu_linalg._memory import fleet
 from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg.diagnostics._log_reader import LogReader
+from gpu_linalg.diagnostics._replay import Replay
+from gpu_linalg.diagnostics._tuning import best_proposal
 from tests.policy.made_up import flat_rates, install_card, replayed
 
 _RANDOM = np.random.default_rng(0)
@@ -101,12 +107,53 @@ def test_both_products_of_a_design_with_many_levels_count():
         assert current_fleet().started
 
 
-def test_many_short_calls_on_different_matrices_are_no_step():
-    with saving(0.02):
-        for rows in range(100, 120):
-            with gl.resident(X[:rows]) as held:
-                gl.gram(held)
+@pytest.mark.parametrize("kind", [np.asarray, gl.design], ids=["dense", "design"])
+def test_calls_on_different_matrices_are_no_step(kind):
+    with saving(0.12), ExitStack() as stack, gl.diagnostics.capture() as records:
+        for rows in range(100, 108):
+            gl.gram(stack.enter_context(gl.resident(kind(X[:rows]))))
+    assert [record.machine.forgone_in_step for record in records] == [0] * 8
     assert not current_fleet().started
+
+
+@pytest.mark.parametrize("kind", [np.asarray, gl.design], ids=["dense", "design"])
+def test_short_fits_of_different_sizes_are_no_step(kind):
+    with saving(0.07):
+        for rows in (200, 199):
+            assert gl.glm(kind(X[:rows]), Y[:rows], "poisson").converged
+    assert not current_fleet().started
+
+
+def test_a_step_counts_for_nothing_once_cuda_has_started():
+    with gl.policy_context(rates=flat_rates(gemv=(0.1, 0.001))), gl.resident(X) as held:
+        held @ np.ones(4)
+        current_fleet().start()
+        assert gl.explain(gl.gram, held).machine.forgone_in_step == 0
+
+
+def test_a_replay_under_other_rates_counts_none_of_the_logged_savings(tmp_path):
+    logged, other = flat_rates(xtwx=(0.041, 0.001), gemv=(0.051, 0.001)), flat_rates(xtwx=(0.091, 0.001))
+    with gl.policy_context(rates=logged, log=tmp_path / "log"), gl.resident(X) as held:
+        gl.gram(held, held @ np.ones(4))
+    assert Replay(replayed(tmp_path / "log").workload, other, other_gpu=True).moves(gl.Policy()) == []
+
+
+@pytest.mark.parametrize("x", [X, DESIGN], ids=["dense", "design"])
+def test_a_start_for_an_upload_is_told_and_weighed(x, tmp_path, monkeypatch):
+    """The start takes 100 s, on a clock that the test moves."""
+    find, clock, delay = fleet.find_devices, transfer_events.perf_counter, []
+    monkeypatch.setattr(fleet, "find_devices", lambda: delay.append(100) or find())
+    monkeypatch.setattr(transfer_events, "perf_counter", lambda: clock() + (delay.pop() if delay else 0))
+    with saving(0.13, log=tmp_path / "log"):
+        gl.glm(x, Y, "poisson")
+    first, *later = [entry for entry in LogReader([str(tmp_path / "log")]) if entry.kind == "upload"]
+    assert first.message.endswith("its time includes the start of CUDA")
+    assert later
+    assert not any("CUDA" in entry.message for entry in later)
+    replay = replayed(tmp_path / "log")
+    proposal = best_proposal(replay)
+    assert proposal.variables == {"GPU_LINALG_MODE": "cpu"}
+    assert proposal.outcome.elapsed < 50 < replay.elapsed(gl.Policy())
 
 
 def test_a_plain_call_gains_nothing_from_a_fit_before_it():

@@ -11,7 +11,8 @@ from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.design.pieces import frozen
 from gpu_linalg._arrays.residency import workers_for
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._arrays.transfer_events import report_transfer
+from gpu_linalg._arrays.transfer_events import report_upload
+from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.ragged_store import RaggedStore
 from gpu_linalg._memory.replicas import ReplicatedStore
@@ -64,7 +65,7 @@ def send_up(design: Any) -> None:
     policy, began, tally = get_policy(), perf_counter(), Tally()
     if policy.mode == "cpu" or 0 in design.shape:
         return
-    first = design._parts[design._alongs.index("rows")]
+    first, was_started = design._parts[design._alongs.index("rows")], current_fleet().started
     stores = [part._store for part in design._parts]
     if workers := workers_for(first, _product_with(design.T if design._transposed else design), policy):
         # Every stripe needs the bases, so they get their room first.
@@ -72,7 +73,7 @@ def send_up(design: Any) -> None:
             place(store, workers, policy, tally)
         for store in stores:
             store.upload(workers, tally)
-    report_transfer("upload", design, tally.bytes_in, began)
+    report_upload(design, tally.bytes_in, began, was_started)
 
 
 def _product_with(design: Any) -> Call:

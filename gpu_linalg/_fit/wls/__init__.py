@@ -292,8 +292,9 @@ def _sent_up_as_design(problem: Problem, stack: ExitStack) -> Design | None:
     x = problem.x
     if isinstance(x, Design) and x._held_rows() is not None:
         return None
-    routing = plan_for(_first_step(x, problem.weights), get_policy()).routing
-    count_forgone_saving(routing)
+    call = _first_step(x, problem.weights)
+    routing = plan_for(call, get_policy()).routing
+    count_forgone_saving(call, routing)
     if not routing.workers:
         return None
     design = x if isinstance(x, Design) else building.design(x.values)
