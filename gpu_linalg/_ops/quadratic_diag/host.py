@@ -4,6 +4,7 @@ import numpy as np
 
 from gpu_linalg._backends.host import scratch, team, thin
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, ceil_div, describe, spans, working_type
+from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._ops.cross import row_blocks
 
 
@@ -26,8 +27,17 @@ def quadratic_diag(x: Array, a: Array, out: Array) -> str:
                 team.checkpoint()
                 product = right.like(block[:, panel], dtype)
                 thin.multiply(block, a[:, panel], product)
-                total += np.einsum("ij,ij->i", product, block[:, panel])
+                _add_row_dots(product, block[:, panel], total)
             np.copyto(out[blocks[index]], total, casting="unsafe")
 
     team.run(task, len(blocks), threads, uses_blas=uses_blas)
     return "blocked gemm" if uses_blas else "blocked numpy.matmul"
+
+
+def _add_row_dots(product: Array, block: Array, total: Array) -> None:
+    """It may overwrite `product`. NumPy starts its loop anew for each row, which is most of the time of a short one."""
+    if total.dtype.char in "fd":
+        product *= block
+        add_product(product, np.ones((product.shape[1], 1), total.dtype), total[:, None])
+    else:
+        total += np.einsum("ij,ij->i", product, block)
