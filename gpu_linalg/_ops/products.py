@@ -1,5 +1,6 @@
 """What the products have in common: their operands, their types and NumPy's quickest way."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from gpu_linalg._operands.protocol import Operand
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._plan.geometry import Geometry
+from gpu_linalg._plan.kernel import Kernel
 
 
 def as_design(x: Any, function: str) -> Dense | Sparse:
@@ -23,6 +25,17 @@ def as_design(x: Any, function: str) -> Dense | Sparse:
 def fitting_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
     """Counts and dummies are numbers here: they neither overflow nor combine by logic."""
     return np.result_type(*[o.dtype if o.dtype.kind in "fc" else np.float64 for o in operands])
+
+
+def may_be_plain(operands: Sequence[Operand], dtype: np.dtype[Any], flops: int, out: Any) -> bool:
+    """Whether a product that is not tiny could be NumPy's own line: no conversion, and a new result on the host."""
+    ordinary = (isinstance(each, Dense) and each.store is None and each.dtype == dtype for each in operands)
+    return flops > Kernel.plain_flops and out is None and all(ordinary)
+
+
+def make_plain(kernel: Kernel, line: Callable[..., Any]) -> None:
+    """Its operands flush the caches, so each further step in Python would be slow enough to notice."""
+    kernel.plain, kernel.plain_flops, kernel.plain_name = line, math.inf, "numpy.matmul"
 
 
 def plain_product(geometry: Geometry) -> Callable[..., Any]:

@@ -135,7 +135,7 @@ def make_plan(call: Call, policy: Policy, routing: Routing) -> Plan:
 
 def is_short(call: Call, routing: Routing, seconds: float = _SHORT_SECONDS) -> bool:
     """On the CPU."""
-    return call.plain is not None or (routing.decision.cpu_seconds or call.flops * 1e-9) < seconds
+    return (routing.decision.cpu_seconds or call.flops * 1e-9) < seconds
 
 
 def may_keep_result(call: Call, policy: Policy) -> bool:

@@ -29,7 +29,7 @@ def replay_of(call: Call, plan: Plan) -> Replay | None:
     if plan.shares:
         return DeviceReplay(call, plan) if suits_devices(call, plan) else None
     fetches = plan.work.fetch_bytes > 0
-    short = is_short(call, plan.routing, _LONGEST_HOST_SECONDS) and (call.plain is not None or call.out is None)
+    short = call.plain is not None or (call.out is None and is_short(call, plan.routing, _LONGEST_HOST_SECONDS))
     return _host_replay(call) if short and not fetches else None
 
 

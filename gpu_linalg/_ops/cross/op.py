@@ -12,12 +12,13 @@ from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse, any_sparse
 from gpu_linalg._ops.cross.device import scratch_bytes
+from gpu_linalg._ops.cross.host import is_one_call
 from gpu_linalg._ops.cross.kernel import Cross, Gram
 from gpu_linalg._ops.cross.plain import in_type, plain_cross, plain_gram
 from gpu_linalg._ops.cross.sparse import sparse_cross, sparse_gram
 from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.design.plain_sparse import through_blocks
-from gpu_linalg._ops.products import as_design, fitting_dtype, plain_product
+from gpu_linalg._ops.products import as_design, fitting_dtype, make_plain, may_be_plain, plain_product
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import Geometry, geometry_of
 from gpu_linalg._plan.kernel import HostOnly, Kernel
@@ -174,6 +175,8 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
         kernel=kernel,
         out=as_out(out, geometry.result_shape, dtype),
     )
+    if may_be_plain(operands, dtype, call.flops, out) and is_one_call(*[each.values for each in operands]):
+        make_plain(kernel, plain_cross(np.matmul, y_shape, letters))
     # Turning CSC into rows takes several times as long as its product with a vector.
     by_columns = isinstance(design, Sparse) and design.values.format == "csc" and not q_letter
     if isinstance(kernel, HostOnly) and not by_columns:

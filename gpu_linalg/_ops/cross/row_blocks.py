@@ -11,6 +11,8 @@ from gpu_linalg._backends.host.routines import add_product, add_square
 # Smaller blocks suit the cache; larger ones mean fewer hand-offs of the GIL, which cost more the more threads queue.
 BLOCK_BYTES = 2**20
 MOST_BLOCK_GROWTH = 8
+# A smaller block is converted and multiplied by a few vectors so quickly that even two threads queue for the GIL.
+PASS_GROWTH, FEW_VECTORS = 4, 4
 # BLAS reads and writes the whole tile once for each block, which takes this many rows to pay off.
 LEAST_BLOCK_ROWS = 376
 # A block that needs no copy is limited only by how long Ctrl-C may wait.
@@ -29,6 +31,11 @@ UNSORTED_COLUMNS = 48
 
 def block_bytes(threads: int) -> int:
     return BLOCK_BYTES * min(max(threads // 2, 1), MOST_BLOCK_GROWTH)
+
+
+def pass_bytes(threads: int, share_bytes: int) -> int:
+    """Of a block whose product takes little longer than reading it. It stays a small part of the thread's share."""
+    return max(block_bytes(threads), min(BLOCK_BYTES * PASS_GROWTH, share_bytes // 4) if threads > 1 else 0)
 
 
 def block_rows(columns: int, dtype: DType, budget: int) -> int:
@@ -52,7 +59,9 @@ def add_cross(x: Array, y: Array, weights: Array | None, total: Array, threads: 
     copied += 0 if weights is None and describe(y[:2], dtype) else y.shape[1]
     step = block_rows(x.shape[1] + y.shape[1], dtype, UNCOPIED_BLOCK_BYTES)
     if copied:
-        step = min(step, block_rows(copied, dtype, block_bytes(threads)))
+        is_a_pass = y.shape[1] <= FEW_VECTORS
+        budget = pass_bytes(threads, len(x) * copied * dtype.itemsize) if is_a_pass else block_bytes(threads)
+        step = min(step, block_rows(copied, dtype, budget))
     with scratch.borrow() as (left, right):
         for rows in _blocks(len(x), step):
             block = left.readable(x[rows], dtype)

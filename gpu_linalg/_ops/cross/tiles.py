@@ -49,10 +49,8 @@ def tiled_cross(
     """out = XᵀWY. With `symmetric`, Y is X and only the lower triangle is promised."""
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
-    cost = n * p * q * (1 if symmetric else 2) + team.ENTRY_COST * (n * (p if symmetric else p + q) + p * q)
-    if cost <= INLINE_COST or (
-        threads is None and _suits_one_call(x, y, weights, out, cost) and not pools.exceed_cores(pools.numpy_pools())
-    ):
+    cost = _cost(n, p, q, symmetric)
+    if cost <= INLINE_COST or (threads is None and _suits_one_call(x, y, weights, dtype, cost, out)):
         _inline(x, y, weights, out, dtype)
         return "numpy.matmul"
     weights = None if weights is None else np.asarray(weights)
@@ -81,12 +79,27 @@ def tiled_cross(
     return "blocked gemv" if min(p, q) == 1 else "blocked gemm"
 
 
-def _suits_one_call(x: Array, y: Array, weights: Array | None, out: Array, cost: int) -> bool:
+def is_one_call(x: Array, y: Array, weights: Array | None, dtype: DType) -> bool:
+    """Whether `tiled_cross` would only weight Y, and hand it to NumPy with X."""
+    (n, p), q = x.shape, y.shape[1]
+    cost, readable = _cost(n, p, q, symmetric=False), q <= p and describe(x, dtype) and describe(y, dtype)
+    return bool(readable) and (cost <= INLINE_COST or _suits_one_call(x, y, weights, dtype, cost))
+
+
+def _cost(n: int, p: int, q: int, symmetric: bool) -> int:
+    return n * p * q * (1 if symmetric else 2) + team.ENTRY_COST * (n * (p if symmetric else p + q) + p * q)
+
+
+def _suits_one_call(
+    x: Array, y: Array, weights: Array | None, dtype: DType, cost: int, out: Array | None = None
+) -> bool:
     """Whether NumPy's threads would finish before the team's, with no large temporary."""
-    (n, p), q, dtype = x.shape, y.shape[1], working_type(out)
+    (n, p), q = x.shape, y.shape[1]
     is_plain_square = y is x and weights is None
+    if pools.exceed_cores(pools.numpy_pools()):
+        return False
     if is_plain_square and p > TILE_WIDTH:
-        return bool(cost <= team.CALL_COST and describe(x, dtype) and describe(out, dtype))
+        return bool(cost <= team.CALL_COST and describe(x, dtype) and (out is None or describe(out, dtype)))
     if cost > GEMV_COST or q > FEW_VECTORS:
         return False
     is_short = bool(n * q <= (FEW_GEMV_ROWS if pools.cpu_threads() > 2 else FEW_GEMV_ROWS_ON_TWO_CORES))

@@ -8,6 +8,7 @@ from gpu_linalg._backends.host import drivers, elementwise, pools, scratch, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
+    DType,
     address,
     addresses,
     ceil_div,
@@ -33,12 +34,29 @@ MATRIX_COST = 1000
 LOCKED_PRODUCT = 2048
 # Memory bounds a product with so few vectors, so the team is as quick as BLAS's own threads.
 WIDEST_PASS = 16
-# A smaller block is converted and multiplied so quickly that even two threads queue for the GIL.
-LEAST_TEAM_BLOCK_BYTES = 2**22
 
 
 def _cost(m: int, k: int, n: int) -> int:
     return 2 * m * k * n + team.ENTRY_COST * (m * k + k * n + m * n)
+
+
+def _cost_in(dtype: DType, m: int, k: int, n: int) -> int:
+    return _cost(m, k, n) * (4 if dtype.kind == "c" else 1)
+
+
+def _is_for_the_team(m: int, n: int, cost: int) -> bool:
+    is_small = min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT
+    return (is_small and team.threads_for(cost) >= SPLITTING_THREADS) or pools.exceed_cores(pools.numpy_pools())
+
+
+def is_one_call(a: Array, b: Array, dtype: DType) -> bool:
+    """Whether `product` would only hand these matrices or vectors to NumPy."""
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    (m, k), n = a.shape, b.shape[1]
+    cost = _cost_in(dtype, m, k, n)
+    return bool(cost <= team.CALL_COST and describe(a, dtype) and describe(b, dtype)) and not _is_for_the_team(
+        m, n, cost
+    )
 
 
 def product(a: Array, b: Array, out: Array, in_a_fit: bool = False) -> str:
@@ -77,10 +95,8 @@ def _single(a: Array, b: Array, out: Array) -> str:
     (m, k), n = a.shape, b.shape[1]
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
         return _in_blocks_of_rows(a, b, out) if _is_tall(a, out) else tiled_cross(a.T, b, None, out)
-    cost = _cost(m, k, n) * (4 if dtype.kind == "c" else 1)
-    if min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT and team.threads_for(cost) >= SPLITTING_THREADS:
-        return _summed_in_ranges(a, b, out)
-    if pools.exceed_cores(pools.numpy_pools()):
+    cost = _cost_in(dtype, m, k, n)
+    if _is_for_the_team(m, n, cost):
         return _summed_in_ranges(a, b, out)
     if cost <= team.CALL_COST or cost <= 2 * team.CALL_COST * pools.cpu_threads():
         numpy_product(a, b, out)
@@ -99,7 +115,7 @@ def _in_blocks_of_rows(a: Array, b: Array, out: Array) -> str:
     (m, k), n, dtype = a.shape, b.shape[1], out.dtype
     cost, small = _cost(m, k, n), np.ascontiguousarray(b).astype(dtype)
     threads = team.threads_for(cost)
-    converted = max(row_blocks.block_bytes(threads), LEAST_TEAM_BLOCK_BYTES if threads > 1 else 0)
+    converted = row_blocks.pass_bytes(threads, m * (k + n) * dtype.itemsize // threads)
     budget = row_blocks.UNCOPIED_BLOCK_BYTES if describe(a, dtype) else converted
     step = row_blocks.block_rows(k + n, dtype, budget)
     ranges = spans(m, ceil_div(m, team.tasks_for(cost, threads)), 8)

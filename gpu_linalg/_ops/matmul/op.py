@@ -15,9 +15,10 @@ from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.design.plain_sparse import through_blocks
+from gpu_linalg._ops.matmul.host import is_one_call
 from gpu_linalg._ops.matmul.kernel import IntegerProduct, Product
 from gpu_linalg._ops.matmul.sparse import sparse_product
-from gpu_linalg._ops.products import plain_product
+from gpu_linalg._ops.products import make_plain, may_be_plain, plain_product
 from gpu_linalg._ops.stacks import broadcast_stacks, without_repeats
 from gpu_linalg._plan.call import Call, Result
 from gpu_linalg._plan.geometry import geometry_of
@@ -104,6 +105,12 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         kernel=HostOnly(sparse_product) if any(sparse) else _dense_kernel(left, right, plain, dtype),
         out=as_out(out, geometry.result_shape, dtype),
     )
+    if (
+        not stack
+        and may_be_plain(call.operands, dtype, call.flops, out)
+        and is_one_call(left.values, right.values, dtype)
+    ):
+        make_plain(call.kernel, np.matmul)
     if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
         return through_blocks(call, functools.partial(designs.bind_matmul, out=None), 2, by_columns=True)
     return call

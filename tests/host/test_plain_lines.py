@@ -1,0 +1,85 @@
+"""A product that NumPy does best is NumPy's own line, with nothing around it, and only as long as that holds."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import gpu_linalg as gl
+from gpu_linalg._backends.host import pools
+from gpu_linalg._ops.cross import host as cross_host
+from gpu_linalg._ops.matmul import host as matmul_host
+from tests.policy.made_up import flat_rates
+from tests.support.memory import peak_of
+from tests.support.routes import HOST, recorded
+from tests.support.samples import normal
+
+N, P = 4000, 80
+V, W, B = normal(N), np.abs(normal(N)), normal(P, 3)
+PRODUCTS = {
+    "Xβ": (lambda x: gl.matmul(x, B[:, 0]), lambda x: x @ B[:, 0]),
+    "XB": (lambda x: gl.matmul(x, B), lambda x: x @ B),
+    "vX": (lambda x: gl.matmul(V, x), lambda x: V @ x),
+    "Xᵀv": (lambda x: gl.crossprod(x, V), lambda x: x.T @ V),
+    "XᵀWv": (lambda x: gl.crossprod(x, V, W), lambda x: x.T @ (W * V)),
+    "XᵀWv, a column of weights": (lambda x: gl.crossprod(x, V, W[:, None]), lambda x: x.T @ (W * V)),
+}
+LAYOUTS = {"C": lambda: normal(N, P), "F": lambda: normal(P, N).T, "every other row": lambda: normal(2 * N, P)[::2]}
+
+
+@pytest.fixture(autouse=True)
+def _on_the_host(monkeypatch):
+    monkeypatch.setattr(pools, "exceed_cores", lambda _: False)
+    with HOST.active():
+        yield
+
+
+@pytest.fixture
+def long_way(monkeypatch):
+    """Has an entry for each call that goes through the host's kernels."""
+    calls = []
+
+    def noting(kernel):
+        return lambda *arguments: calls.append(kernel) or kernel(*arguments)
+
+    monkeypatch.setattr(matmul_host, "product", noting(matmul_host.product))
+    monkeypatch.setattr(cross_host, "cross", noting(cross_host.cross))
+    return calls
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_it_has_numpys_bits_and_copies_nothing(name, layout, long_way):
+    (ours, line), x = PRODUCTS[name], LAYOUTS[layout]()
+    for _ in range(3):  # the later ones are replays
+        result, record = recorded(ours, x)
+        assert_array_equal(result, line(x))
+        assert (record.route, record.kernel) == ("cpu", "numpy.matmul")
+    assert peak_of(ours, x)[1] < x.nbytes / 10
+    assert not long_way
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("cause", ["converted", "every other column", "resident", "too many threads"])
+def test_the_rest_take_the_long_way(name, cause, long_way, monkeypatch):
+    (ours, line), x = PRODUCTS[name], normal(N, 2 * P)[:, ::2]
+    x = x if cause == "every other column" else x.astype(np.float32 if cause == "converted" else float)
+    monkeypatch.setattr(pools, "exceed_cores", lambda _: cause == "too many threads")
+    np.testing.assert_allclose(ours(gl.resident(x) if cause == "resident" else x), line(x), atol=1e-10)
+    assert len(long_way) == 1
+
+
+def test_an_out_is_filled_without_a_temporary():
+    x, b, out = normal(N, P), normal(P, P), np.empty((N, P))
+    gl.matmul(x, b, out=out)
+    assert peak_of(gl.matmul, x, b, out=out)[1] < out.nbytes / 10
+    np.testing.assert_allclose(out, x @ b, atol=1e-10)
+
+
+def test_a_long_one_is_planned_again_when_its_threads_change():
+    x = normal(N, P)
+    with gl.policy_context(rates=flat_rates(gemv=(0.01, 0.02))):
+        for _ in range(2):
+            gl.matmul(x, B[:, 0])
+        with threadpool_limits(1):
+            assert recorded(gl.matmul, x, B[:, 0])[1].machine.cpu_threads == 1
