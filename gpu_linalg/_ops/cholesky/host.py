@@ -13,8 +13,6 @@ from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against
 from gpu_linalg._ops import side_by_side, stacks
 from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
 
-# With no more threads to queue for the GIL, a foreign call for each matrix wins from half of `LOOPED_ORDER` on.
-FEW_THREADS = 2
 # What LAPACK spends on a matrix, however small.
 MATRIX_COST = 3000
 # Up to this order, with so many matrices for each row, NumPy's steps over a whole stack beat LAPACK's calls.
@@ -79,9 +77,9 @@ def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
 
 def suits_one_call(count: int, n: int, dtype: DType) -> bool:
     """Whether `stack_of_factors` is the quickest for a whole stack, since the team would gain nothing."""
-    if _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER // 2:
+    if _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER:
         return False
-    return _threads_for(count, n) <= FEW_THREADS and count * n * n <= MOST_ENTRIES_AT_ONCE
+    return _threads_for(count, n) == 1 and count * n * n <= MOST_ENTRIES_AT_ONCE
 
 
 def stack_of_factors(dtype: DType, a: Array) -> Array:
@@ -104,7 +102,7 @@ def _suits_side_by_side(count: int, n: int, dtype: DType) -> bool:
 
 def _threads_for(count: int, n: int) -> int:
     threads = team.threads_for(count * _cost(n))
-    return FEW_THREADS if threads > FEW_THREADS and n <= LARGEST_LOCKED and drivers.is_openblas() else threads
+    return 1 if threads > 1 and n <= LARGEST_LOCKED and drivers.is_openblas() else threads
 
 
 def _factorise_stack(a: Array, out: Array) -> str:
@@ -116,7 +114,7 @@ def _factorise_stack(a: Array, out: Array) -> str:
         return "elimination over the stack"
     threads = _threads_for(count, n)
     if n <= SMALL_ORDER:
-        by_numpy = n < (stacks.LOOPED_ORDER if threads > FEW_THREADS else stacks.LOOPED_ORDER // 2)
+        by_numpy = n < stacks.LOOPED_ORDER
         piece = _by_numpy if by_numpy else _by_potrf
         most = stacks.PIECE_ENTRIES // (n * n)
         stacks.in_pieces(lambda part: piece(a[part], out[part]), batch, most, threads, uses_blas=not by_numpy)
