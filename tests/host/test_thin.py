@@ -5,13 +5,14 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import pools, routines, thin
+from gpu_linalg._ops.cross import row_blocks
 from tests.support.layouts import c_order, every_other_row, f_order
 from tests.support.samples import normal
 
-DEPTH = thin.UNTHREADED_PRODUCT // (45 * 3)
+DEPTH = thin.UNTHREADED_PRODUCT // (45 * 12)
 
 each_layout = pytest.mark.parametrize("layout", [c_order, f_order, every_other_row])
-each_height = pytest.mark.parametrize("n", [DEPTH - 1, 2 * DEPTH, 2 * DEPTH + 7])
+each_height = pytest.mark.parametrize("n", [thin.LEAST_SLICE_ROWS - 1, 2 * DEPTH, 2 * DEPTH + 7])
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def rows_left_to_gemm(monkeypatch):
 @each_layout
 @each_height
 def test_a_sum_over_the_rows_is_added_to_the_total(rows_left_to_gemm, layout, n):
-    x, y, total = layout(normal(n, 45)), layout(normal(n, 3)), np.ones((45, 3))
+    x, y, total = layout(normal(n, 45)), layout(normal(n, 12)), np.ones((45, 12))
     thin.add_cross(x, y, total)
     np.testing.assert_allclose(total, 1 + x.T @ y, atol=1e-10)
     assert sum(rows_left_to_gemm) == n % DEPTH
@@ -36,10 +37,25 @@ def test_a_sum_over_the_rows_is_added_to_the_total(rows_left_to_gemm, layout, n)
 @each_layout
 @each_height
 def test_a_product_fills_every_row(rows_left_to_gemm, layout, n):
-    x, b, out = layout(normal(n, 45)), normal(45, 3), layout(np.full((n, 3), np.nan))
+    x, b, out = layout(normal(n, 45)), normal(45, 12), layout(np.full((n, 12), np.nan))
     thin.multiply(x, b, out)
     np.testing.assert_allclose(out, x @ b, atol=1e-12)
     assert sum(rows_left_to_gemm) == n % DEPTH
+
+
+@pytest.mark.parametrize("p", [2, 3, 8])
+@pytest.mark.parametrize("square", [False, True])
+def test_a_narrow_sum_has_enough_slices_for_numpy_to_release_the_gil(p, square, monkeypatch):
+    x, y, sizes, matmul = normal(30_001, p).astype("f4"), normal(30_001, p).astype("f4"), [], np.matmul
+    monkeypatch.setattr(pools, "numpy_has_small_kernels", lambda: True)
+    monkeypatch.setattr(np, "matmul", lambda a, b, **out: sizes.append(len(a) * p * p) or matmul(a, b, **out))
+    total = np.zeros((p, p), "f4")
+    if square:
+        row_blocks.add_gram(x, None, total, threads=2)
+    else:
+        thin.add_cross(x, y, total)
+    assert min(filter(None, sizes)) > 500  # the last rows may make no slice
+    np.testing.assert_allclose(total, x.astype(float).T @ (x if square else y), rtol=1e-5, atol=1e-2)
 
 
 @pytest.mark.parametrize("view", [lambda v: v[::-1], lambda v: np.broadcast_to(v[0], len(v))], ids=["back", "repeated"])

@@ -7,16 +7,18 @@ matrices as they lie, a stack of slices is two or three times quicker, and relea
 import numpy as np
 
 from gpu_linalg._backends.host import pools, routines
-from gpu_linalg._backends.host.layout import Array, describe
+from gpu_linalg._backends.host.layout import Array, ceil_div, describe
 
 # OpenBLAS keeps a product of at most this many multiplications on the calling thread.
 UNTHREADED_PRODUCT = 2**18
 LEAST_SLICE_ROWS = 128
+# NumPy keeps the GIL through a product whose result has fewer entries, however long that takes.
+LEAST_RELEASING_ENTRIES = 501
 
 
 def add_cross(x: Array, y: Array, total: Array) -> None:
     """total += XᵀY."""
-    depth, end = _slices(x, y, total)
+    depth, end = _slices(x, y, total, summed_depth(len(x), total.size))
     if end:
         total += np.matmul(_stacked(x[:end], depth).mT, _stacked(y[:end], depth)).sum(axis=0)
     if end < len(x):
@@ -25,16 +27,22 @@ def add_cross(x: Array, y: Array, total: Array) -> None:
 
 def multiply(x: Array, b: Array, out: Array) -> None:
     """out = XB."""
-    depth, end = _slices(x, out, b)
+    depth, end = _slices(x, out, b, UNTHREADED_PRODUCT // b.size)
     if end:
         np.matmul(_stacked(x[:end], depth), b, out=_stacked(out[:end], depth))
     if end < len(x):
         routines.multiply(x[end:], b, out[end:])
 
 
-def _slices(tall: Array, other: Array, small: Array) -> tuple[int, int]:
+def summed_depth(rows: int, entries: int) -> int:
+    """The rows in a slice of a sum with so many entries. If it can, it makes NumPy release the GIL."""
+    deepest, releasing = UNTHREADED_PRODUCT // entries, rows // ceil_div(LEAST_RELEASING_ENTRIES, entries)
+    return releasing if LEAST_SLICE_ROWS <= releasing < deepest else deepest
+
+
+def _slices(tall: Array, other: Array, small: Array, depth: int) -> tuple[int, int]:
     """The rows in one slice and in all of them, which is none where slices do not pay."""
-    depth, dtype = UNTHREADED_PRODUCT // small.size, small.dtype
+    dtype = small.dtype
     pays = LEAST_SLICE_ROWS <= depth <= len(tall) and min(small.shape) > 1 and dtype.char in "fd"
     if pays and pools.numpy_has_small_kernels() and all(describe(each, dtype) for each in (tall, other, small)):
         return depth, len(tall) - len(tall) % depth

@@ -130,7 +130,7 @@ def _add_narrow(
 ) -> None:
     """Each block as a stack of small products, so that one release of the GIL covers many calls to BLAS."""
     dtype, columns = total.dtype, x.shape[1]
-    depth = min(max(thin.UNTHREADED_PRODUCT // columns**2, 1), step)
+    depth = min(max(thin.summed_depth(min(step, len(x)), columns**2), 1), step)
     count = step // depth
     partials = np.empty((min(count * 16, len(x) // depth), columns, columns), dtype)
     filled = 0
