@@ -69,6 +69,26 @@ def test_the_rest_take_the_long_way(name, cause, long_way, monkeypatch):
     assert len(long_way) == 1
 
 
+@pytest.mark.parametrize(
+    ("threads", "count", "order", "is_plain"),
+    [(2, 6, 90, True), (2, 6, 70, False), (4, 7, 110, True), (4, 8, 110, False)],
+)
+def test_a_stack_whose_products_keep_blas_busy(threads, count, order, is_plain, long_way, monkeypatch):
+    monkeypatch.setattr(pools, "cpu_threads", lambda: threads)
+    a = normal(count, order, order)
+    for b in a[::-1], a[0], np.broadcast_to(a[0], a.shape):
+        result = gl.matmul(a, b)
+        np.testing.assert_allclose(result, a @ b, atol=1e-10)
+        assert result.flags.c_contiguous
+    assert len(long_way) == (0 if is_plain else 3)
+
+
+def test_a_new_stack_is_in_c_order_however_its_operands_lie(monkeypatch):
+    monkeypatch.setattr(pools, "cpu_threads", lambda: 2)
+    a = normal(2, 3, 90, 90).swapaxes(0, 1)
+    assert gl.matmul(a, a).flags.c_contiguous
+
+
 def test_an_out_is_filled_without_a_temporary():
     x, b, out = normal(N, P), normal(P, P), np.empty((N, P))
     gl.matmul(x, b, out=out)

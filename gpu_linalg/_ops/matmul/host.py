@@ -49,14 +49,21 @@ def _is_for_the_team(m: int, n: int, cost: int) -> bool:
     return (is_small and team.threads_for(cost) >= SPLITTING_THREADS) or pools.exceed_cores(pools.numpy_pools())
 
 
-def is_one_call(a: Array, b: Array, dtype: DType) -> bool:
-    """Whether `product` would only hand these matrices or vectors to NumPy."""
-    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+def is_one_call(a: Array, b: Array, count: int, dtype: DType) -> bool:
+    """Whether so many products of these, which are not empty, are best left to NumPy whole."""
+    a = a[None] if a.ndim == 1 else a[(0,) * (a.ndim - 2)]
+    b = b[:, None] if b.ndim == 1 else b[(0,) * (b.ndim - 2)]
     (m, k), n = a.shape, b.shape[1]
     cost = _cost_in(dtype, m, k, n)
-    return bool(cost <= team.CALL_COST and describe(a, dtype) and describe(b, dtype)) and not _is_for_the_team(
-        m, n, cost
-    )
+    if count * cost > team.CALL_COST or not (describe(a, dtype) and describe(b, dtype)):
+        return False
+    return (count == 1 or _suits_blas_threads(m * k * n, count)) and not _is_for_the_team(m, n, cost)
+
+
+def _suits_blas_threads(multiplications: int, count: int) -> bool:
+    """Whether each product keeps them all busy, and the team is too small to do better or would share unevenly."""
+    threads = pools.cpu_threads()
+    return multiplications >= threads * thin.UNTHREADED_PRODUCT and (threads <= 2 or count < 2 * threads)
 
 
 def product(a: Array, b: Array, out: Array, in_a_fit: bool = False) -> str:

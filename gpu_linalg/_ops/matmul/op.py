@@ -105,12 +105,9 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         kernel=HostOnly(sparse_product) if any(sparse) else _dense_kernel(left, right, plain, dtype),
         out=as_out(out, geometry.result_shape, dtype),
     )
-    if (
-        not stack
-        and may_be_plain(call.operands, dtype, call.flops, out)
-        and is_one_call(left.values, right.values, dtype)
-    ):
-        make_plain(call.kernel, np.matmul)
+    is_ordinary = may_be_plain(call.operands, dtype, call.flops, out)
+    if is_ordinary and is_one_call(left.values, right.values, geometry.batch, dtype):
+        make_plain(call.kernel, functools.partial(np.matmul, order="C"))
     if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
         return through_blocks(call, functools.partial(designs.bind_matmul, out=None), 2, by_columns=True)
     return call
