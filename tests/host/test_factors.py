@@ -5,8 +5,10 @@ import pytest
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import team
+from gpu_linalg._ops import stacks
 from gpu_linalg._ops.cholesky import host as cholesky
 from tests.support.checks import check
+from tests.support.memory import peak_of
 from tests.support.routes import HOST
 from tests.support.samples import definite, normal
 
@@ -73,12 +75,39 @@ def test_a_stack_in_numpys_loop(dtype, lower, at_once, monkeypatch):
             gl.cholesky(half, lower, check_finite=False)
 
 
-@pytest.mark.parametrize("stacks", [((3, 50), (3, 50)), ((3, 1), (50,)), ((), (150,)), ((150,), ())])
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_new_stack_of_factors_has_no_gaps_however_its_matrices_lie(lower):
+    a = definite(3, 4, 12, 12)
+    for stack in a.swapaxes(0, 1), np.asfortranarray(a):
+        factors = gl.cholesky(stack, lower)
+        assert (factors.mT if lower else factors).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "c8"])
+def test_a_large_stack_is_never_copied_whole(dtype, monkeypatch):
+    monkeypatch.setattr(stacks, "PIECE_ENTRIES", 2**12)
+    a = np.tile(4 * np.eye(12, dtype=dtype), (2000, 1, 1))
+    out = gl.cholesky(a)
+    assert peak_of(gl.cholesky, a, check_finite=False, out=out)[1] < out.nbytes / 4
+    assert peak_of(gl.cholesky, a, check_finite=False)[1] < 1.25 * out.nbytes
+    np.testing.assert_array_equal(out, np.sqrt(a))
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_complex_factor_is_conjugated_once(lower):
+    factor, b = 2 * np.eye(500, dtype=complex), np.ones(500, complex)
+    gl.cho_solve((factor, lower), b)
+    x, peak = peak_of(gl.cho_solve, (factor, lower), b)
+    assert peak < 1.5 * factor.nbytes
+    np.testing.assert_array_equal(x, b / 4)
+
+
+@pytest.mark.parametrize("batches", [((3, 50), (3, 50)), ((3, 1), (50,)), ((), (150,)), ((150,), ())])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 @pytest.mark.parametrize("lower", [False, True])
-def test_many_tiny_systems_with_their_factors(stacks, dtype, lower, monkeypatch):
+def test_many_tiny_systems_with_their_factors(batches, dtype, lower, monkeypatch):
     monkeypatch.setattr(team, "THREAD_COST", 50)
-    a, b = definite(*stacks[0], 5, 5, hermitian=dtype == "c16").astype(dtype), normal(*stacks[1], 5, 3).astype(dtype)
+    a, b = definite(*batches[0], 5, 5, hermitian=dtype == "c16").astype(dtype), normal(*batches[1], 5, 3).astype(dtype)
     read = np.tri(5, dtype=bool) if lower else np.tri(5, dtype=bool).T
     factor = np.where(read, np.linalg.cholesky(a, upper=not lower), np.nan)
     with gl.diagnostics.capture() as records:

@@ -26,7 +26,7 @@ class FactoredSolve(Kernel):
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
         c, (b, out) = operands[0], as_columns(operands[1], results[0])
-        return host.solve_with_factor(c if self._lower else c.conj().mT, b, out)
+        return host.solve_with_factor(c, b, out, lower=self._lower)
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:
         factor, (b, out) = operands[0] if self._lower else operands[0].mT, as_device_columns(operands[1], results[0])

@@ -19,7 +19,7 @@ MATRIX_COST = 3000
 LARGEST_SIDE_BY_SIDE, LEAST_SIDE_BY_SIDE = 10, 64
 # Up to this order NumPy's loop spends its time on OpenBLAS's lock, for which more threads would only queue.
 LARGEST_LOCKED = 12
-# NumPy's one call for a whole stack needs no copy, but Ctrl-C has to wait for it.
+# Ctrl-C has to wait for NumPy's one call for a whole stack.
 MOST_ENTRIES_AT_ONCE = 2**23
 # Up to this order one thread is quickest.
 SMALL_ORDER = 256
@@ -75,21 +75,23 @@ def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
     return stacks.first_failure(fails, stack.shape[:-2], stack.shape[-1] ** 2)
 
 
-def suits_one_call(count: int, n: int, dtype: DType) -> bool:
-    """Whether `stack_of_factors` is the quickest for a whole stack, since the team would gain nothing."""
+def suits_one_call(count: int, n: int, dtype: DType, copies: bool) -> bool:
+    """Whether `stack_of_factors` is the best for a whole stack. If it `copies` that, it has to be small."""
     if _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER:
         return False
-    return _threads_for(count, n) == 1 and count * n * n <= MOST_ENTRIES_AT_ONCE
+    is_widened = dtype.char in "fF"  # NumPy factorises in double precision
+    most = stacks.PIECE_ENTRIES if copies or is_widened else MOST_ENTRIES_AT_ONCE
+    return _threads_for(count, n) == 1 and count * n * n <= most
 
 
 def stack_of_factors(dtype: DType, a: Array) -> Array:
     """The lower factors, each in F order, by NumPy's loop."""
     try:
-        factors = np.linalg.cholesky(a.astype(dtype, copy=False).mT, upper=True).mT
+        factors = np.linalg.cholesky(a.astype(dtype, copy=False).mT, upper=True)
     except np.linalg.LinAlgError:
         raise failed_in_stack() from None
     _check_pivots(factors)
-    return factors
+    return np.ascontiguousarray(factors).mT  # NumPy orders the stack's axes as A's lie
 
 
 def _cost(n: int) -> int:

@@ -26,14 +26,15 @@ class Factorisation(Kernel):
 
     libraries = (SOLVER,)
 
-    def __init__(self, shape: Shape, dtype: DType, lower: bool, check_finite: bool) -> None:
+    def __init__(self, shape: Shape, dtype: DType, lower: bool, check_finite: bool, is_direct: bool) -> None:
+        """`is_direct` says that A is in C order and of the factors' type, and that there is no `out`."""
         self._dtype, self._lower = dtype, lower
         self.checks = [Finite(0, "cholesky", "a")] if check_finite else []
         count, n = math.prod(shape[:-2]), shape[-1]
         self.scratch = device.scratch_bytes(n, count)
         if len(shape) == 2:
             self.plain = self._small
-        elif host.suits_one_call(count, n, dtype):
+        elif host.suits_one_call(count, n, dtype, copies=not is_direct):
             self.plain, self.plain_flops, self.plain_name = self._small, math.inf, host.BY_NUMPY
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:

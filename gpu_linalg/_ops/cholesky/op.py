@@ -155,7 +155,8 @@ def _bind(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: An
         raise ValueError(f"cholesky: a must be square, but has shape {shape}")
     n, geometry = shape[-1], geometry_of("nn->nn", "", (shape,))
     dtype = lapack_type(matrix)
-    factorisation = Factorisation(shape, dtype, bool(lower), bool(check_finite))
+    is_direct = out is None and (matrix.dtype, matrix.form) == (dtype, "C")
+    factorisation = Factorisation(shape, dtype, bool(lower), bool(check_finite), is_direct)
     return Call(
         op="potrf",
         operands=(matrix,),

@@ -78,12 +78,13 @@ def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -
     return "substitution" if dtype not in BLAS_PREFIXES else "trsv" if m == 1 else "trsm"
 
 
-def solve_with_factor(factor: Array, b: Array, out: Array) -> str:
-    """(LLᴴ)⁻¹B."""
+def solve_with_factor(c: Array, b: Array, out: Array, *, lower: bool) -> str:
+    """A⁻¹B, given a Cholesky factor of A."""
     if substitution.suits(out):
-        return substitution.solve_stack(factor, b, out, substitution.substitute_there_and_back)
-    solve(factor, b, out, lower=True, unit_diagonal=False)
-    return solve(factor.conj().mT, out, out, lower=False, unit_diagonal=False)
+        return substitution.solve_stack(c, b, out, partial(substitution.substitute_there_and_back, lower=lower))
+    adjoint = c.conj().mT
+    solve(c if lower else adjoint, b, out, lower=True, unit_diagonal=False)
+    return solve(adjoint if lower else c, out, out, lower=False, unit_diagonal=False)
 
 
 def _solve_panel(a: Array, b: Array, out: Array, dtype: DType, form: _Form) -> None:

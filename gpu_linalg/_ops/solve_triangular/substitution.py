@@ -48,7 +48,8 @@ def substitute(a: Array, x: Array, *, lower: bool, unit_diagonal: bool = False) 
             x[row] /= a[row, row]
 
 
-def substitute_there_and_back(factor: Array, x: Array) -> None:
-    """X = (LLᴴ)⁻¹X."""
-    substitute(factor, x, lower=True)
-    substitute(factor.conj().swapaxes(0, 1), x, lower=False)
+def substitute_there_and_back(c: Array, x: Array, *, lower: bool) -> None:
+    """X = A⁻¹X, given a Cholesky factor of A."""
+    adjoint = c.conj().swapaxes(0, 1)
+    substitute(c if lower else adjoint, x, lower=True)
+    substitute(adjoint if lower else c, x, lower=False)
