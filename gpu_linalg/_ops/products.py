@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gpu_linalg._backends.host import pools
 from gpu_linalg._operands.dense import Dense
-from gpu_linalg._operands.protocol import Operand
+from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import as_operand
 from gpu_linalg._operands.sparse import Sparse
 from gpu_linalg._plan.geometry import Geometry
@@ -36,6 +37,12 @@ def may_be_plain(operands: Sequence[Operand], dtype: np.dtype[Any], flops: int, 
 def make_plain(kernel: Kernel, line: Callable[..., Any]) -> None:
     """Its operands flush the caches, so each further step in Python would be slow enough to notice."""
     kernel.plain, kernel.plain_flops, kernel.plain_name = line, math.inf, "numpy.matmul"
+    kernel.plain_holds = _suit_numpy
+
+
+def _suit_numpy(*arrays: Array) -> bool:
+    """It would copy an unaligned one whole, and its threads would queue if there were too few cores."""
+    return all(array.flags.aligned for array in arrays) and not pools.exceed_cores(pools.numpy_pools())
 
 
 def plain_product(geometry: Geometry) -> Callable[..., Any]:

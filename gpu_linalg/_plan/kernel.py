@@ -43,6 +43,8 @@ class Kernel(ABC):
     plain_flops: float = 200_000
     plain_name: str = "NumPy"  # for the record
     plain_takes_out: bool = False  # as a keyword, of the result's type. It may overlap the operands.
+    # Of the operands, for a replay: whether what `plain` was chosen for still holds, beyond their shapes and strides.
+    plain_holds: Callable[..., bool] | None = None
     checks: Sequence[Check] = ()
     device_types: tuple[DType, ...] = (FLOAT64,)  # of the first result
     libraries: tuple[str, ...] = ()  # that it needs on a device, besides BLAS

@@ -12,7 +12,7 @@ import numpy as np
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._plan.call import Call
 from gpu_linalg._plan.plan import Plan, is_short
-from gpu_linalg._run.device_replay import DeviceReplay, suits_devices
+from gpu_linalg._run.device_replay import DeviceReplay, GaveUp, suits_devices
 from gpu_linalg._run.host_route import compute, forms_of_results, fresh_result, returned
 
 # Each of a call's arrays is a NumPy array or a handle. On the devices it takes their list, and `out`. On the host it
@@ -35,11 +35,22 @@ def replay_of(call: Call, plan: Plan) -> Replay | None:
 
 def _host_replay(call: Call) -> Replay:
     function = call.plain or _whole_call(call._replace(operands=(), out=None))
+    if call.plain and call.kernel.plain_holds:
+        function = _only_while(call.kernel.plain_holds, function)
     if call.plain and call.kernel.plain_takes_out and call.out is not None and call.out.dtype == call.dtype:
         return _straight_into_out(call.plain, [at for at, each in enumerate(call.operands) if each.store])
     if any(operand.store for operand in call.operands):
         function = _on_host_views(function, [position for position, each in enumerate(call.operands) if each.store])
     return function if call.out is None else _into_out(function, several=len(call.results) > 1)
+
+
+def _only_while(holds: Callable[..., bool], function: Replay) -> Replay:
+    def replay(*arrays: Array) -> Any:
+        if not holds(*arrays):
+            raise GaveUp
+        return function(*arrays)
+
+    return replay
 
 
 def _on_host_views(function: Replay, resident: list[int]) -> Replay:

@@ -89,6 +89,18 @@ def test_a_new_stack_is_in_c_order_however_its_operands_lie(monkeypatch):
     assert gl.matmul(a, a).flags.c_contiguous
 
 
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("change", ["unaligned", "too many threads"])
+def test_a_replay_notices_what_its_key_does_not_show(name, change, long_way, monkeypatch):
+    (ours, line), x = PRODUCTS[name], normal(N, P)
+    ours(x), ours(x)
+    if change == "unaligned":
+        x = np.frombuffer(b"0" + x.tobytes(), offset=1).reshape(x.shape)
+    monkeypatch.setattr(pools, "exceed_cores", lambda _: change == "too many threads")
+    np.testing.assert_allclose(recorded(ours, x)[0], line(x), atol=1e-10)
+    assert len(long_way) == 1
+
+
 def test_an_out_is_filled_without_a_temporary():
     x, b, out = normal(N, P), normal(P, P), np.empty((N, P))
     gl.matmul(x, b, out=out)

@@ -16,7 +16,7 @@ from gpu_linalg._backends.host.layout import (
     working_type,
 )
 from gpu_linalg._backends.host.routines import numpy_product
-from gpu_linalg._ops.cross.row_blocks import add_cross, add_gram, gram_routine
+from gpu_linalg._ops.cross.row_blocks import FEW_VECTORS, add_cross, add_gram, gram_routine
 from gpu_linalg._ops.cross.sums import Sum, add_up
 
 TILE_WIDTH = 512
@@ -38,7 +38,7 @@ FEW_GEMV_ROWS = 2**19
 FEW_GEMV_ROWS_ON_TWO_CORES = 2**22
 GEMV_COST = 1_000_000_000
 # The same goes for a few vectors, once there are enough columns for those threads to share.
-FEW_VECTORS, LEAST_GEMM_COLUMNS = 4, 128
+LEAST_GEMM_COLUMNS = 128
 
 Tile = tuple[slice, slice]
 
