@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpu_linalg._arrays import dlpack as exchange
 from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._arrays.transfer_events import report_transfer, report_upload
+from gpu_linalg._arrays.transfer_events import Upload, report_transfer
 from gpu_linalg._backends import dlpack
 from gpu_linalg._backends.errors import DeviceError, DeviceFault
 from gpu_linalg._memory.fleet import current_fleet
@@ -194,10 +194,9 @@ def placed(store: Store, first_call: Call | None = None) -> Resident:
 
 def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     """Upload now if `first_call`, or else a product with itself, would go to the GPU; if not, a call that does will."""
-    store, policy, began, tally = handle._store, get_policy(), perf_counter(), Tally()
+    store, policy, upload, tally = handle._store, get_policy(), Upload(), Tally()
     if not store.placeable or policy.mode == "cpu":
         return handle
-    was_started = current_fleet().started
     try:
         if workers := workers_for(handle, first_call, policy):
             place(store, workers, policy, tally)
@@ -205,7 +204,7 @@ def _sent_up(handle: Held, first_call: Call | None = None) -> Held:
     except BaseException:
         store.close()
         raise
-    report_upload(handle, tally.bytes_in, began, was_started)
+    upload.report(handle, tally.bytes_in)
     return handle
 
 

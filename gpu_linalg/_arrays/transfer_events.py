@@ -3,12 +3,20 @@
 from time import perf_counter
 from typing import Any, Literal
 
+from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg.diagnostics._emit import event
 from gpu_linalg.policy import get_policy
 
 
-def report_upload(handle: Any, nbytes: int, began: float, was_started: bool) -> None:
-    report_transfer("upload", handle, nbytes, began, "" if was_started else "; its time includes the start of CUDA")
+class Upload:
+    """Made before it is decided on, since deciding may start CUDA."""
+
+    def __init__(self) -> None:
+        self._began, self._was_started = perf_counter(), current_fleet().started
+
+    def report(self, handle: Any, nbytes: int) -> None:
+        why = "" if self._was_started else "; its time includes the start of CUDA"
+        report_transfer("upload", handle, nbytes, self._began, why)
 
 
 def report_transfer(kind: Literal["upload", "download"], handle: Any, nbytes: int, began: float, why: str = "") -> None:

@@ -55,5 +55,8 @@ def _matrices_of(call: Call) -> list[Store]:
 
 
 def _keeper_of_savings(call: Call, work: Work) -> Store | None:
-    matrices = _matrices_of(call) if work.repeats > 1 else []
-    return max(matrices, key=lambda store: (store.bundled, store.array.size)).members[0] if matrices else None
+    """The call's matrix or, if that is a temporary such as a weighted X, the one that it was computed from."""
+    if work.repeats == 1 or not (matrices := _matrices_of(call)):
+        return None
+    largest = max(matrices, key=lambda store: (store.bundled, store.array.size))
+    return ((largest.source() if largest.source else None) or largest).members[0]

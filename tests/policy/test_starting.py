@@ -1,6 +1,7 @@
 """When a process starts CUDA: at once for a fit that pays for it, and never for a short script."""
 
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -96,6 +97,19 @@ def test_the_products_of_a_step_count_together(each, routes, tmp_path):
     assert replayed(tmp_path / "log").moves(gl.Policy()) == []
 
 
+@pytest.mark.parametrize(
+    "square",
+    [lambda x, w: (x * w[:, None]).T @ x, lambda x, w: (x.T * w) @ x, lambda x, w: (z := x * w[:, None]).T @ z],
+    ids=["rows", "columns", "both sides"],
+)
+def test_a_product_of_a_weighted_copy_is_part_of_the_step(square):
+    with gl.policy_context(rates=flat_rates(gemv=(0.071, 0.001), gemm=(0.071, 0.001))), gl.asarray(X) as x:
+        weights = np.exp(x @ np.full(4, 0.1))
+        assert not current_fleet().started
+        square(x, weights)
+        assert current_fleet().started
+
+
 def test_both_products_of_a_design_with_many_levels_count():
     with (
         gl.policy_context(rates=flat_rates(design_passes=(0.071, 0.001))),
@@ -138,14 +152,16 @@ def test_a_replay_under_other_rates_counts_none_of_the_logged_savings(tmp_path):
     assert Replay(replayed(tmp_path / "log").workload, other, other_gpu=True).moves(gl.Policy()) == []
 
 
-@pytest.mark.parametrize("x", [X, DESIGN], ids=["dense", "design"])
-def test_a_start_for_an_upload_is_told_and_weighed(x, tmp_path, monkeypatch):
+@pytest.mark.parametrize("x", [X, DESIGN, sparse.csr_array(X)], ids=["dense", "design", "sparse"])
+@pytest.mark.parametrize("fit", [partial(gl.glm, family="poisson"), gl.wls], ids=["glm", "wls"])
+def test_a_start_for_an_upload_is_told_and_weighed(x, fit, tmp_path, monkeypatch):
     """The start takes 100 s, on a clock that the test moves."""
     find, clock, delay = fleet.find_devices, transfer_events.perf_counter, []
     monkeypatch.setattr(fleet, "find_devices", lambda: delay.append(100) or find())
-    monkeypatch.setattr(transfer_events, "perf_counter", lambda: clock() + (delay.pop() if delay else 0))
-    with saving(0.13, log=tmp_path / "log"):
-        gl.glm(x, Y, "poisson")
+    monkeypatch.setattr(transfer_events, "perf_counter", lambda: clock() + sum(delay))
+    with saving(2, log=tmp_path / "log"):
+        fit(x, Y)
+        gl.resident(X).close()
     first, *later = [entry for entry in LogReader([str(tmp_path / "log")]) if entry.kind == "upload"]
     assert first.message.endswith("its time includes the start of CUDA")
     assert later

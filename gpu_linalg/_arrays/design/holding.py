@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ from gpu_linalg._arrays.borrowing import Loan
 from gpu_linalg._arrays.design.pieces import frozen
 from gpu_linalg._arrays.residency import workers_for
 from gpu_linalg._arrays.resident import Resident
-from gpu_linalg._arrays.transfer_events import report_upload
-from gpu_linalg._memory.fleet import current_fleet
+from gpu_linalg._arrays.transfer_events import Upload
 from gpu_linalg._memory.placement import place
 from gpu_linalg._memory.ragged_store import RaggedStore
 from gpu_linalg._memory.replicas import ReplicatedStore
@@ -60,12 +58,12 @@ def held_blocks(
     return put_together(form, parts)
 
 
-def send_up(design: Any) -> None:
+def send_up(design: Any, upload: Upload) -> None:
     """Upload a held design now if a product would go to the GPU; if not, a call that does will."""
-    policy, began, tally = get_policy(), perf_counter(), Tally()
+    policy, tally = get_policy(), Tally()
     if policy.mode == "cpu" or 0 in design.shape:
         return
-    first, was_started = design._parts[design._alongs.index("rows")], current_fleet().started
+    first = design._parts[design._alongs.index("rows")]
     stores = [part._store for part in design._parts]
     if workers := workers_for(first, _product_with(design.T if design._transposed else design), policy):
         # Every stripe needs the bases, so they get their room first.
@@ -73,7 +71,7 @@ def send_up(design: Any) -> None:
             place(store, workers, policy, tally)
         for store in stores:
             store.upload(workers, tally)
-    report_upload(design, tally.bytes_in, began, was_started)
+    upload.report(design, tally.bytes_in)
 
 
 def _product_with(design: Any) -> Call:

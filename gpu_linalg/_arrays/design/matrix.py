@@ -13,6 +13,7 @@ from gpu_linalg._arrays.design.pieces import Piece
 from gpu_linalg._arrays.design.tables import Recipe, as_table, follow_recipe
 from gpu_linalg._arrays.identity import ComparedByIdentity
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.transfer_events import Upload
 from gpu_linalg._operands.containers import in_memory
 from gpu_linalg._operands.design.blocks import Block, Margin, SparseRows, Term, put_together
 from gpu_linalg._operands.design.expanding import expanded
@@ -276,7 +277,9 @@ class Design(Blocks, ComparedByIdentity):
     def _column_names(self) -> Sequence[str]:
         return self.columns
 
-    def _held_as(self, kind: type[Resident], copy: bool, dtype: Any, lend: bool = True) -> "Design":
+    def _held_as(
+        self, kind: type[Resident], copy: bool, dtype: Any, lend: bool = True, upload: Upload | None = None
+    ) -> "Design":
         if dtype is not None and np.dtype(dtype) != self.dtype:
             raise TypeError(f"a design's products are float64, so it cannot be resident as {np.dtype(dtype)}")
         if kind._keeps_rows and isinstance(self._held_rows(), kind) and not copy:
@@ -284,7 +287,7 @@ class Design(Blocks, ComparedByIdentity):
         pieces = _held_pieces(kind, self._rows, self._pieces_on_host(), copy, lend)
         held = Design(self._rows, pieces, self._recipes, self._row_labels, self._transposed)
         try:
-            send_up(held)
+            send_up(held, upload or Upload())
         except BaseException:
             held.close()
             raise

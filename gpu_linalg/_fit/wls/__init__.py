@@ -11,6 +11,7 @@ from gpu_linalg._arrays.design import building
 from gpu_linalg._arrays.design.matrix import Design
 from gpu_linalg._arrays.residency import placed
 from gpu_linalg._arrays.resident import Resident
+from gpu_linalg._arrays.transfer_events import Upload
 from gpu_linalg._fit.wls.errors import Labels
 from gpu_linalg._fit.wls.handles import keeping_rows
 from gpu_linalg._fit.wls.passes import Rows
@@ -292,13 +293,13 @@ def _sent_up_as_design(problem: Problem, stack: ExitStack) -> Design | None:
     x = problem.x
     if isinstance(x, Design) and x._held_rows() is not None:
         return None
-    call = _first_step(x, problem.weights)
+    call, upload = _first_step(x, problem.weights), Upload()
     routing = plan_for(call, get_policy()).routing
     count_forgone_saving(call, routing)
     if not routing.workers:
         return None
     design = x if isinstance(x, Design) else building.design(x.values)
-    return stack.enter_context(design._held_as(Resident, False, None, lend=False))
+    return stack.enter_context(design._held_as(Resident, False, None, lend=False, upload=upload))
 
 
 def _held(design: Operand, weights: Operand | None, stack: ExitStack, *, only_gpu: bool) -> Any:
