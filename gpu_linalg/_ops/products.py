@@ -31,7 +31,8 @@ def fitting_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
 def may_be_plain(operands: Sequence[Operand], dtype: np.dtype[Any], flops: int, out: Any) -> bool:
     """Whether a product that is not tiny could be NumPy's own line: no conversion, and a new result on the host."""
     ordinary = (isinstance(each, Dense) and each.store is None and each.dtype == dtype for each in operands)
-    return flops > Kernel.plain_flops and out is None and all(ordinary)
+    is_candidate = flops > Kernel.plain_flops and out is None and all(ordinary)
+    return is_candidate and _suit_numpy(*[each.values for each in operands])
 
 
 def make_plain(kernel: Kernel, line: Callable[..., Any]) -> None:

@@ -9,6 +9,7 @@ import gpu_linalg as gl
 from gpu_linalg._backends.host import pools
 from gpu_linalg._ops.cross import host as cross_host
 from gpu_linalg._ops.matmul import host as matmul_host
+from gpu_linalg._run import entry
 from tests.policy.made_up import flat_rates
 from tests.support.memory import peak_of
 from tests.support.routes import HOST, recorded
@@ -99,6 +100,14 @@ def test_a_replay_notices_what_its_key_does_not_show(name, change, long_way, mon
     monkeypatch.setattr(pools, "exceed_cores", lambda _: change == "too many threads")
     np.testing.assert_allclose(recorded(ours, x)[0], line(x), atol=1e-10)
     assert len(long_way) == 1
+
+
+def test_a_short_product_is_still_replayed_where_blas_has_too_many_threads(monkeypatch):
+    monkeypatch.setattr(pools, "exceed_cores", lambda _: True)
+    x, y = normal(500, 30), normal(500, 10)
+    gl.crossprod(x, y)
+    monkeypatch.setattr(entry, "run", lambda *_, **__: pytest.fail("it took the full path"))
+    np.testing.assert_allclose(gl.crossprod(x, y), x.T @ y, atol=1e-10)
 
 
 def test_an_out_is_filled_without_a_temporary():
