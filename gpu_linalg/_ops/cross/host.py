@@ -2,7 +2,6 @@
 
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.cross import tiles
 from gpu_linalg._ops.cross.tiles import tiled_cross
 
 
@@ -10,11 +9,6 @@ def gram(x: Array, weights: Array | None, out: Array) -> str:
     routine = tiled_cross(x, x, weights, out, symmetric=True)
     mirror(out)
     return routine
-
-
-def is_one_call(x: Array, y: Array, weights: Array | None = None) -> bool:
-    """Whether `cross` would only hand these, which are of one type, to NumPy."""
-    return tiles.is_one_call(x, y[:, None] if y.ndim == 1 else y, weights, x.dtype)
 
 
 def cross(x: Array, y: Array, weights: Array | None, out: Array) -> str:

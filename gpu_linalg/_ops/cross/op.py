@@ -12,10 +12,10 @@ from gpu_linalg._operands.protocol import Array, Operand, Shape
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
 from gpu_linalg._operands.sparse import Sparse, any_sparse
 from gpu_linalg._ops.cross.device import scratch_bytes
-from gpu_linalg._ops.cross.host import is_one_call
 from gpu_linalg._ops.cross.kernel import Cross, Gram
 from gpu_linalg._ops.cross.plain import in_type, plain_cross, plain_gram
 from gpu_linalg._ops.cross.sparse import sparse_cross, sparse_gram
+from gpu_linalg._ops.cross.tiles import is_one_call
 from gpu_linalg._ops.design import binding as designs
 from gpu_linalg._ops.design.plain_sparse import through_blocks
 from gpu_linalg._ops.products import as_design, fitting_dtype, make_plain, may_be_plain, plain_product

@@ -50,7 +50,11 @@ def tiled_cross(
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
     cost = _cost(n, p, q, symmetric)
-    if cost <= INLINE_COST or (threads is None and _suits_one_call(x, y, weights, dtype, cost, out)):
+    if cost <= INLINE_COST or (
+        threads is None
+        and _suits_one_call(x, y, weights, dtype, cost, out)
+        and not pools.exceed_cores(pools.numpy_pools())
+    ):
         _inline(x, y, weights, out, dtype)
         return "numpy.matmul"
     weights = None if weights is None else np.asarray(weights)
@@ -79,9 +83,10 @@ def tiled_cross(
     return "blocked gemv" if min(p, q) == 1 else "blocked gemm"
 
 
-def is_one_call(x: Array, y: Array, weights: Array | None, dtype: DType) -> bool:
-    """Whether `tiled_cross` would only weight Y, and hand it to NumPy with X."""
-    (n, p), q = x.shape, y.shape[1]
+def is_one_call(x: Array, y: Array, weights: Array | None = None) -> bool:
+    """Whether it is best to weight Y, which may be a vector, and hand it to NumPy with X. They are of one type."""
+    y = y[:, None] if y.ndim == 1 else y
+    (n, p), q, dtype = x.shape, y.shape[1], x.dtype
     cost, readable = _cost(n, p, q, symmetric=False), q <= p and describe(x, dtype) and describe(y, dtype)
     return bool(readable) and (cost <= INLINE_COST or _suits_one_call(x, y, weights, dtype, cost))
 
@@ -96,8 +101,6 @@ def _suits_one_call(
     """Whether NumPy's threads would finish before the team's, with no large temporary."""
     (n, p), q = x.shape, y.shape[1]
     is_plain_square = y is x and weights is None
-    if pools.exceed_cores(pools.numpy_pools()):
-        return False
     if is_plain_square and p > TILE_WIDTH:
         return bool(cost <= team.CALL_COST and describe(x, dtype) and (out is None or describe(out, dtype)))
     if cost > GEMV_COST or q > FEW_VECTORS:

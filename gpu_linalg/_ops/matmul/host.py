@@ -45,8 +45,7 @@ def _cost_in(dtype: DType, m: int, k: int, n: int) -> int:
 
 
 def _is_for_the_team(m: int, n: int, cost: int) -> bool:
-    is_small = min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT
-    return (is_small and team.threads_for(cost) >= SPLITTING_THREADS) or pools.exceed_cores(pools.numpy_pools())
+    return min(m, n) > 1 and max(m, n) <= WIDEST_SMALL_RESULT and team.threads_for(cost) >= SPLITTING_THREADS
 
 
 def is_one_call(a: Array, b: Array, count: int, dtype: DType) -> bool:
@@ -103,7 +102,7 @@ def _single(a: Array, b: Array, out: Array) -> str:
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
         return _in_blocks_of_rows(a, b, out) if _is_tall(a, out) else tiled_cross(a.T, b, None, out)
     cost = _cost_in(dtype, m, k, n)
-    if _is_for_the_team(m, n, cost):
+    if _is_for_the_team(m, n, cost) or pools.exceed_cores(pools.numpy_pools()):
         return _summed_in_ranges(a, b, out)
     if cost <= team.CALL_COST or cost <= 2 * team.CALL_COST * pools.cpu_threads():
         numpy_product(a, b, out)
