@@ -33,7 +33,7 @@ _WAKE_IN_PIECES = 0.25
 
 
 class Lane:
-    """One thread's two pinned buffers: it fills one while the other is on the link."""
+    """Two pinned buffers, for one thread at a time: it fills one while the other is on the link."""
 
     def __init__(self, device: Device, *, alone: bool = False) -> None:
         """One that works `alone` never hands pieces to the card's threads."""
@@ -152,6 +152,8 @@ class Stager:
         self._wanted = min(2, device.link.threads)
         self._jobs: queue.SimpleQueue[tuple[Transfer, Move, Stream, Piece] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
+        # Pinning a lane's buffers takes milliseconds, so a thread takes the one used last, and not one of its own.
+        self._idle_lanes: list[Lane] = []
         self._native = NativeStager(device)
 
     def allow(self, threads: int) -> None:
@@ -273,16 +275,18 @@ class Stager:
 
     def _start_threads(self) -> None:
         for _ in range(len(self._threads), self._wanted):
+            self._idle_lanes.insert(0, Lane(self._device))
             if thread := start_daemon("gpu_linalg staging", self._serve):
                 self._threads.append(thread)
 
     def _serve(self) -> None:
-        lane = Lane(self._device)
         with ExitStack() as stack, np.errstate(all="ignore"):
             with suppress(DeviceFault):  # each piece then fails too, and tells the thread that waits for it
                 stack.enter_context(self._device.activate())
             while (job := self._jobs.get()) is not None:
+                lane = self._idle_lanes.pop()
                 job[0].run(job[1], lane, *job[2:])
+                self._idle_lanes.append(lane)
                 del job  # an idle thread must not keep the caller's array alive
 
 
