@@ -53,8 +53,10 @@ class CardMemory:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._lock = threading.RLock()
+        # Nothing is called while it is held, so no signal handler runs then, to wait for a worker that waits for it.
+        self._counting = threading.RLock()
         self._held = 0
+        self._booked = 0  # that, the arenas, and what is being allocated
         self._openings = 0
         self._arenas: dict[Hashable, Buffer] = {}
         self._reservations: dict[Hashable, int] = {}
@@ -86,9 +88,10 @@ class CardMemory:
         """The same, but no more than other users of the card leave."""
         if policy.deterministic:
             return self.room(policy)
-        with self._device.activate(), self._lock:
-            free = self._device.free_memory()
-            return min(self.room(policy), free - min(free // 8, _MOST_LIBRARY_RESERVE) + self.pooled)
+        with self._device.activate():
+            before, free = self.pooled, self._device.free_memory()
+        pooled = min(before, self.pooled)  # an arena that came or went meanwhile may have been counted as free
+        return min(self.room(policy), free - min(free // 8, _MOST_LIBRARY_RESERVE) + pooled)
 
     def stripe_reserve(self, policy: Policy) -> int:
         """What resident arrays leave of the limit."""
@@ -102,30 +105,34 @@ class CardMemory:
         return Room(alone, alone + stripes // 2)
 
     def allocate(self, nbytes: int, policy: Policy) -> Buffer:
-        with self._lock:
-            buffer = self._take(nbytes, policy)
+        buffer = self._take(nbytes, policy)
+        with self._counting:
             self._held += nbytes
-            return buffer
+        return buffer
 
     def free(self, buffer: Buffer) -> None:
         try:
             self._device.free(buffer.address)
         finally:
-            with self._lock:
+            with self._counting:
                 self._held -= buffer.nbytes
+                self._booked -= buffer.nbytes
 
     def arena_of(self, owner: Hashable) -> Buffer | None:
         return self._arenas.get(owner)
 
     def open_arena(self, owner: Hashable, nbytes: int, policy: Policy) -> Buffer:
-        with self._lock:
-            arena = self._arenas[owner] = self._take(nbytes, policy)
-            return arena
+        arena = self._arenas[owner] = self._take(nbytes, policy)
+        return arena
 
     def close_arena(self, owner: Hashable) -> None:
-        with self._lock:
-            if arena := self._arenas.pop(owner, None):
+        if arena := self._arenas.get(owner):
+            try:
+                del self._arenas[owner]
                 self._device.free(arena.address)
+            finally:
+                with self._counting:
+                    self._booked -= arena.nbytes
 
     def reserve(self, owner: Hashable, nbytes: int) -> None:
         """Keep placements from taking back what a running call has just had evicted."""
@@ -157,6 +164,15 @@ class CardMemory:
         return Eviction(self, leaving, reserve, room // workers) if room >= least * workers else None
 
     def _take(self, nbytes: int, policy: Policy) -> Buffer:
-        if self._held + self.pooled + nbytes > self.limit(policy):
-            raise NoRoom(f"{nbytes} more bytes would pass the memory limit")
-        return Buffer(self._device.allocate(nbytes), nbytes)
+        limit, booked = self.limit(policy), 0
+        try:
+            with self._counting:
+                if fits := self._booked + nbytes <= limit:
+                    self._booked, booked = self._booked + nbytes, nbytes
+            if not fits:
+                raise NoRoom(f"{nbytes} more bytes would pass the memory limit")
+            return Buffer(self._device.allocate(nbytes), nbytes)
+        except BaseException:
+            with self._counting:
+                self._booked -= booked
+            raise

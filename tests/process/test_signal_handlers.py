@@ -18,7 +18,9 @@ from threadpoolctl import ThreadpoolController
 import gpu_linalg as gl
 from gpu_linalg import nn
 from gpu_linalg._backends.host import pools, team
+from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._ops.cross import tiles
+from gpu_linalg._run.device_route import DeviceRun
 from tests.robustness.helpers import finishes, whole
 
 X, BETA, FACTOR = whole(96, 8), whole(8), np.triu(np.sign(whole(8, 8)), 1) + np.eye(8)
@@ -211,3 +213,39 @@ def test_real_signals(route):
     with gl.diagnostics.capture() as records:
         np.testing.assert_array_equal(gl.gram(x), expected)
     assert records[0].route == ("gpu" if route.ordinals else "cpu")
+
+
+@pytest.mark.parametrize("devices", ["0,0", "0,1"])
+@pytest.mark.parametrize("step", ["free_memory", "allocate", "free"])
+def test_no_other_worker_waits_for_the_driver_call_that_it_interrupts(step, devices, monkeypatch):
+    """The handler needs that worker, which is inside its claim by then."""
+    original, share, inside = getattr(Simulator, step), DeviceRun._fitted, threading.Event()
+    callers, handled = [], []
+
+    def interrupted(device, *arguments):
+        outcome = original(device, *arguments)
+        if threading.get_ident() in callers and not inside.is_set():
+            inside.set()
+            time.sleep(0.05)
+            handled.append(gl.gram(taller[:-1]))
+        return outcome
+
+    def late(*arguments):
+        if threading.get_ident() not in callers:
+            inside.wait(0.2)
+        return share(*arguments)
+
+    def program():
+        with gl.testing.simulated_devices(count=2), gl.policy_context(mode="gpu", devices=devices):
+            gl.gram(whole(4000, 40))
+            callers.append(threading.get_ident())
+            monkeypatch.setattr(Simulator, step, interrupted)
+            monkeypatch.setattr(DeviceRun, "_fitted", late)
+            with gl.diagnostics.capture() as records:
+                return gl.gram(taller), records
+
+    taller = whole(5000, 50)
+    result, records = finishes(program, seconds=30)
+    np.testing.assert_array_equal(result, taller.T @ taller)
+    np.testing.assert_array_equal(handled, [taller[:-1].T @ taller[:-1]])
+    assert [len(record.devices) for record in records] == [2, 2]

@@ -58,8 +58,8 @@ class CudaDevice:
         self.real_capability = capability_of(self._handle)
         self.unsupported: Unsupported | None = None
         self._activation: _Activation | None = None
-        self._retaining = threading.RLock()
-        self._opening = Job(self.activate) if expected else None  # if it fails, the first call meets the same fault
+        self._retaining = threading.RLock()  # only jobs take it, as no signal handler interrupts them
+        self._opening = Job(self._retain) if expected else None  # if it fails, the first call meets the same fault
         card, pose = _describe(self._handle), current_pose()
         self.card = pose.of(card) if pose else card
         self.link = link_for(1)
@@ -86,10 +86,12 @@ class CudaDevice:
             cu.cuDevicePrimaryCtxRelease(self._handle)
 
     def activate(self) -> _Activation:
-        if self._activation is None:
-            with self._retaining:
-                self._activation = self._activation or _Activation(checked(cu.cuDevicePrimaryCtxRetain(self._handle)))
-        return self._activation
+        return self._activation or Job(self._retain).result()
+
+    def _retain(self) -> _Activation:
+        with self._retaining:
+            self._activation = self._activation or _Activation(checked(cu.cuDevicePrimaryCtxRetain(self._handle)))
+            return self._activation
 
     def lacks(self, library: str) -> str:
         if library not in self._lacking:

@@ -1,7 +1,6 @@
 """Loading and launching the package's own kernels."""
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +30,6 @@ class CudaProgram:
         self._modules: dict[tuple[object, ...], Any] = {}  # likewise
         self._functions: dict[tuple[object, ...], Any] = {}
         self._blocks: dict[tuple[object, ...], int] = {}
-        self._loading = threading.RLock()  # a signal handler may need the same module
 
     def function(self, name: str, macros: Macros) -> Any:
         key = (name, *macros.items())
@@ -73,9 +71,8 @@ class CudaProgram:
             for function in self._kernel.together:
                 self.begin(only(function))
             begun.wait()
-        with self._loading:
-            if key not in self._modules:
-                self._modules[key] = _or_reason(lambda: _load(code_of(begun)))
+        if key not in self._modules:  # two workers may both load it: with a lock, a signal handler could wait for ever
+            self._modules.setdefault(key, _or_reason(lambda: _load(code_of(begun))))
         if isinstance(module := self._modules[key], str):
             raise KernelUnavailable(module)
         return module
