@@ -21,11 +21,12 @@ class NativeLibrariesHook(BuildHookInterface):
         if sys.platform != "linux":  # macOS has no CUDA, and Windows no POSIX threads
             return
         files = runpy.run_path(str(Path(self.root, "gpu_linalg/_backends/native_files.py")))
-        for source in files["STAGING"], files["GRAM"]:
-            in_place = files["library_path"](source)
+        for name in files["STAGING"], files["LOOPS"]:
+            sources = [file for file in files["files_of"](name) if file.suffix == ".c"]
+            in_place = files["library_path"](name)
             if version == "editable":
-                self._compile(source, in_place)
-            elif self._compile(source, library := Path(self._scratch.name, in_place.name)):
+                self._compile(sources, in_place)
+            elif self._compile(sources, library := Path(self._scratch.name, in_place.name)):
                 build_data["force_include"][str(library)] = in_place.relative_to(self.root).as_posix()
                 # It uses nothing of Python's, so one wheel serves every version.
                 platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
@@ -34,12 +35,13 @@ class NativeLibrariesHook(BuildHookInterface):
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
 
-    def _compile(self, source: Path, library: Path) -> bool:
+    def _compile(self, sources: list[Path], library: Path) -> bool:
         try:
             compiler = shlex.split(os.environ.get("CC") or "cc")
-            subprocess.run([*compiler, *FLAGS, "-o", str(library), str(source)], check=True)
+            subprocess.run([*compiler, *FLAGS, "-o", str(library), *map(str, sources)], check=True)
             library.stat()  # a stub for a compiler, such as `true`, makes none
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
-            self.app.display_warning(f"{source.name} was not compiled, so slower Python will do its work: {error}")
+            names = ", ".join(source.name for source in sources)
+            self.app.display_warning(f"Could not compile {names}, so slower Python will do that work: {error}")
             return False
         return True

@@ -11,7 +11,7 @@ import numpy as np
 
 import gpu_linalg as gl
 from gpu_linalg._backends.device.native_staging import native_library
-from gpu_linalg._backends.host.native_gram import native_function
+from gpu_linalg._backends.host import native as loops
 
 checkout = Path(__file__).resolve().parents[1]
 package = resources.files("gpu_linalg")
@@ -23,7 +23,7 @@ for kernel in (checkout / "gpu_linalg").rglob("*.cu*"):
     assert package.joinpath(*kernel.relative_to(checkout / "gpu_linalg").parts).is_file(), kernel
 
 native = sys.argv[1] == "native"
-assert (native_library() is not None) == (native_function() is not None) == native
+assert (native_library() is not None) == (loops.library() is not None) == native
 assert ("Tag: py3-none-any" not in metadata.distribution("gpu-linalg").read_text("WHEEL")) == native
 
 x = np.arange(30_000.0).reshape(-1, 3)  # large enough for the copying threads

@@ -3,10 +3,17 @@
 import zlib
 from pathlib import Path
 
-STAGING = Path(__file__).parent / "device" / "native_staging.c"
-GRAM = Path(__file__).parent / "host" / "native_gram.c"
+PACKAGE = Path(__file__).parents[1]
+
+STAGING, LOOPS = "staging", "loops"
+_PATTERNS = {STAGING: ("_backends/device/*.c",), LOOPS: ("_backends/host/*.[ch]", "_ops/*/*.c")}
 
 
-def library_path(source: Path) -> Path:
-    """Named after the source's contents, so that a checkout never loads what an earlier commit built."""
-    return source.with_suffix(f".{zlib.crc32(source.read_bytes()):08x}.so")
+def files_of(library: str) -> list[Path]:
+    return [file for pattern in _PATTERNS[library] for file in sorted(PACKAGE.glob(pattern))]
+
+
+def library_path(library: str) -> Path:
+    """Named after the sources' contents, so that a checkout never loads what an earlier commit built."""
+    contents = b"".join(file.read_bytes() for file in files_of(library))
+    return PACKAGE / "_backends" / f"{library}.{zlib.crc32(contents):08x}.so"

@@ -8,7 +8,8 @@ import gpu_linalg as gl
 from gpu_linalg._backends import native_files
 from gpu_linalg._backends.device import native_staging
 from gpu_linalg._backends.errors import DeviceLost
-from gpu_linalg._backends.host import cpu_threads, native_gram
+from gpu_linalg._backends.host import cpu_threads
+from gpu_linalg._backends.host import native as loops
 from gpu_linalg._backends.simulated import device as simulated
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._backends.simulated.routines import SimulatedRoutines
@@ -101,10 +102,10 @@ def test_native_copying_threads_are_named():
     assert native.staging_finding() == ("copying", "native threads", "ok", "")
 
 
-@pytest.mark.skipif(native_gram.native_function() is None, reason="needs the native gram library")
+@pytest.mark.skipif(loops.library() is None, reason="needs the library of native loops")
 @pytest.mark.parametrize(("suits", "loop"), [(True, "native loop"), (False, "Python loop (the native one needs")])
 def test_the_loop_of_gram_is_named(doctor, monkeypatch, suits, loop):
-    monkeypatch.setattr(native_gram, "suits_the_blas", lambda: suits)
+    monkeypatch.setattr(loops, "suits_the_blas", lambda: suits)
     assert f"CPU gram {loop}" in doctor(0)
 
 
@@ -115,8 +116,8 @@ def test_missing_native_libraries_are_no_problem(doctor, monkeypatch, tmp_path, 
     if contents:
         library.write_bytes(contents)
     monkeypatch.setattr(native_files, "library_path", lambda source: library)
-    monkeypatch.setattr(native_gram, "suits_the_blas", lambda: True)
-    monkeypatch.setattr(native_gram, "suits", lambda columns, dtype: False)
+    monkeypatch.setattr(loops, "suits_the_blas", lambda: True)
+    monkeypatch.setattr(loops, "library", lambda: None)
     text = doctor(0)
     assert f"note CPU gram Python loop, which is slower; the native library {cause}" in text
     assert f"note copying Python threads, which are slower; the native library {cause}" in text

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpu_linalg._backends.host import layout, native_gram, pools, routines, team, thin
+from gpu_linalg._backends.host import layout, native, pools, routines, team, thin
 from gpu_linalg._ops import stacks
 from gpu_linalg._ops.cross import row_blocks, tiles
 from gpu_linalg._ops.matmul import host as products
@@ -21,6 +21,8 @@ SMALL_LIMITS = [
     (row_blocks, {"BLOCK_BYTES": 500, "LEAST_BLOCK_ROWS": 7, "WEIGHT_RUN": 20, "UNCOPIED_BLOCK_BYTES": 2000}),
     (thin, {"UNTHREADED_PRODUCT": 60, "LEAST_SLICE_ROWS": 2}),
     (row_blocks, {"NARROW_COLUMNS": 5, "UNSORTED_COLUMNS": 9}),
+    (native, {"LEAST_TASK_COST": 100, "ROUND_COST": 5000}),
+    (products, {"LARGEST_WHOLE_COPY": 4000}),
     (products, {"LEAST_CHUNK_WIDTH": 12, "STACK_TASK_ENTRIES": 100, "WIDEST_SMALL_RESULT": 5, "SPLITTING_THREADS": 3}),
     (triangular, {"PANEL_BYTES": 1500, "LEAST_PANEL_COLUMNS": 8, "LEAF_ORDER": 6}),
     (triangular, {"FEW_COLUMNS": 2, "FEW_COLUMNS_LEAF_ORDER": 20, "THIN_COLUMNS": 3}),
@@ -41,7 +43,7 @@ def regime(request, monkeypatch):
     monkeypatch.setattr(pools, "cpu_threads", lambda: 1 if request.param == "one thread" else 3)
     monkeypatch.setattr(pools, "numpy_has_small_kernels", lambda: True)
     if request.param != "one thread":
-        monkeypatch.setattr(native_gram, "native_function", lambda: None)
+        monkeypatch.setattr(native, "library", lambda: None)
     if request.param == "short integers":
         bind = routines._bind
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_linalg as gl
-from gpu_linalg._backends.host import native_gram, pools
+from gpu_linalg._backends.host import native, native_gram, pools
 from gpu_linalg._backends.host.native_gram import DEPTH, TILE, WIDEST
 from gpu_linalg._backends.host.scratch import Scratch
 from gpu_linalg._ops.cross import row_blocks
@@ -12,7 +12,7 @@ from tests.support.layouts import all_reversed, c_order, c_window, every_other_r
 from tests.support.routes import recorded
 from tests.support.samples import normal
 
-needs_the_library = pytest.mark.skipif(native_gram.native_function() is None, reason="needs the native gram library")
+needs_the_library = pytest.mark.skipif(native.library() is None, reason="needs the library of native loops")
 
 READABLE_LAYOUTS = c_order, f_order, every_other_row, c_window, f_window
 
@@ -24,10 +24,10 @@ def whole_numbers(*shape):
 
 @pytest.fixture(params=[pytest.param("native", marks=needs_the_library), "Python"])
 def loop(request, monkeypatch):
-    monkeypatch.setattr(native_gram, "suits_the_blas", lambda: True)
+    monkeypatch.setattr(native, "suits_the_blas", lambda: True)
     monkeypatch.setattr(row_blocks, "UNCOPIED_BLOCK_BYTES", 2**17)
     if request.param == "Python":
-        monkeypatch.setattr(native_gram, "native_function", lambda: None)
+        monkeypatch.setattr(native, "library", lambda: None)
     return request.param
 
 
@@ -67,5 +67,5 @@ def test_a_nan_reaches_its_own_row_and_column_even_with_no_weight(loop, order):
 
 def test_blas_that_keeps_its_own_threads_is_given_large_products(monkeypatch):
     monkeypatch.setattr(pools, "numpy_has_small_kernels", lambda: True)
-    monkeypatch.setattr(native_gram.libraries, "team_pools", lambda: (pools.Pool("", lambda: 4, None),))
+    monkeypatch.setattr(native.libraries, "team_pools", lambda: (pools.Pool("", lambda: 4, None),))
     assert not native_gram.suits(8, np.dtype(float))

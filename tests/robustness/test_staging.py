@@ -1,6 +1,7 @@
 """Native and Python threads move the same bytes, in every layout, and stop alike."""
 
 import gc
+import shutil
 import signal
 import threading
 import time
@@ -13,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._backends import native_files
+from gpu_linalg._backends.cuda import link
 from gpu_linalg._backends.device import native_staging, staging
 from gpu_linalg._backends.device.array import dense
 from gpu_linalg._backends.device.native_staging import NativeCopy, NativeStager
@@ -278,7 +280,44 @@ def test_a_library_without_the_functions_is_refused(monkeypatch):
         native_staging.open_library()
 
 
-def test_a_library_built_from_another_source_is_not_loaded(tmp_path):
-    edited = tmp_path / native_files.STAGING.name
-    edited.write_bytes(native_files.STAGING.read_bytes() + b"\n")
-    assert native_files.library_path(edited).name != native_files.library_path(native_files.STAGING).name
+@pytest.mark.parametrize("library", [native_files.STAGING, native_files.LOOPS])
+def test_a_library_built_from_other_sources_is_not_loaded(tmp_path, monkeypatch, library):
+    names = [native_files.library_path(library).name]
+    copy = shutil.copytree(native_files.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("*.py*"))
+    monkeypatch.setattr(native_files, "PACKAGE", copy)
+    assert native_files.library_path(library).name == names[0]
+    for file in native_files.files_of(library):
+        file.write_bytes(file.read_bytes() + b"\n")
+        names.append(native_files.library_path(library).name)
+    assert len(set(names)) == len(names) > 1
+
+
+@pytest.mark.parametrize("staging_threads", ["python"], indirect=True)
+def test_pieces_that_come_one_at_a_time_pin_one_lane(staging_threads, monkeypatch):
+    """The threads take turns at the queue, and pinning takes a card longer than such a copy does."""
+    allocate, pinned = Simulator.allocate_pinned, []
+
+    def counted(device, nbytes):
+        pinned.append(nbytes)
+        return allocate(device, nbytes)
+
+    monkeypatch.setattr(link, "usable_cores", lambda: 8)
+    monkeypatch.setattr(Simulator, "link", Simulator.link._replace(threads=8))
+    monkeypatch.setattr(Simulator, "allocate_pinned", counted)
+    source = whole(40, 64)  # a piece for the caller, and one for a thread
+    with gl.testing.simulated_devices():
+        for _ in range(8):
+            on_worker(round_trip, source, target := np.empty_like(source))
+            assert_array_equal(target, source)
+    assert len(pinned) == 2 * 2
+
+
+@pytest.mark.parametrize("staging_threads", ["native"], indirect=True)
+def test_a_replay_copies_arrays_natively_that_are_large_only_together(staging_threads, native_copies, monkeypatch):
+    monkeypatch.setattr(Simulator, "link", Simulator.link._replace(native_piece=(4 << 10, 128 << 10)))
+    a, b = whole(60, 25), whole(25, 61)
+    with gl.testing.simulated_devices(), gl.policy_context(mode="gpu"):
+        for _ in range(3):
+            native_copies.clear()
+            assert_array_equal(gl.matmul(a, b), a @ b)
+    assert native_copies == [a.nbytes, b.nbytes, (a @ b).nbytes]

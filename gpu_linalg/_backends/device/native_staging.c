@@ -53,6 +53,7 @@ struct queue {
     pthread_mutex_t lock;
     pthread_cond_t has_work, copy_ended;
     struct copy *first; /* of those that have pieces left to take */
+    size_t threads;
     int dismissals;
 };
 
@@ -81,13 +82,13 @@ static void copy_past_cache(char *target, const char *source, size_t nbytes) {
     memcpy(target, source, nbytes);
 }
 
-static void copy_on_host(const struct copy *copy, char *buffer, size_t start, size_t nbytes) {
+static void copy_on_host(const struct copy *copy, char *buffer, size_t start, size_t nbytes, bool past_cache) {
     ptrdiff_t index = (ptrdiff_t)(start / copy->run);
     for (size_t within = start % copy->run; nbytes; within = 0, index++) {
         char *host = copy->host + index * copy->stride + within;
         size_t length = smaller(copy->run - within, nbytes);
         char *target = copy->download ? host : buffer, *source = copy->download ? buffer : host;
-        if (copy->past_cache) {
+        if (past_cache) {
             copy_past_cache(target, source, length);
         } else {
             memcpy(target, source, length);
@@ -97,7 +98,8 @@ static void copy_on_host(const struct copy *copy, char *buffer, size_t start, si
     }
 }
 
-static int move_piece(const struct driver *driver, const struct copy *copy, struct slot slot, size_t start) {
+static int move_piece(const struct driver *driver, const struct copy *copy, struct slot slot, size_t start,
+                      bool at_an_end) {
     size_t nbytes = smaller(copy->piece, copy->nbytes - start);
     int error = driver->synchronize(slot.event);
     if (error) return error;
@@ -105,10 +107,11 @@ static int move_piece(const struct driver *driver, const struct copy *copy, stru
         error = driver->download(slot.buffer, copy->device + start, nbytes, copy->stream);
         if (!error) error = driver->record(slot.event, copy->stream);
         if (!error) error = driver->synchronize(slot.event);
-        if (!error) copy_on_host(copy, slot.buffer, start, nbytes);
+        if (!error) copy_on_host(copy, slot.buffer, start, nbytes, copy->past_cache);
         return error;
     }
-    copy_on_host(copy, slot.buffer, start, nbytes);
+    /* A card reads slowly from a core's own cache. A piece has left that only if it waits while its thread fills another. */
+    copy_on_host(copy, slot.buffer, start, nbytes, copy->past_cache || at_an_end);
     error = driver->upload(copy->device + start, slot.buffer, nbytes, copy->stream);
     return error ? error : driver->record(slot.event, copy->stream);
 }
@@ -128,6 +131,12 @@ static void withdraw(struct queue *queue, struct copy *copy) {
 
 static bool has_ended(const struct copy *copy) { return copy->taken == copy->nbytes && !copy->running; }
 
+static size_t bytes_left(const struct queue *queue) {
+    size_t nbytes = 0;
+    for (const struct copy *copy = queue->first; copy; copy = copy->next) nbytes += copy->nbytes - copy->taken;
+    return nbytes;
+}
+
 void staging_open(struct queue *queue, const struct driver *driver) {
     *queue = (struct queue){.driver = *driver};
     pthread_mutex_init(&queue->lock, NULL);
@@ -138,20 +147,25 @@ void staging_open(struct queue *queue, const struct driver *driver) {
 /* Work until dismissed, filling one slot while the others are on the link. */
 void staging_serve(struct queue *queue, const struct slot *slots, size_t count) {
     size_t turn = 0;
+    bool was_idle = true;
     pthread_mutex_lock(&queue->lock);
+    queue->threads++;
     while (queue->first || !queue->dismissals) {
         struct copy *copy = queue->first;
         if (!copy) {
             pthread_cond_wait(&queue->has_work, &queue->lock);
+            was_idle = true;
             continue;
         }
         size_t start = copy->taken;
         copy->taken += copy->piece;
         copy->running++;
         if (copy->taken >= copy->nbytes) withdraw(queue, copy);
+        bool at_an_end = was_idle || bytes_left(queue) < queue->threads * copy->piece;
+        was_idle = false;
 
         pthread_mutex_unlock(&queue->lock);
-        int error = move_piece(&queue->driver, copy, slots[turn++ % count], start);
+        int error = move_piece(&queue->driver, copy, slots[turn++ % count], start, at_an_end);
         pthread_mutex_lock(&queue->lock);
 
         if (error && !copy->error) {
@@ -161,6 +175,7 @@ void staging_serve(struct queue *queue, const struct slot *slots, size_t count) 
         copy->running--;
         if (has_ended(copy)) pthread_cond_broadcast(&queue->copy_ended);
     }
+    queue->threads--;
     queue->dismissals--;
     pthread_mutex_unlock(&queue->lock);
 }

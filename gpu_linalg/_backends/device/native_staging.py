@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpu_linalg._backends import native_files
 from gpu_linalg._backends.device.protocol import Device, DriverCalls, Event, Pinned, Stream
 from gpu_linalg._backends.errors import DeviceFault
-from gpu_linalg._backends.native_loading import open_built_from
+from gpu_linalg._backends.native_loading import open_built
 from gpu_linalg._backends.nvtx_ranges import stage
 from gpu_linalg._loading import once, sheltered, start_daemon
 
@@ -56,7 +56,7 @@ def open_library() -> ctypes.CDLL:
         "staging_wait": (c_bool, queue, copy, c_int),
         "staging_abandon": (None, queue, copy),
     }
-    return open_built_from(native_files.STAGING, signatures)
+    return open_built(native_files.STAGING, signatures)
 
 
 @once

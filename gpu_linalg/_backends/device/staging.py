@@ -130,7 +130,8 @@ class Transfer:
     def expect(self, pieces: int) -> None:
         self._expected += [None] * pieces
 
-    def run(self, move: Move, lane: Lane, stream: Stream, piece: Piece) -> None:
+    def run(self, move: Move, idle_lanes: list[Lane], stream: Stream, piece: Piece) -> None:
+        lane = idle_lanes.pop()
         self._running.add(lane)  # before it looks at the flag, which `abandon` sets before it looks here
         try:
             if not self._stopped:
@@ -139,6 +140,7 @@ class Transfer:
         except BaseException as error:  # raised again in the thread that waits
             self._error, self._stopped = error, True
         self._running.remove(lane)
+        idle_lanes.append(lane)
         self._expected.pop()
         if not self._expected or self._stopped:
             self._changes.put(None)
@@ -233,11 +235,12 @@ class Stager:
         together: int,
     ) -> bool:
         """Hand the copy to the native threads, if it is one for them."""
-        if own.alone or host.nbytes <= self._device.link.piece[0]:
+        link = self._device.link
+        if own.alone or host.nbytes <= link.native_piece[0] or max(host.nbytes, together) <= link.piece[0]:
             return False
-        if host.dtype != array.dtype or move not in (Lane.upload, Lane.download):
+        if host.dtype != array.dtype or move is Lane.touch:
             return False
-        host, download = in_device_order(host, array), move is Lane.download
+        host, download = in_device_order(host, array), move is not Lane.upload
         copy = self._native.prepare(
             stream, array.address, host, download=download, together=together, threads=self._wanted
         )
@@ -284,9 +287,7 @@ class Stager:
             with suppress(DeviceFault):  # each piece then fails too, and tells the thread that waits for it
                 stack.enter_context(self._device.activate())
             while (job := self._jobs.get()) is not None:
-                lane = self._idle_lanes.pop()
-                job[0].run(job[1], lane, *job[2:])
-                self._idle_lanes.append(lane)
+                job[0].run(job[1], self._idle_lanes, *job[2:])
                 del job  # an idle thread must not keep the caller's array alive
 
 

@@ -6,6 +6,8 @@ from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array, pieces, spans
 
 PIECE_ENTRIES = 2**20
+# Fewer, as checking a factor takes a third of the time of a solve with few columns.
+CHECKED_ENTRIES = 2**19
 # A tile and its mirror image both stay in cache.
 MIRROR_WIDTH = 256
 _ABOVE_DIAGONAL = ~np.tri(MIRROR_WIDTH, dtype=bool)
@@ -20,11 +22,11 @@ def all_finite(array: Array) -> bool:
     """Whether no entry is NaN or infinite."""
     if array.dtype.kind in "biu":
         return True
-    if array.size <= PIECE_ENTRIES:
+    if array.size <= CHECKED_ENTRIES:
         return bool(np.isfinite(array).all())
     distinct = np.asarray(array)[tuple(slice(None if stride else 1) for stride in array.strides)]
     ordered = distinct.transpose(_memory_order(distinct))
-    parts = pieces(ordered.shape, PIECE_ENTRIES)
+    parts = pieces(ordered.shape, CHECKED_ENTRIES)
     finite = True
 
     def task(index: int) -> None:

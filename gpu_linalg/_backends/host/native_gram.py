@@ -1,66 +1,65 @@
-"""XᵀWX of a block by the loop in `native_gram.c`, for one thread of the team."""
+"""XᵀWX by the loop in `native_gram.c`. Only the lower triangle is promised."""
 
-from ctypes import c_bool, c_int64, c_void_p
-from typing import Any
+import ctypes
+from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from gpu_linalg._backends import native_files
-from gpu_linalg._backends.host import libraries, pools
-from gpu_linalg._backends.host.layout import Array, DType, address, ceil_div, describe
-from gpu_linalg._backends.host.scratch import CACHE_LINE, Scratch
-from gpu_linalg._backends.native_loading import open_built_from
-from gpu_linalg._loading import once
+from gpu_linalg._backends.host import native, scratch, team
+from gpu_linalg._backends.host.layout import Array, DType, address, describe
 
 # Beyond this, syrk is as quick.
 WIDEST = 256
+# Beyond this, the caller would take long to add up the many totals of the native team.
+WIDEST_FOR_TEAM = 64
+# A task's rows for each column, so that its total costs little beside them.
+LEAST_ROWS_PER_COLUMN = 32
 # Rows in one step. As a column, they are an odd number of cache lines, so that columns do not evict each other.
 DEPTH = 248
 TILE = 16
 
 
-def open_function() -> Any:
-    """Raises `OSError` if it was not built, or not for this machine."""
-    matrix, buffer = (c_void_p, c_int64, c_int64, c_bool, c_int64), (c_void_p, c_int64)
-    signature = None, c_void_p, *matrix, c_void_p, c_void_p, c_int64, c_int64, *buffer
-    return open_built_from(native_files.GRAM, {"add_gram": signature}).add_gram
+class _Gram(ctypes.Structure):
+    """`struct gram`."""
 
-
-@once
-def native_function() -> Any:
-    try:
-        return open_function()
-    except OSError:  # `doctor` gives the cause
-        return None
-
-
-def suits_the_blas() -> bool:
-    """Not where the team cannot call it side by side: BLAS's own threads would leave such small products to one."""
-    return pools.numpy_has_small_kernels() and all(pool.limit_this_thread for pool in libraries.team_pools())
+    _fields_ = (("walk", native.Walk), ("weights", c_void_p), ("totals", c_void_p), ("tile", c_int64))
 
 
 def suits(columns: int, dtype: DType) -> bool:
-    return dtype == np.float64 and 1 < columns <= WIDEST and suits_the_blas() and native_function() is not None
+    return dtype == np.float64 and 1 < columns <= WIDEST and native.has_loops()
 
 
-def gram_of(x: Array, weights: Array | None, spare: Scratch) -> Array:
-    """Only the lower triangle is promised. BLAS must be able to read X as float64."""
-    (n, p), dtype = x.shape, np.dtype(np.float64)
-    if weights is not None and weights.shape != (n,):
-        raise RuntimeError(f"weights of shape {weights.shape} do not suit {n} rows")
-    layout = describe(x, dtype)
-    if layout is None:
-        raise RuntimeError(f"BLAS cannot read {x.dtype} with strides {x.strides}")
-    buffer = spare.shaped((DEPTH, _padded(p)) if layout[0] else (p, DEPTH), dtype)
-    factors = None if weights is None else np.require(weights, dtype, ["C", "A"])
-    total, gemm = np.zeros((p, p), order="F"), pools.address_of(libraries.team_function("dgemm"))
-    operands = address(x), n, p, *layout, None if factors is None else address(factors)
-    tile = TILE if 2 * p <= WIDEST else 2 * TILE
-    native_function()(gemm, *operands, address(total), tile, DEPTH, address(buffer), buffer.shape[1])
+def suits_team(x: Array, weights: Array | None, dtype: DType) -> bool:
+    """Whether the native threads can read the operands as they lie."""
+    if weights is not None and not (weights.dtype == dtype and weights.flags.c_contiguous and weights.flags.aligned):
+        return False
+    p = x.shape[1]
+    return p <= WIDEST_FOR_TEAM and describe(x, dtype) is not None and suits(p, dtype) and native.has_team()
+
+
+def gram_on_team(x: Array, weights: Array | None) -> Array:
+    n, p = x.shape
+    cut = native.cut_for_team(n, p * (p + team.ENTRY_COST), LEAST_ROWS_PER_COLUMN * p)
+    with scratch.borrow() as (spare, _):
+        total: Array = _totals(x, weights, cut, spare).sum(axis=0).T
+        return total
+
+
+def gram_of(x: Array, weights: Array | None, spare: scratch.Scratch) -> Array:
+    """On this thread alone."""
+    total: Array = _totals(x, weights, native.Cut(len(x), len(x)), spare)[0].T
     return total
 
 
-def _padded(columns: int) -> int:
-    """An odd number of cache lines, as `DEPTH` is."""
-    line = CACHE_LINE // 8
-    return columns if columns <= line else (ceil_div(columns, line) | 1) * line
+def _totals(x: Array, weights: Array | None, cut: native.Cut, spare: scratch.Scratch) -> Array:
+    """Transposed, one for each task of a round. So which thread takes a task makes no difference to the sums."""
+    n, p = x.shape
+    if x.dtype != np.float64:
+        raise RuntimeError(f"the loop cannot read {x.dtype}")
+    if weights is not None and weights.shape != (n,):
+        raise RuntimeError(f"weights of shape {weights.shape} do not suit {n} rows")
+    factors = None if weights is None else np.require(weights, np.float64, ["C", "A"])
+    totals, tile = np.zeros((cut.tasks, p, p)), TILE if 2 * p <= WIDEST else 2 * TILE
+    walk = native.walk_of(x, DEPTH, cut.threads, spare)
+    native.run("add_gram", _Gram(walk, None if factors is None else address(factors), address(totals), tile), cut)
+    return totals

@@ -1,11 +1,10 @@
 """Whether the parts that are written in C are in use."""
 
 import sys
-from pathlib import Path
 
 from gpu_linalg._backends import native_files
 from gpu_linalg._backends.device.native_staging import open_library
-from gpu_linalg._backends.host import native_gram
+from gpu_linalg._backends.host import native
 from gpu_linalg._cli.doctor.findings import Finding, cause_of
 
 _REBUILD = "install a C compiler such as gcc, then install gpu-linalg again from its source, with --no-cache-dir"
@@ -22,15 +21,15 @@ def staging_finding() -> Finding:
 
 
 def gram_finding() -> Finding:
-    if sys.platform != "linux" or not native_gram.suits_the_blas():
+    if sys.platform != "linux" or not native.suits_the_blas():
         return Finding("CPU gram", "Python loop (the native one needs Linux, and OpenBLAS on AVX-512)")
     try:
-        native_gram.open_function()
+        native.open_library()
     except OSError as error:
-        return _missing("CPU gram", "Python loop, which is slower", native_files.GRAM, error)
+        return _missing("CPU gram", "Python loop, which is slower", native_files.LOOPS, error)
     return Finding("CPU gram", "native loop")
 
 
-def _missing(subject: str, instead: str, source: Path, error: OSError) -> Finding:
-    cause = f"does not load: {cause_of(error)}" if native_files.library_path(source).exists() else "was not built"
+def _missing(subject: str, instead: str, library: str, error: OSError) -> Finding:
+    cause = f"does not load: {cause_of(error)}" if native_files.library_path(library).exists() else "was not built"
     return Finding(subject, f"{instead}; the native library {cause}", "note", _REBUILD)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools, team
+from gpu_linalg._backends.host import native_gram, pools, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -58,6 +58,9 @@ def tiled_cross(
         _inline(x, y, weights, out, dtype)
         return "numpy.matmul"
     weights = None if weights is None else np.asarray(weights)
+    if symmetric and threads is None and native_gram.suits_team(x, weights, dtype):
+        np.copyto(out, native_gram.gram_on_team(x, weights), casting="unsafe")
+        return "blocked native gemm"
     threads = threads or team.threads_for(cost)
     tiles, ranges = plan_tiles(n, p, q, dtype, symmetric, threads)
 

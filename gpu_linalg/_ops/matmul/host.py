@@ -34,6 +34,8 @@ MATRIX_COST = 1000
 LOCKED_PRODUCT = 2048
 # Memory bounds a product with so few vectors, so the team is as quick as BLAS's own threads.
 WIDEST_PASS = 16
+# In bytes, of the operands that one product converts at once.
+LARGEST_WHOLE_COPY = 2**25
 
 
 def _cost(m: int, k: int, n: int) -> int:
@@ -100,7 +102,11 @@ def _single(a: Array, b: Array, out: Array) -> str:
     dtype = out.dtype
     (m, k), n = a.shape, b.shape[1]
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
-        return _in_blocks_of_rows(a, b, out) if _is_tall(a, out) else tiled_cross(a.T, b, None, out)
+        if _is_tall(a, out):
+            return _in_blocks_of_rows(a, b, out)
+        if not _suits_converting_whole(a, b, out):
+            return tiled_cross(a.T, b, None, out)
+        a, b = (each if describe(each, dtype) else each.astype(dtype) for each in (a, b))
     cost = _cost_in(dtype, m, k, n)
     if _is_for_the_team(m, n, cost) or pools.exceed_cores(pools.numpy_pools()):
         return _summed_in_ranges(a, b, out)
@@ -116,14 +122,21 @@ def _single(a: Array, b: Array, out: Array) -> str:
     return _single(a, b[:, n // 2 :], out[:, n // 2 :])
 
 
+def _suits_converting_whole(a: Array, b: Array, out: Array) -> bool:
+    """The team would convert each block again for every tile of a wide result."""
+    copied = sum(each.size * out.itemsize for each in (a, b) if not describe(each, out.dtype))
+    return min(out.shape) > tiles.TILE_WIDTH and copied <= LARGEST_WHOLE_COPY and bool(describe(out, out.dtype))
+
+
 def _in_blocks_of_rows(a: Array, b: Array, out: Array) -> str:
     """For a small B. A block that needs converting stays within the cache, and its product goes straight to `out`."""
     (m, k), n, dtype = a.shape, b.shape[1], out.dtype
     cost, small = _cost(m, k, n), np.ascontiguousarray(b).astype(dtype)
     threads = team.threads_for(cost)
     converted = row_blocks.pass_bytes(threads, m * (k + n) * dtype.itemsize // threads)
-    budget = row_blocks.UNCOPIED_BLOCK_BYTES if describe(a, dtype) else converted
-    step = row_blocks.block_rows(k + n, dtype, budget)
+    step = row_blocks.block_rows(k + n, dtype, row_blocks.UNCOPIED_BLOCK_BYTES)
+    if not describe(a, dtype):
+        step = min(step, row_blocks.block_rows(k, dtype, converted))
     ranges = spans(m, ceil_div(m, team.tasks_for(cost, threads)), 8)
 
     def task(index: int) -> None:

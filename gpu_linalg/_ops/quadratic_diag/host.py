@@ -6,9 +6,13 @@ from gpu_linalg._backends.host import scratch, team, thin
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, ceil_div, describe, spans, working_type
 from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._ops.cross import row_blocks
+from gpu_linalg._ops.quadratic_diag import host_loop
 
 
 def quadratic_diag(x: Array, a: Array, out: Array) -> str:
+    if host_loop.suits(x, out):
+        host_loop.quadratic_diag(x, a, out)
+        return "blocked native gemm"
     (n, p), dtype = x.shape, working_type(out)
     uses_blas = dtype in BLAS_PREFIXES
     threads = team.threads_for(n * p * (2 * p + team.ENTRY_COST))
