@@ -11,7 +11,6 @@ VIEWS = [lambda a: a, lambda a: a.T, lambda a: a[::-1, :, ::2], lambda a: a.tran
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, four_threads):
     monkeypatch.setattr(elementwise, "PIECE_ENTRIES", 5)
-    monkeypatch.setattr(elementwise, "CHECKED_ENTRIES", 5)
     monkeypatch.setattr(elementwise, "MIRROR_WIDTH", 4)
     monkeypatch.setattr(team, "THREAD_COST", 10)
 

@@ -1,4 +1,4 @@
-"""The threads in C, and the two loops that they run."""
+"""The threads in C, and the loops that they run."""
 
 import _thread
 import os
@@ -12,12 +12,21 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpu_linalg as gl
-from gpu_linalg._backends.host import native, native_gram, pools, team
+from gpu_linalg._backends.host import all_finite, native, native_finite, native_gram, pools, team
 from gpu_linalg._ops.cross import host as cross
 from gpu_linalg._ops.quadratic_diag import host as quadratic
 from gpu_linalg._ops.quadratic_diag import host_loop
 from tests.robustness.helpers import whole
-from tests.support.layouts import all_reversed, c_order, c_window, every_other_row, f_order, f_window, unaligned
+from tests.support.layouts import (
+    all_reversed,
+    byte_swapped,
+    c_order,
+    c_window,
+    every_other_row,
+    f_order,
+    f_window,
+    unaligned,
+)
 from tests.support.routes import recorded
 from tests.support.samples import normal
 
@@ -93,6 +102,30 @@ def test_what_c_cannot_use_goes_to_the_python_team(layout, result):
     x, a, out = layout(small_numbers(900, 7)), small_numbers(7, 7), result(np.zeros(900))
     assert quadratic.quadratic_diag(x, a, out) == "blocked gemm"
     assert_array_equal(out, (x @ a * x).sum(axis=1))
+
+
+@pytest.mark.usefixtures("short_rounds")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", [c_order, f_order, unaligned])
+def test_one_entry_that_is_not_finite_is_found_wherever_it_lies(dtype, layout):
+    limits = np.finfo(dtype)
+    extremes = np.array([limits.max, limits.min, limits.smallest_subnormal, -0.0, 1.0], dtype)
+    x = layout(np.resize(extremes, (21, 19)))
+    assert native_finite.suits(x)
+    assert native_finite.all_finite(x)
+    for bad in (np.nan, -np.nan, np.inf, -np.inf):
+        for at in np.ndindex(x.shape):
+            good, x[at] = x[at], bad
+            assert not native_finite.all_finite(x)
+            x[at] = good
+
+
+@pytest.mark.parametrize("layout", [c_order, f_order, c_window, all_reversed, byte_swapped, np.float16, np.complex64])
+def test_a_large_array_is_searched_in_any_form(layout):
+    x = layout(np.ones((801, 801)))
+    assert all_finite(x)
+    x[800, 799] = np.inf
+    assert not all_finite(x)
 
 
 @pytest.mark.usefixtures("short_rounds")

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import native_finite, team
 from gpu_linalg._backends.host.layout import Array, pieces, spans
 
 PIECE_ENTRIES = 2**20
-# Fewer, as checking a factor takes a third of the time of a solve with few columns.
-CHECKED_ENTRIES = 2**19
+# Native threads start so quickly that they pay from here.
+LEAST_NATIVE_ENTRIES = 2**19
 # A tile and its mirror image both stay in cache.
 MIRROR_WIDTH = 256
 _ABOVE_DIAGONAL = ~np.tri(MIRROR_WIDTH, dtype=bool)
@@ -22,11 +22,13 @@ def all_finite(array: Array) -> bool:
     """Whether no entry is NaN or infinite."""
     if array.dtype.kind in "biu":
         return True
-    if array.size <= CHECKED_ENTRIES:
+    if array.size >= LEAST_NATIVE_ENTRIES and native_finite.suits(array):
+        return native_finite.all_finite(array)
+    if array.size <= PIECE_ENTRIES:
         return bool(np.isfinite(array).all())
     distinct = np.asarray(array)[tuple(slice(None if stride else 1) for stride in array.strides)]
     ordered = distinct.transpose(_memory_order(distinct))
-    parts = pieces(ordered.shape, CHECKED_ENTRIES)
+    parts = pieces(ordered.shape, PIECE_ENTRIES)
     finite = True
 
     def task(index: int) -> None:

@@ -23,7 +23,7 @@ static void scale_columns(const double *x, integer gap, const double *weights, i
 }
 
 /* Adds to the tiles of the task's total that meet its lower triangle. */
-void add_gram(const void *work, struct task task) {
+void add_gram(void *work, struct task task) {
     const struct gram *gram = work;
     const struct walk *walk = &gram->walk;
     const integer p = walk->columns, gap = walk->gap, tile = gram->tile;

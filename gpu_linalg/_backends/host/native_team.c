@@ -12,11 +12,11 @@
 
 #include "native.h"
 
-typedef void loop(const void *work, struct task task);
+typedef void loop(void *work, struct task task);
 
 struct job {
     loop *run;
-    const void *work;
+    void *work;
     integer start, stop, step, seats;
     _Atomic integer next_task;
     _Atomic int *cores; /* by seat, where its thread was last seen */
@@ -128,7 +128,7 @@ static void forget_threads(void) {
 __attribute__((constructor)) static void prepare_for_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
 
 /* Run the loop on the rows from `start` up to `stop`, in tasks of `step` rows. On return no thread is still in one. */
-void team_run(loop *run, const void *work, integer start, integer stop, integer step, integer threads) {
+void team_run(loop *run, void *work, integer start, integer stop, integer step, integer threads) {
     _Atomic int cores[threads];
     for (integer seat = 0; seat < threads; seat++) atomic_init(&cores[seat], seat ? NO_CORE : sched_getcpu());
     struct job job = {run, work, start, stop, step, threads, .cores = cores, .seats_taken = 1};

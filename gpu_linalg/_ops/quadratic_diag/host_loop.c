@@ -32,7 +32,7 @@ enum { SUMS = 4 };
             for (integer i = 0; i < rows; i++) out[i] += x[i] * y[i];                                                  \
     }                                                                                                                  \
                                                                                                                        \
-    void quadratic_of_##real(const void *work, struct task task) {                                                     \
+    void quadratic_of_##real(void *work, struct task task) {                                                     \
         const struct quadratic *form = work;                                                                           \
         const struct walk *walk = &form->walk;                                                                         \
         const integer p = walk->columns, gap = walk->gap, product_gap = walk->buffer_gap;                              \
