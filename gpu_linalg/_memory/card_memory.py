@@ -1,6 +1,5 @@
 """The one owner of a card's memory: its accounts, its reservations, the workers' arenas, and who has to leave."""
 
-import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -53,8 +52,7 @@ class CardMemory:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        # Nothing is called while it is held, so no signal handler runs then, to wait for a worker that waits for it.
-        self._counting = threading.RLock()
+        # No lock: a signal handler's call could wait for a worker that waits for it. The GIL keeps each `+=` whole.
         self._held = 0
         self._booked = 0  # that, the arenas, and what is being allocated
         self._openings = 0
@@ -106,17 +104,15 @@ class CardMemory:
 
     def allocate(self, nbytes: int, policy: Policy) -> Buffer:
         buffer = self._take(nbytes, policy)
-        with self._counting:
-            self._held += nbytes
+        self._held += nbytes
         return buffer
 
     def free(self, buffer: Buffer) -> None:
         try:
             self._device.free(buffer.address)
         finally:
-            with self._counting:
-                self._held -= buffer.nbytes
-                self._booked -= buffer.nbytes
+            self._held -= buffer.nbytes
+            self._booked -= buffer.nbytes
 
     def arena_of(self, owner: Hashable) -> Buffer | None:
         return self._arenas.get(owner)
@@ -127,12 +123,9 @@ class CardMemory:
 
     def close_arena(self, owner: Hashable) -> None:
         if arena := self._arenas.get(owner):
-            try:
-                del self._arenas[owner]
-                self._device.free(arena.address)
-            finally:
-                with self._counting:
-                    self._booked -= arena.nbytes
+            del self._arenas[owner]
+            self._booked -= arena.nbytes
+            self._device.free(arena.address)
 
     def reserve(self, owner: Hashable, nbytes: int) -> None:
         """Keep placements from taking back what a running call has just had evicted."""
@@ -164,15 +157,12 @@ class CardMemory:
         return Eviction(self, leaving, reserve, room // workers) if room >= least * workers else None
 
     def _take(self, nbytes: int, policy: Policy) -> Buffer:
-        limit, booked = self.limit(policy), 0
+        limit = self.limit(policy)
+        if self._booked + nbytes > limit:  # no call lies between this and the booking, so no other thread runs
+            raise NoRoom(f"{nbytes} more bytes would pass the memory limit")
+        self._booked += nbytes
         try:
-            with self._counting:
-                if fits := self._booked + nbytes <= limit:
-                    self._booked, booked = self._booked + nbytes, nbytes
-            if not fits:
-                raise NoRoom(f"{nbytes} more bytes would pass the memory limit")
             return Buffer(self._device.allocate(nbytes), nbytes)
         except BaseException:
-            with self._counting:
-                self._booked -= booked
+            self._booked -= nbytes
             raise

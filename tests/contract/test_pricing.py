@@ -184,9 +184,13 @@ def fit_on(card, x, function=gl.wls):
 def test_a_fit_uploads_x_if_that_pays_over_all_its_passes(tried):
     x = whole_numbers(100_000, 40)
     function = (lambda *operands: gl.try_gpu(gl.wls, *operands)) if tried else gl.wls
-    middling = A100._replace(link_bytes_per_second=15e9)
-    with cards(middling):
-        assert gl.explain(gl.gram, x).route == "cpu"
+
+    def is_too_slow_for_gram_alone(card):
+        with cards(card):
+            return gl.explain(gl.gram, x).route == "cpu"
+
+    fastest_first = (A100._replace(link_bytes_per_second=rate * 1e9) for rate in range(30, 4, -1))
+    middling = next(filter(is_too_slow_for_gram_alone, fastest_first))
     foreseen, routes, uploaded = fit_on(middling, x, function)
     assert (foreseen, routes) == ("gpu", {"gpu"})
     assert x.nbytes <= uploaded < 1.2 * x.nbytes

@@ -278,11 +278,11 @@ class Stager:
 
     def _start_threads(self) -> None:
         for _ in range(len(self._threads), self._wanted):
-            self._idle_lanes.insert(0, Lane(self._device))
             if thread := start_daemon("gpu_linalg staging", self._serve):
                 self._threads.append(thread)
 
     def _serve(self) -> None:
+        self._idle_lanes.insert(0, Lane(self._device))
         with ExitStack() as stack, np.errstate(all="ignore"):
             with suppress(DeviceFault):  # each piece then fails too, and tells the thread that waits for it
                 stack.enter_context(self._device.activate())

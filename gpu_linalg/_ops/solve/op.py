@@ -105,7 +105,7 @@ def _numpy_type(*operands: Operand) -> DType:
 
 
 _PROBES = (
-    Probe("square", solve, lambda e: ((side(e / 4),) * 2, (side(e / 4),)), dominant_diagonal=True, secondary=True),
+    Probe("square", solve, lambda e: ((side(e),) * 2, (side(e),)), dominant_diagonal=True, secondary=True),
     Probe("stack of 12 x 12", solve, lambda e: ((rows(e, 576), 12, 12), (12,)), dominant_diagonal=True, secondary=True),
 )
 SOLVE = register(solve, Op("gesv", _bind, 2, probes=_PROBES))
