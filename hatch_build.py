@@ -38,7 +38,7 @@ class NativeLibrariesHook(BuildHookInterface):
     def _compile(self, sources: list[Path], library: Path) -> bool:
         try:
             compiler = shlex.split(os.environ.get("CC") or "cc")
-            subprocess.run([*compiler, *FLAGS, "-o", str(library), *map(str, sources)], check=True)
+            subprocess.run([*compiler, *FLAGS, "-o", str(library), *map(str, sources), "-lm"], check=True)
             library.stat()  # a stub for a compiler, such as `true`, makes none
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             names = ", ".join(source.name for source in sources)

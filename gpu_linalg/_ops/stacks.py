@@ -59,10 +59,17 @@ def in_pieces(task: Callable[[Index], None], batch: Shape, most: int, threads: i
     team.run(lambda index: task(parts[index]), len(parts), threads, uses_blas=uses_blas)
 
 
-def one_by_one(task: Callable[[Lapack, Index], None], batch: Shape, dtype: DType, cost: int) -> None:
-    """Call `task` on each matrix: side by side on the team or, if they are few, in turn on LAPACK's own threads."""
+def one_by_one(
+    task: Callable[[Lapack, Index], None], batch: Shape, dtype: DType, cost: int, *, locked: bool = False
+) -> None:
+    """Call `task` on each matrix: side by side on the team or, if they are few, in turn on LAPACK's own threads.
+
+    If the work is `locked`, more than two threads would only queue for OpenBLAS's lock.
+    """
     members = list(np.ndindex(batch))
     threads = team.threads_for(len(members) * cost)
+    if locked and drivers.is_openblas():
+        threads = min(threads, 2)
     if 2 * len(members) <= team.threads_for(cost) and drivers.has_usable_pool():
         for member in members:
             task(Lapack(dtype, threads), member)

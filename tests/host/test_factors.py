@@ -45,6 +45,7 @@ def test_a_stack_of_middling_matrices(dtype, lower, order):
 
 @pytest.mark.parametrize(("order", "dtype"), [(1, "f8"), (2, "i4"), (3, "f4"), (5, "f8"), (10, "f8")])
 @pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.usefixtures("with_and_without_loops")
 def test_many_tiny_matrices_side_by_side(order, dtype, lower):
     a = (8 * definite(2, 40 * order, order, order)).astype(dtype)
     assert check(HOST, gl.cholesky, a, lower=lower).kernel == "elimination over the stack"
@@ -84,6 +85,7 @@ def test_a_new_stack_of_factors_has_no_gaps_however_its_matrices_lie(lower):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "c8"])
+@pytest.mark.usefixtures("with_and_without_loops")
 def test_a_large_stack_is_never_copied_whole(dtype, monkeypatch):
     monkeypatch.setattr(stacks, "PIECE_ENTRIES", 2**12)
     a = np.tile(4 * np.eye(12, dtype=dtype), (2000, 1, 1))

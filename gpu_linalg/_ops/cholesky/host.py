@@ -11,6 +11,7 @@ from gpu_linalg._backends.host import drivers, elementwise, pools, scratch, smal
 from gpu_linalg._backends.host.layout import Array, DType, Index, describe, is_row_major, spans
 from gpu_linalg._backends.host.routines import clear_upper, potrf, solve_against_factor, subtract_outer
 from gpu_linalg._ops import side_by_side, stacks
+from gpu_linalg._ops.cholesky import host_loop
 from gpu_linalg._ops.cholesky.pivots import failed_in_stack, failed_pivot, not_positive_definite
 
 # What LAPACK spends on a matrix, however small.
@@ -77,7 +78,7 @@ def first_failure(stack: Array, dtype: DType) -> tuple[int, ...] | None:
 
 def suits_one_call(count: int, n: int, dtype: DType, copies: bool) -> bool:
     """Whether `stack_of_factors` is the best for a whole stack. If it `copies` that, it has to be small."""
-    if _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER:
+    if host_loop.suits(count, n, dtype) or _suits_side_by_side(count, n, dtype) or n >= stacks.LOOPED_ORDER:
         return False
     is_widened = dtype.char in "fF"  # NumPy factorises in double precision
     most = stacks.PIECE_ENTRIES if copies or is_widened else MOST_ENTRIES_AT_ONCE
@@ -110,6 +111,8 @@ def _threads_for(count: int, n: int) -> int:
 def _factorise_stack(a: Array, out: Array) -> str:
     batch, n = out.shape[:-2], out.shape[-1]
     count = math.prod(batch)
+    if host_loop.suits(count, n, out.dtype) and host_loop.factorised(a, out):  # on a failure, LAPACK has the last word
+        return "elimination over the stack"
     if _suits_side_by_side(count, n, out.dtype):
         threads = team.threads_for(count * (_cost(n) - MATRIX_COST))
         side_by_side.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, n * n, threads)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpu_linalg._backends.device.array import FLOAT64
-from gpu_linalg._backends.host import team
+from gpu_linalg._backends.host import native, team
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._backends.host.layout import ceil_div, spans
 from gpu_linalg._operands.protocol import Array
+from gpu_linalg._ops.cross import pair_loop
 from gpu_linalg._ops.cross.sums import Sum, add_up
 from gpu_linalg._ops.cross.tiles import PARTIAL_BYTES
 from gpu_linalg._ops.sparse_rows import equal_rows
@@ -33,7 +34,7 @@ def gram_by_pairs(x: Any, weights: Array | None) -> Array:
     count = min(pairs // max(p * p, _LEAST_PAIRS_IN_A_RANGE), PARTIAL_BYTES // (8 * p * p), _MOST_RANGES)
     ranges = spans(n, ceil_div(n, max(count, 1)))
     found: list[Array] = []
-    term = functools.partial(_summed_pairs, x, weights, mostly_empty)
+    term = functools.partial(pair_loop.summed_pairs if native.library() else _summed_pairs, x, weights, mostly_empty)
     add_up([Sum(ranges, term, found.append)], team.threads_for(_PAIR_COST * pairs), uses_blas=False)
     if not mostly_empty:
         mirror(found[0])

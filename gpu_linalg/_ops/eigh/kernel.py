@@ -24,6 +24,8 @@ _ITERATION_COST = 4000
 _LEAST_LARGE_ORDER = 512
 # From this order on, eigenvectors make NumPy's OpenBLAS start threads of its own, which would fight with the team.
 _LEAST_THREADED_ORDER = 26
+# Up to this order, LAPACK's many short calls to BLAS are bound by OpenBLAS's lock.
+_LARGEST_LOCKED = 40
 
 
 def flops_of(n: int, with_vectors: bool) -> int:
@@ -65,7 +67,7 @@ class Spectrum(Kernel):
             threads = stacks.looping_threads(team.threads_for(math.prod(batch) * self._cost), self._order)
             stacks.in_pieces(run_of_small, batch, stacks.PIECE_ENTRIES // self._order**2, threads)
         else:
-            stacks.one_by_one(one, batch, self._dtype, self._cost)
+            stacks.one_by_one(one, batch, self._dtype, self._cost, locked=self._order <= _LARGEST_LOCKED)
         return self.foreseen_on_host()
 
     def on_device(self, blas: DeviceBlas, operands: Sequence[DeviceArray], results: Sequence[DeviceArray]) -> str:

@@ -1,0 +1,81 @@
+"""The loops in C that need no BLAS: small Cholesky factors, and the pairs of sparse rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import gpu_linalg as gl
+from gpu_linalg._backends.host import native
+from gpu_linalg._ops.cholesky.host_loop import LARGEST_ORDER
+from gpu_linalg._ops.cross import pair_loop
+from tests.support.layouts import all_reversed, byte_swapped, c_order, c_window, f_order, stepped, unaligned
+from tests.support.routes import recorded
+
+pytestmark = [
+    pytest.mark.skipif(native.library() is None, reason="needs the library of native loops"),
+    pytest.mark.usefixtures("four_threads"),
+]
+
+
+def whole_factors(*batch, order):
+    """Every step of factorising their squares is exact."""
+    entries = np.random.default_rng(order).integers(-3, 4, (*batch, order, order))
+    return np.tril(entries, -1) + 4.0 * np.eye(order)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("layout", [c_order, f_order, c_window, stepped, all_reversed])
+@pytest.mark.parametrize("order", [1, 12, LARGEST_ORDER])
+def test_a_stack_is_factorised_from_one_triangle_as_it_lies(order, layout, lower):
+    factors = whole_factors(701, order=order)
+    a = np.where(np.tri(order, dtype=bool), factors @ factors.mT, np.nan)
+    a, expected = (a, factors) if lower else (a.mT, factors.mT)
+    actual, record = recorded(gl.cholesky, layout(a), lower, check_finite=False)
+    assert (record.route, record.kernel) == ("cpu", "elimination over the stack")
+    assert_array_equal(actual, expected)
+    assert_array_equal(gl.cholesky(a, lower, check_finite=False, out=layout(np.full(a.shape, np.nan))), expected)
+
+
+@pytest.mark.parametrize("layout", [c_order, f_order, c_window, unaligned, byte_swapped, np.int64])
+def test_a_stack_with_several_axes_or_in_another_form_is_right_too(layout):
+    factors = whole_factors(3, 1, 100, order=12)
+    a = layout(factors @ factors.mT)
+    assert_array_equal(gl.cholesky(a, True), factors)
+    assert_array_equal(gl.cholesky(np.broadcast_to(a, (3, 2, 100, 12, 12)), True)[:, 1:], factors)
+
+
+def test_a_stack_may_be_its_own_out():
+    factors = whole_factors(300, order=12)
+    a = factors @ factors.mT
+    assert_array_equal(gl.cholesky(a, True, out=a), factors)
+
+
+@pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])
+@pytest.mark.parametrize("entry", [(0, 0), (11, 11)])
+def test_the_first_matrix_without_a_factor_is_named(value, entry):
+    a = np.tile(np.eye(12), (2000, 1, 1))
+    a[(1234, *entry)] = a[(1999, *entry)] = value
+    with pytest.raises(np.linalg.LinAlgError, match="index 1234"):
+        gl.cholesky(a, True, check_finite=False)
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("both_triangles", [False, True])
+def test_pairs_of_a_range_of_rows_count_once(index_type, both_triangles, monkeypatch):
+    monkeypatch.setattr(pair_loop, "ENTRIES_AT_ONCE", 40)
+    rng = np.random.default_rng(0)
+    dense, weights = rng.integers(-9, 10, (200, 30)) * (rng.random((200, 30)) < 0.1), rng.integers(-3, 4, 400)[::-2]
+    x = sparse.csr_array(dense)
+    x.indices, x.indptr = x.indices.astype(index_type), x.indptr.astype(index_type)
+    expected = dense[7:151].T @ (weights[7:151, None] * dense[7:151])
+    actual = pair_loop.summed_pairs(x, weights, both_triangles, slice(7, 151))
+    assert_array_equal(actual, expected if both_triangles else np.tril(expected))
+
+
+@pytest.mark.parametrize(("part", "value"), [("indices", 300), ("indices", -1), ("indptr", 10**6)])
+def test_a_damaged_sparse_matrix_is_refused(part, value):
+    x = sparse.eye_array(300, format="csr")
+    getattr(x, part)[150] = value
+    with pytest.raises(ValueError, match="damaged"):
+        pair_loop.summed_pairs(x, None, False, slice(0, 300))
