@@ -8,7 +8,7 @@ from scipy import sparse
 import gpu_linalg as gl
 from gpu_linalg._backends.host import native
 from gpu_linalg._ops.cholesky.host_loop import LARGEST_ORDER
-from gpu_linalg._ops.cross import pair_loop
+from gpu_linalg._ops.cross import entry_pairs, pair_loop
 from tests.support.layouts import all_reversed, byte_swapped, c_order, c_window, f_order, stepped, unaligned
 from tests.support.routes import recorded
 
@@ -60,6 +60,26 @@ def test_the_first_matrix_without_a_factor_is_named(value, entry):
         gl.cholesky(a, True, check_finite=False)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_lapack_judges_a_matrix_that_is_singular_to_within_rounding(order):
+    def is_refused(a):
+        try:
+            gl.cholesky(a, True)
+        except np.linalg.LinAlgError as error:
+            return str(error)
+        return ""
+
+    verdicts = set()
+    for seed in range(30):
+        root = np.random.default_rng(seed).normal(size=(24, 23))
+        a = np.tile(np.eye(24), (2, 300, 1, 1))
+        a[0, 7] = root @ root.T
+        verdict = is_refused(a[:, :10])  # too few for the loop
+        assert is_refused(a.copy(order)) == verdict
+        verdicts.add(verdict[-6:])
+    assert verdicts == {"", "(0, 7)"}
+
+
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])
 @pytest.mark.parametrize("both_triangles", [False, True])
 def test_pairs_of_a_range_of_rows_count_once(index_type, both_triangles, monkeypatch):
@@ -74,8 +94,9 @@ def test_pairs_of_a_range_of_rows_count_once(index_type, both_triangles, monkeyp
 
 
 @pytest.mark.parametrize(("part", "value"), [("indices", 300), ("indices", -1), ("indptr", 10**6)])
+@pytest.mark.usefixtures("with_and_without_loops")
 def test_a_damaged_sparse_matrix_is_refused(part, value):
     x = sparse.eye_array(300, format="csr")
     getattr(x, part)[150] = value
     with pytest.raises(ValueError, match="damaged"):
-        pair_loop.summed_pairs(x, None, False, slice(0, 300))
+        entry_pairs.gram_by_pairs(x, None)

@@ -21,12 +21,13 @@ def staging_finding() -> Finding:
 
 
 def gram_finding() -> Finding:
-    if sys.platform != "linux" or not native.suits_the_blas():
-        return Finding("CPU gram", "Python loop (the native one needs Linux, and OpenBLAS on AVX-512)")
     try:
         native.open_library()
     except OSError as error:
-        return _missing("CPU gram", "Python loop, which is slower", native_files.LOOPS, error)
+        if sys.platform == "linux":  # on any processor, since the library's other loops need no BLAS
+            return _missing("CPU gram", "Python loop, which is slower", native_files.LOOPS, error)
+    if sys.platform != "linux" or not native.suits_the_blas():
+        return Finding("CPU gram", "Python loop (the native one needs Linux, and OpenBLAS on AVX-512)")
     return Finding("CPU gram", "native loop")
 
 

@@ -48,7 +48,9 @@ def _factorise_in_place(a: Array) -> None:
 def factorise(a: Array, out: Array) -> str:
     n = out.shape[-1]
     if out.ndim > 2:
-        return _factorise_stack(a, out)
+        if host_loop.suits(math.prod(out.shape[:-2]), n, out.dtype) and host_loop.factorised(a, out):
+            return "elimination over the stack"
+        return _factorise_stack(a, out)  # which alone may refuse a matrix, as in the search for the first such
     if n <= SMALL_ORDER:
         if out.flags.f_contiguous and out.flags.aligned:
             np.copyto(out, a, casting="unsafe")
@@ -111,8 +113,6 @@ def _threads_for(count: int, n: int) -> int:
 def _factorise_stack(a: Array, out: Array) -> str:
     batch, n = out.shape[:-2], out.shape[-1]
     count = math.prod(batch)
-    if host_loop.suits(count, n, out.dtype) and host_loop.factorised(a, out):  # on a failure, LAPACK has the last word
-        return "elimination over the stack"
     if _suits_side_by_side(count, n, out.dtype):
         threads = team.threads_for(count * (_cost(n) - MATRIX_COST))
         side_by_side.in_pieces(lambda part: _side_by_side(a[part], out[part]), batch, n * n, threads)

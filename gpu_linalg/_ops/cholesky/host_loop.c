@@ -6,6 +6,8 @@
 #include "../../_backends/host/native.h"
 
 enum { LARGEST_ORDER = 32 };
+/* Of its diagonal entry. Rounding may decide the sign of a smaller pivot, so LAPACK is left to judge that. */
+static const double LEAST_PIVOT = 1e-9;
 
 /* The steps, in entries, are to the next matrix, row and column. */
 struct stack {
@@ -33,11 +35,12 @@ void factorise_stack(void *work, struct task task) {
         for (integer j = 0; j < n; j++) {
             double *column = columns[j];
             for (integer i = j; i < n; i++) column[i] = *entry(&a, matrix, i, j);
+            const double least_pivot = LEAST_PIVOT * fabs(column[j]);
             for (integer k = 0; k < j; k++) {
                 const double factor = columns[k][j];
                 for (integer i = j; i < n; i++) column[i] -= factor * columns[k][i];
             }
-            if (!(column[j] > 0 && column[j] <= DBL_MAX)) {
+            if (!(column[j] > least_pivot && column[j] <= DBL_MAX)) {
                 factors->failed = true;
                 return;
             }

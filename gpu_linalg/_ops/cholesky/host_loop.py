@@ -31,7 +31,7 @@ def suits(count: int, n: int, dtype: DType) -> bool:
 
 
 def factorised(a: Array, out: Array) -> bool:
-    """False if the loop cannot use the arrays as they lie, or a pivot is not positive and finite."""
+    """False if the loop cannot use the arrays as they lie, or a pivot is not clearly positive and finite."""
     count, n = math.prod(out.shape[:-2]), out.shape[-1]
     source, target = _stack_of(a), _stack_of(out)
     if source is None or target is None or a.shape != out.shape or n > LARGEST_ORDER or np.may_share_memory(a, out):

@@ -26,7 +26,7 @@ class _Pairs(ctypes.Structure):
 
 
 def summed_pairs(x: Any, weights: Array | None, both_triangles: bool, within: slice) -> Array:
-    """In float64, for a result of `as_rows`."""
+    """In float64, for a result of `as_rows` whose indices have been checked."""
     n, p = x.shape
     total, (start, stop, _) = np.zeros((p, p)), within.indices(n)
     for span in spans(stop - start, ENTRIES_AT_ONCE // (x.nnz // n + 1)):
@@ -39,15 +39,7 @@ def summed_pairs(x: Any, weights: Array | None, both_triangles: bool, within: sl
         columns = np.require(x.indices[stored], np.int64 if is_wide else np.int32, ["C", "A"])
         values = np.require(x.data[stored], np.float64, ["C", "A"])
         factors = None if weights is None else np.require(weights[rows], np.float64, ["C", "A"])
-        _check_structure(starts, columns, values, p)
         addresses = [None if each is None else address(each) for each in (starts, columns, values, factors, total)]
         count = len(starts) - 1
         native.run("add_pairs", _Pairs(*addresses, p, is_wide, both_triangles), native.Cut(count, count))
     return total
-
-
-def _check_structure(starts: Array, columns: Array, values: Array, width: int) -> None:
-    """SciPy does not check the arrays that a matrix is built from, and C would write wherever they point."""
-    is_whole = starts[-1] == len(columns) == len(values) and (starts[:-1] <= starts[1:]).all()
-    if not is_whole or (len(columns) and not 0 <= columns.min() <= columns.max() < width):
-        raise ValueError("the sparse matrix is damaged: its indices do not fit its shape or its data")
