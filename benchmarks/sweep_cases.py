@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from benchmarks.data import Array, Data, label
 
 ENTRIES = 4_000_000
 WIDTHS = (1, 2, 4, 8, 16, 24, 45, 128, 600)
+# These fit the caches, and take about a millisecond.
+CACHED_ENTRIES, CACHED_WIDTHS = 300_000, (3, 12, 70, 250)
 LAYOUTS = ("C", "F", "every other row", "every other column", "int64", "int8", "float32")
 # Rows, columns and the share of the entries that is stored.
-SPARSE = ((400_000, 50, 0.1), (200_000, 1000, 0.005), (20_000, 2000, 0.015))
+SPARSE = ((400_000, 50, 0.1), (200_000, 1000, 0.005), (20_000, 2000, 0.015), (50_000, 20, 0.5))
 # How many matrices, and their order.
 STACKS = ((1, 300), (1, 1000), (20, 200), (500, 64), (1000, 32), (5000, 12), (50_000, 3))
 
@@ -28,14 +31,14 @@ class Case(NamedTuple):
 def cases(data: Data, seed: int = 0) -> Iterator[Case]:
     """Their operands are made as they are reached, so that few are alive at once."""
     rng = np.random.default_rng(seed)
-    for p in WIDTHS:
-        shape = max(data.rows(ENTRIES // p), 4 * p), p
+    for entries, p in [*product([ENTRIES], WIDTHS), *product([CACHED_ENTRIES], CACHED_WIDTHS)]:
+        shape = max(data.rows(entries // p), 4 * p), p
         # C order at every width, and a seeded choice of the other layouts.
         for layout in ("C", *rng.choice(LAYOUTS[1:], 3, replace=False)):
             yield from _named(f"{label(shape)}, {layout}", _dense(_matrix(shape, layout, rng), rng))
     for rows, p, share in SPARSE:
         x = sparse.random_array((data.rows(rows), p), density=share, random_state=rng)
-        for form in ("csr", "csc"):
+        for form in ("csr", "csc", "coo"):
             yield from _named(f"{label(x.shape)}, {form} at {share:.1%}", _sparse(x.asformat(form), rng))
     for count, order in STACKS:
         stack = (data.rows(count),) if count > 1000 else (count,) if count > 1 else ()
@@ -109,7 +112,7 @@ def _squares(stack: tuple[int, ...], n: int, rng: np.random.Generator) -> Iterat
     yield Case("cholesky", lambda: gl.cholesky(a, lower=True), lambda: np.linalg.cholesky(a))
     yield Case("eigh", lambda: gl.eigh(a)[0], lambda: np.linalg.eigh(a)[0])
     yield Case("cho_inverse", lambda: gl.cho_inverse((lower, True)), lambda: np.linalg.inv(a))
-    for columns in (1, 2, 10):
+    for columns in (1, 2, 10) if stack else (1, 2, 10, 20, 64, 300):
         b, sides = rng.standard_normal((*stack, n, columns)), f"with {columns} column{'s' * (columns > 1)}"
         # Older releases of SciPy take no stacks, and newer ones loop over them in Python.
         triangular = np.linalg.solve if stack else partial(linalg.solve_triangular, lower=True)
