@@ -6,7 +6,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 
 STAGING, LOOPS = "staging", "loops"
-_PATTERNS = {STAGING: ("_backends/device/*.c",), LOOPS: ("_backends/host/*.[ch]", "_ops/*/*.c")}
+_PATTERNS = {STAGING: ("_backends/device/*.c",), LOOPS: ("_backends/host/*.[ch]", "_ops/*.h", "_ops/*/*.c")}
 
 
 def files_of(library: str) -> list[Path]:

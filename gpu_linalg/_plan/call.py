@@ -54,6 +54,7 @@ class Call(NamedTuple):
     later_passes: int = 0  # over the first operand, if the call is to be priced for a whole fit
     shown: tuple[Shown, ...] = ()  # its arguments, if those are not its operands
     design: tuple[str, int] = ("", 0)  # `Work.design` and `Work.dense_flops`
+    reordered_entries: int = 0
     for_devices: DeviceForm | None = None  # if the devices would be given another call
 
     @property
@@ -75,7 +76,7 @@ class Call(NamedTuple):
         kernel, arrays = self.kernel, [operand.signature for operand in self.operands]
         needs = kernel.device_types, kernel.libraries, kernel.scratch, kernel.renews_out, self.plain is None
         out = self.out and (self.out.signature, self.can_fill_out)
-        priced = self.flops, self.later_passes, self.design
+        priced = self.flops, self.later_passes, self.design, self.reordered_entries
         return self.op, self.shapes, self.geometry, self.results, priced, needs, out, *arrays
 
     @property

@@ -173,6 +173,7 @@ def work_of(call: Call, workers: tuple[Worker, ...], room: int, policy: Policy |
         rows_on=_side_of_rows(call),
         design=call.design[0],
         dense_flops=call.design[1],
+        reordered_entries=call.reordered_entries,
         repeats=repeats_of(call, workers),
     )
 

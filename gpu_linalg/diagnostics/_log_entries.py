@@ -33,6 +33,7 @@ class LoggedWork(msgspec.Struct, frozen=True, gc=False):
     rows_on: str = ""
     design: str = ""
     dense_flops: Count = 0
+    reordered_entries: Count = 0
     repeats: Count = 1
 
     def facts(self) -> Work:

@@ -19,6 +19,7 @@ _CACHED_BYTES = 1e8  # about this many bytes of a repeated call come from the ca
 _SMALL_RESULT_BYTES = 1e5
 _STAGING_THREADS = 12  # more do not speed up the link
 _BYTES_PER_CARD = 8_000_000  # a smaller part does not keep another card busy
+_REORDERING_SECONDS = 1e-8  # for each sparse entry, on one thread; several times as long if they are shuffled
 OVERLAP = 0.7  # how much of the shorter of bulk transfer and arithmetic hides behind the longer
 
 LOWER_PRECISIONS = ("float32", "float16")
@@ -232,6 +233,7 @@ def scattered_part(work: Work) -> Work:
 
 def _of_design(work: Work, rates: Rates, machine: Machine) -> tuple[float, float]:
     cpu_seconds, gpu_seconds = predict(scattered_part(work), rates, machine)
+    gpu_seconds += work.reordered_entries * _REORDERING_SECONDS
     _, cpu, gpu = rates.of(work.op)
     compute, width = _slowdowns(rates.cpu_threads, machine.cpu_threads)[0], math.sqrt(work.narrowest or 1)
     return (

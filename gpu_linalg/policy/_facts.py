@@ -27,6 +27,7 @@ class Work(NamedTuple):
     rows_on: str = ""  # "cpu" or "gpu" if the call is to go where the rows of its `Array` lie
     design: str = ""  # for a design's product, the name of the rates that price its scattered additions
     dense_flops: int = 0  # those of a design's `flops` that its dense blocks take, which `narrowest` is about
+    reordered_entries: int = 0  # of sparse matrices, which the GPU route alone has to sort by rows first
     repeats: int = 1  # how many such calls are expected, when their savings are held against the start of CUDA
 
 

@@ -10,9 +10,11 @@ import gpu_linalg as gl
 from gpu_linalg._backends.device.protocol import COMPILER
 from gpu_linalg._backends.simulated.device import Simulator
 from gpu_linalg._ops.design import plain_sparse
+from tests.policy.made_up import flat_rates
 from tests.support.routes import ONE_SIMULATED, over_routes, recorded
 
 N, P = 90, 7
+FORMS = ("csr", "csc", "coo")
 random = np.random.default_rng(0)
 DENSE = random.integers(1, 9, (N, P)) * (random.random((N, P)) < 0.3)
 W, Y, B, A = (random.integers(-4, 5, shape).astype(float) for shape in [N, (N, 3), (P, 2), (P, P)])
@@ -81,6 +83,32 @@ def test_a_call_that_stays_on_the_cpu_converts_nothing_for_the_devices(monkeypat
             result, record = recorded(product, sparse.csc_array(DENSE))
             assert (record.route, record.reason) == ("cpu", "below_threshold")
             np.testing.assert_array_equal(result, product(DENSE))
+
+
+@pytest.mark.parametrize(
+    ("name", "converted_for_the_devices"),
+    [
+        ("X @ beta", {"coo"}),
+        ("X.T @ Y", {"coo"}),
+        ("crossprod", {"coo", "csc"}),
+        ("crossprod with it", {"coo", "csc"}),
+        ("crossprod of two", set()),
+        ("gram", set()),
+        ("quadratic_diag", set()),
+    ],
+)
+def test_a_conversion_counts_against_the_devices_unless_the_cpu_makes_it_too(name, converted_for_the_devices):
+    with ONE_SIMULATED.active():
+        records = {form: recorded(PRODUCTS[name], sparse.coo_array(DENSE).asformat(form))[1] for form in FORMS}
+    for form, record in records.items():
+        assert record.work.reordered_entries == np.count_nonzero(DENSE) * (form in converted_for_the_devices)
+
+
+def test_a_product_stays_on_the_cpu_if_converting_takes_longer_than_the_devices_save():
+    x = np.ones((2000, 100))
+    with gl.testing.simulated_devices(), gl.policy_context(rates=flat_rates(design_passes=(2e-3, 1e-3))):
+        routes = [recorded(gl.matmul, sparse.coo_array(x).asformat(form), x[0])[1].route for form in FORMS]
+    assert routes == ["gpu", "gpu", "cpu"]
 
 
 def test_out_may_be_resident_or_the_matrixs_own_values(route):

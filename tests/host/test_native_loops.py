@@ -6,9 +6,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import gpu_linalg as gl
-from gpu_linalg._backends.host import native
+from gpu_linalg._backends.host import native, team
+from gpu_linalg._ops import native_rows
 from gpu_linalg._ops.cholesky.host_loop import LARGEST_ORDER
-from gpu_linalg._ops.cross import entry_pairs, pair_loop
+from gpu_linalg._ops.cross import pair_loop
+from gpu_linalg._ops.quadratic_diag import sparse_loop
 from tests.support.layouts import all_reversed, byte_swapped, c_order, c_window, f_order, stepped, unaligned
 from tests.support.routes import recorded
 
@@ -83,7 +85,7 @@ def test_lapack_judges_a_matrix_that_is_singular_to_within_rounding(order):
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])
 @pytest.mark.parametrize("both_triangles", [False, True])
 def test_pairs_of_a_range_of_rows_count_once(index_type, both_triangles, monkeypatch):
-    monkeypatch.setattr(pair_loop, "ENTRIES_AT_ONCE", 40)
+    monkeypatch.setattr(native_rows, "ENTRIES_AT_ONCE", 40)
     rng = np.random.default_rng(0)
     dense, weights = rng.integers(-9, 10, (200, 30)) * (rng.random((200, 30)) < 0.1), rng.integers(-3, 4, 400)[::-2]
     x = sparse.csr_array(dense)
@@ -93,10 +95,34 @@ def test_pairs_of_a_range_of_rows_count_once(index_type, both_triangles, monkeyp
     assert_array_equal(actual, expected if both_triangles else np.tril(expected))
 
 
-@pytest.mark.parametrize(("part", "value"), [("indices", 300), ("indices", -1), ("indptr", 10**6)])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_quadratic_forms_of_sparse_rows_are_exact(index_type, dtype, monkeypatch):
+    monkeypatch.setattr(native_rows, "ENTRIES_AT_ONCE", 40)
+    monkeypatch.setattr(team, "THREAD_COST", 50)
+    rng = np.random.default_rng(0)
+    dense, a = rng.integers(-9, 10, (200, 30)) * (rng.random((200, 30)) < 0.1), rng.integers(-3, 4, (30, 30)) * 1.0
+    x, out = sparse.csr_array(dense.astype(dtype)), np.full(200, np.nan, dtype)
+    x.indices, x.indptr = x.indices.astype(index_type), x.indptr.astype(index_type)
+    assert sparse_loop.filled(x, a, out)
+    assert_array_equal(out, (dense @ a * dense).sum(axis=1))
+
+
+DAMAGE = [("indices", 300), ("indices", -1), ("indptr", 10**6)]
+
+
+@pytest.mark.parametrize(("part", "value"), DAMAGE)
+def test_quadratic_forms_of_a_damaged_sparse_matrix_are_refused(part, value):
+    x = sparse.eye_array(300, format="csr")
+    getattr(x, part)[150] = value
+    with pytest.raises(ValueError, match="damaged"):
+        sparse_loop.filled(x, np.eye(300), np.empty(300))
+
+
+@pytest.mark.parametrize(("part", "value"), DAMAGE)
 @pytest.mark.usefixtures("with_and_without_loops")
 def test_a_damaged_sparse_matrix_is_refused(part, value):
     x = sparse.eye_array(300, format="csr")
     getattr(x, part)[150] = value
     with pytest.raises(ValueError, match="damaged"):
-        entry_pairs.gram_by_pairs(x, None)
+        native_rows.checked_longest_row(x)

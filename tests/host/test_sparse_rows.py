@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import pools, team
-from gpu_linalg._ops import sparse_rows
-from gpu_linalg._ops.cross import entry_pairs, pair_loop, sparse
+from gpu_linalg._ops import native_rows, sparse_rows
+from gpu_linalg._ops.cross import entry_pairs, sparse
 from gpu_linalg._ops.quadratic_diag import sparse as quadratic
 from tests.support.routes import HOST
 from tests.support.samples import normal
@@ -22,7 +22,7 @@ def _low_limits(monkeypatch, four_threads):
     monkeypatch.setattr(team, "THREAD_COST", 50)
     monkeypatch.setattr(sparse_rows, "_SORTED_AT_ONCE", 37)
     monkeypatch.setattr(entry_pairs, "_PAIRS_AT_ONCE", 20)
-    monkeypatch.setattr(pair_loop, "ENTRIES_AT_ONCE", 50)
+    monkeypatch.setattr(native_rows, "ENTRIES_AT_ONCE", 50)
     monkeypatch.setattr(entry_pairs, "_LEAST_PAIRS_IN_A_RANGE", 100)
     monkeypatch.setattr(quadratic, "GATHERED_AT_ONCE", 20)
     with HOST.active():
@@ -60,6 +60,7 @@ def test_one_long_row_is_left_to_scipy(monkeypatch):
 
 @pytest.mark.parametrize("step", [1, 2])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.usefixtures("with_and_without_loops")
 def test_quadratic_forms_of_short_and_long_rows(shape, step, monkeypatch):
     monkeypatch.setattr(quadratic, "BLOCK_ENTRIES", 100)
     x = matrix(shape)

@@ -98,6 +98,11 @@ def run(loop: str, work: ctypes.Structure, cut: Cut) -> None:
         loops.team_run(getattr(loops, loop), ctypes.byref(work), start, stop, cut.step, cut.threads)
 
 
+def run_here(loop: str, work: ctypes.Structure, rows: int) -> None:
+    """On this thread alone, and at once."""
+    run(loop, work, Cut(rows, rows))
+
+
 def _padded(columns: int, itemsize: int) -> int:
     """An odd number of cache lines, so that rows do not evict each other."""
     line = CACHE_LINE // itemsize

@@ -27,8 +27,7 @@ _MOSTLY_EMPTY = 8
 
 
 def gram_by_pairs(x: Any, weights: Array | None) -> Array:
-    """In float64, for a result of `as_rows`."""
-    _check_indices(x)
+    """In float64, for a result of `as_rows` whose indices have been checked."""
     n, p = x.shape
     pairs = x.nnz * (x.nnz // n + 2) // 2
     mostly_empty = _MOSTLY_EMPTY * pairs < p * p
@@ -40,14 +39,6 @@ def gram_by_pairs(x: Any, weights: Array | None) -> Array:
     if not mostly_empty:
         mirror(found[0])
     return found[0]
-
-
-def _check_indices(x: Any) -> None:
-    """SciPy does not check the arrays that a matrix is built from, and C would write wherever they point."""
-    (n, p), starts, columns = x.shape, x.indptr, x.indices[: x.nnz]
-    is_whole = len(starts) == n + 1 and starts[0] >= 0 and x.nnz <= min(len(x.indices), len(x.data))
-    if not (is_whole and (starts[:-1] <= starts[1:]).all() and 0 <= columns.min() <= columns.max() < p):
-        raise ValueError("the sparse matrix is damaged: its indices do not fit its shape or its data")
 
 
 def _summed_pairs(x: Any, weights: Array | None, both_triangles: bool, within: slice) -> Array:

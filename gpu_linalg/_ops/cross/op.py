@@ -180,7 +180,10 @@ def _bind_crossprod(x: Any, y: Any, weights: Any = None, *, out: Any = None) -> 
     # Turning CSC into rows takes several times as long as its product with a vector.
     by_columns = isinstance(design, Sparse) and design.values.format == "csc" and not q_letter
     if isinstance(kernel, HostOnly) and not by_columns:
-        return through_blocks(call, lambda x, y, weights=None: designs.bind_crossprod(x, y, weights, None), 2)
+        both_sparse = isinstance(design, Sparse) and isinstance(response, Sparse)
+        return through_blocks(
+            call, lambda x, y, weights=None: designs.bind_crossprod(x, y, weights, None), 2, host_converts=both_sparse
+        )
     return call
 
 

@@ -5,26 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.device.array import FLOAT64
+from gpu_linalg._backends.device.array import FLOAT32, FLOAT64
 from gpu_linalg._backends.host import cpu_threads, team
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._operands.protocol import Array
 from gpu_linalg._operands.sparse import is_sparse
 from gpu_linalg._ops.cross.entry_pairs import LONGEST_ROW, gram_by_pairs
-from gpu_linalg._ops.sparse_products import BLOCK_ENTRIES, as_rows, for_product
+from gpu_linalg._ops.native_rows import checked_longest_row
+from gpu_linalg._ops.sparse_products import (
+    BLOCK_ENTRIES,
+    as_rows,
+    for_product,
+    multiplies_as_it_lies,
+    sparse_times_dense,
+    with_values,
+)
 
 # BLAS does this many multiplications in the time that a sparse product takes for one.
 _BLAS_ADVANTAGE = 60
 # A sparse term with more than one in this many entries stored is added as a dense one. That is worth a block only if
 # it has this many multiplications for each entry.
 _NEARLY_FULL, _PRODUCTS_FOR_EACH_ENTRY = 4, 8
+_FEW_PRODUCTS = 2**24
+# Finding a stored entry's weight takes as long as weighting this many dense entries.
+_GATHER_COST = 4
 
 
 def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
-    if is_sparse(x) and dtype == FLOAT64 and x.nnz:
+    # Pairs are summed in float64, and a large result would take long to convert.
+    if is_sparse(x) and x.nnz and (dtype == FLOAT64 or (dtype == FLOAT32 and x.shape[1] ** 2 <= BLOCK_ENTRIES)):
         x = as_rows(x)
-        if not _is_quicker_by_blas(x, x) and np.diff(x.indptr).max() <= LONGEST_ROW:
-            return gram_by_pairs(x, _as_vector(weights))
+        if not _is_quicker_by_blas(x, x) and checked_longest_row(x) <= LONGEST_ROW:
+            return gram_by_pairs(x, _as_vector(weights)).astype(dtype, copy=False)
     square = sparse_cross(dtype, x, x, weights)
     mirror(square)
     return square
@@ -33,14 +45,39 @@ def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
 def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> Array:
     """XᵀWY in `dtype`. Any of the three may be sparse."""
     weights = _as_vector(weights)
-    # SciPy then copies nothing of X, and a copy of Y is small beside it.
-    if is_sparse(x) and x.dtype == dtype and not is_sparse(y) and (y.ndim == 1 or y.size <= x.nnz):
-        weighted = y.T if weights is None else np.multiply(y.T, weights, dtype=dtype)
-        return np.asarray(for_product(x).T @ weighted.T.astype(dtype, copy=False))
+    if is_sparse(x) and _suits_one_pass(x, y):
+        return _in_one_pass(dtype, x, y, weights)
+    if is_sparse(y) and _suits_one_pass(y, x):
+        return _in_one_pass(dtype, y, x, weights).T
     left = as_rows(x) if is_sparse(x) else x
     if y.ndim == 1:
         return _cross(dtype, left, (y.toarray() if is_sparse(y) else y)[:, None], weights)[:, 0]
     return _cross(dtype, left, left if y is x else as_rows(y) if is_sparse(y) else y, weights)
+
+
+def _suits_one_pass(sparse: Any, other: Any) -> bool:
+    """The team gains from blocks of rows only in a long product with a wide matrix, and if they need no conversion."""
+    if sparse.ndim != 2 or is_sparse(other):
+        return False
+    if other.ndim == 1 or other.size <= sparse.nnz or sparse.nnz * other.shape[1] <= _FEW_PRODUCTS:
+        return True
+    return sparse.format != "csr" and multiplies_as_it_lies(sparse)
+
+
+def _in_one_pass(dtype: np.dtype[Any], sparse: Any, dense: Array, weights: Array | None) -> Array:
+    """The weights go to the side that they are quicker to apply to."""
+    x = for_product(sparse)
+    if weights is not None and dense.size > _GATHER_COST * max(x.nnz, len(dense)):
+        x = with_values(x, np.multiply(x.data, _for_each_entry(x, weights), dtype=dtype))
+    elif weights is not None:
+        dense = np.multiply(dense.T, weights, dtype=dtype).T
+    return sparse_times_dense(x.T, dense, dtype)
+
+
+def _for_each_entry(x: Any, weights: Array) -> Array:
+    if x.format == "csr":
+        return np.repeat(weights, np.diff(x.indptr))
+    return np.asarray(weights[x.indices if x.format == "csc" else x.row])
 
 
 def _as_vector(weights: Any) -> Array | None:
@@ -121,5 +158,4 @@ def _weighted(block: Any, weights: Array | None) -> Any:
         return block
     if not is_sparse(block):
         return block * weights[:, None]
-    data = block.data * np.repeat(weights, np.diff(block.indptr))
-    return type(block)((data, block.indices, block.indptr), shape=block.shape)
+    return with_values(block, block.data * _for_each_entry(block, weights))

@@ -109,7 +109,8 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
     if is_ordinary and is_one_call(left.values, right.values, geometry.batch, dtype):
         make_plain(call.kernel, functools.partial(np.matmul, order="C"))
     if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
-        return through_blocks(call, functools.partial(designs.bind_matmul, out=None), 2, by_columns=True)
+        bind = functools.partial(designs.bind_matmul, out=None)
+        return through_blocks(call, bind, 2, by_columns=True, host_converts=False)
     return call
 
 

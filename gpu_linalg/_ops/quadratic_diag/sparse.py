@@ -6,7 +6,8 @@ import numpy as np
 
 from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans
-from gpu_linalg._ops.sparse_products import sparse_times_dense
+from gpu_linalg._ops.quadratic_diag import sparse_loop
+from gpu_linalg._ops.sparse_products import for_product, sparse_times_dense
 from gpu_linalg._ops.sparse_rows import equal_rows
 
 BLOCK_ENTRIES = 2**18
@@ -23,11 +24,13 @@ def sparse_quadratic_diag(dtype: DType, x: Any, a: Any) -> Array:
         return out
     working = np.promote_types(dtype, np.float32)  # SciPy has no sparse float16
     sparse_x, sparse_a = hasattr(x, "tocsr"), hasattr(a, "tocsr")
-    x = x.tocsr() if sparse_x else x
+    x = for_product(x).tocsr() if sparse_x else x
     if not sparse_a:
-        a = np.ascontiguousarray(a, working) if a.size <= BLOCK_ENTRIES else a
         # Aᵀ has the same quadratic forms.
-        _by_row_length(x, a.T if a.flags.f_contiguous else a, working, out)
+        a, is_small = a.T if a.flags.f_contiguous else a, a.size <= BLOCK_ENTRIES
+        is_real = np.can_cast(working, np.float64)
+        if not (is_real and sparse_loop.filled(x, np.ascontiguousarray(a, np.float64) if is_small else a, out)):
+            _by_row_length(x, np.ascontiguousarray(a, working) if is_small else a, working, out)
         return out
     a = a.tocsr().astype(working, copy=False)
     for rows in spans(n, BLOCK_ENTRIES * (16 if sparse_x else 1) // p):
