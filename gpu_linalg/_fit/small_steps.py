@@ -22,7 +22,7 @@ def solved(upper: Array, sides: Array, *, transposed: bool = False) -> Array:
     """R⁻¹B or R⁻ᵀB, for a matrix B."""
     out = np.empty(sides.shape, order="F")
     if out.size:
-        solve(upper.T if transposed else upper, sides, out, lower=transposed, unit_diagonal=False)
+        solve(upper.T if transposed else upper, sides, out, lower=transposed, unit_diagonal=False, in_a_fit=True)
     return out
 
 

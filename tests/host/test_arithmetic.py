@@ -15,7 +15,7 @@ CASES = 120
 LAYOUTS = ["C", "F", "C", "F", "padded", "reversed", "stepped", "swapped", "unaligned"]
 INEXACT = ["f8", "f8", "f8", "f4", "c16", "c8", "f2", "g"]
 SMALL_LIMITS = [
-    (team, {"THREAD_COST": 50, "CALL_COST": 30_000}),
+    (team, {"THREAD_COST": 50, "CALL_COST": 30_000, "SMALL_COPY": 30}),
     (tiles, {"INLINE_COST": 0, "TILE_WIDTH": 16, "LEAST_TILE_WIDTH": 8, "TILE_BLOCK_ENTRIES": 200}),
     (tiles, {"LEAST_GEMV_COLUMNS": 17, "FEW_GEMV_ROWS": 5, "FEW_GEMV_ROWS_ON_TWO_CORES": 9}),
     (row_blocks, {"BLOCK_BYTES": 500, "LEAST_BLOCK_ROWS": 7, "WEIGHT_RUN": 20, "UNCOPIED_BLOCK_BYTES": 2000}),
@@ -25,8 +25,9 @@ SMALL_LIMITS = [
     (products, {"LARGEST_WHOLE_COPY": 4000}),
     (products, {"LEAST_CHUNK_WIDTH": 12, "STACK_TASK_ENTRIES": 100, "WIDEST_SMALL_RESULT": 5, "SPLITTING_THREADS": 3}),
     (triangular, {"PANEL_BYTES": 1500, "LEAST_PANEL_COLUMNS": 8, "LEAF_ORDER": 6}),
-    (triangular, {"FEW_COLUMNS": 2, "FEW_COLUMNS_LEAF_ORDER": 20, "THIN_COLUMNS": 3}),
+    (triangular, {"FEW_COLUMNS": 2, "LARGEST_LEAF_ORDER": 20, "THIN_COLUMNS": 3}),
     (triangular, {"UPDATE_ORDER": 9, "CONVERTED_ORDER": 5, "THREADED_SYSTEM_COST": 0}),
+    (triangular, {"POOLED_COSTS": range(200, 1000)}),
     (substitution, {"LARGEST_SIZE": 10}),
     (stacks, {"PIECE_ENTRIES": 40}),
 ]

@@ -98,7 +98,8 @@ def test_a_nan_stays_in_its_row_of_quadratic_diag(order):
 @pytest.mark.parametrize(
     ("layout", "result"), [(all_reversed, c_order), (unaligned, c_order), (np.int8, c_order), (c_order, all_reversed)]
 )
-def test_what_c_cannot_use_goes_to_the_python_team(layout, result):
+def test_what_c_cannot_use_goes_to_the_python_team(layout, result, monkeypatch):
+    monkeypatch.setattr(team, "SMALL_COPY", 0)
     x, a, out = layout(small_numbers(900, 7)), small_numbers(7, 7), result(np.zeros(900))
     assert quadratic.quadratic_diag(x, a, out) == "blocked gemm"
     assert_array_equal(out, (x @ a * x).sum(axis=1))

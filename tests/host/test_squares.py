@@ -25,9 +25,7 @@ def test_scipys_lapack_serves_where_numpy_exports_none(monkeypatch):
     names = []
     use_threads(monkeypatch, 4)
     monkeypatch.setattr(drivers, "has_usable_pool", lambda: True)
-    monkeypatch.setattr(
-        drivers, "_threaded_function", lambda name: names.append(name) or libraries.scipy_function(name)
-    )
+    monkeypatch.setattr(libraries, "numpy_function", lambda name: names.append(name) or libraries.scipy_function(name))
     assert not drivers.Lapack(np.dtype(float), 4).has_wide_integers()
     a, single = definite(260, 260), definite(70, 70).astype(np.float32)
     assert_decomposes(single, *gl.eigh(single), np.float32)

@@ -1,8 +1,7 @@
 """Any routine of LAPACK or BLAS, called on arrays as they lie: for calls long enough to be set up each time."""
 
 import ctypes
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from gpu_linalg._backends.host.routines import Integer
 
 # Wide enough for either build of LAPACK. A narrower one packs its integers at the start of such an array.
 INDEX = np.dtype(Integer)
-_Routine = ctypes.CFUNCTYPE(None)
 
 Argument = bytes | int | float | Array
 
@@ -29,7 +27,7 @@ class Lapack(NamedTuple):
         info, passed = Integer(), []
         for argument in arguments:
             passed += self._by_reference(argument)
-        function = _threaded_function if self.threads > 1 else libraries.team_function
+        function = libraries.numpy_function if self.threads > 1 else libraries.team_function
         function(BLAS_PREFIXES[self.dtype] + name)(*passed, ctypes.byref(info))
         if info.value % 2**32 >= 2**31:
             raise RuntimeError(f"LAPACK's {name} refused its argument {-info.value % 2**32}")
@@ -66,15 +64,6 @@ def is_openblas() -> bool:
 def has_usable_pool() -> bool:
     """Not if LAPACK would start more threads than can run."""
     return not pools.exceed_cores(pools.numpy_pools())
-
-
-@functools.cache
-def _threaded_function(name: str) -> Any:
-    """NumPy's if it exports one: the caller's code keeps that pool warm, and SciPy's would contend with it."""
-    for pool in pools.numpy_pools():
-        if pool.openblas and (function := pools.exported(pool.openblas, f"{name}_")):
-            return _Routine(pools.address_of(function))
-    return libraries.scipy_function(name)
 
 
 def positions(pivots: Array) -> Array:

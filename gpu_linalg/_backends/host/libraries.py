@@ -29,6 +29,15 @@ def scipy_function(name: str) -> Any:
 
 
 @functools.cache
+def numpy_function(name: str) -> Any:
+    """SciPy's if NumPy exports none. The caller's code keeps NumPy's pool warm, and SciPy's would contend with it."""
+    for pool in pools.numpy_pools():
+        if pool.openblas and (function := pools.exported(pool.openblas, f"{name}_")):
+            return _Routine(pools.address_of(function))
+    return scipy_function(name)
+
+
+@functools.cache
 def team_function(name: str) -> Any:
     """It stays on the calling thread once every pool of `team_pools` is limited to one there."""
     private = _private_openblas()

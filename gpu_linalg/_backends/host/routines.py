@@ -15,6 +15,7 @@ from gpu_linalg._backends.host import libraries
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, address, describe
 
 Routine = Callable[..., None]
+Source = Callable[[str], Routine]
 
 _FLAGS = (b"N", b"T")
 _pointer = ctypes.c_void_p
@@ -23,12 +24,14 @@ Integer = ctypes.c_int64 if sys.byteorder == "little" else ctypes.c_int
 
 
 @functools.lru_cache(maxsize=512)
-def _bind(dtype: DType, name: str, *arguments: bytes | int | float | None, threaded: bool = False) -> Routine:
+def _bind(
+    dtype: DType, name: str, *arguments: bytes | int | float | None, source: Source = libraries.team_function
+) -> Routine:
     """The routine with its flags and sizes filled in. Each None is left open, for an address.
 
-    It is meant for one thread of the team unless it is `threaded`, and shares its work out itself.
+    By default it is meant for one thread of the team. Those of the other sources share their work out themselves.
     """
-    function = (libraries.scipy_function if threaded else libraries.team_function)(BLAS_PREFIXES[dtype] + name)
+    function = source(BLAS_PREFIXES[dtype] + name)
     template = [_by_reference(argument, dtype) for argument in arguments]
     slots = [position for position, argument in enumerate(arguments) if argument is None]
 
@@ -72,7 +75,9 @@ def bind_gemm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> Routin
     return _bind(dtype, "gemm", *flags, m, n, k, alpha, None, left[1], None, right[1], beta, None, result[1])
 
 
-def bind_trsm(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Routine | None:
+def bind_trsm(
+    a: Array, b: Array, lower: bool, unit_diagonal: bool, source: Source = libraries.team_function
+) -> Routine | None:
     """B = A⁻¹B, as a function of the addresses of A and B."""
     dtype = b.dtype
     left, right = describe(a, dtype), describe(b, dtype)
@@ -86,7 +91,8 @@ def bind_trsm(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Routine |
     # A row-major B is solved from the other side: Xᵀ = BᵀA⁻ᵀ.
     side, rows, columns = (b"R", m, n) if right[0] else (b"L", n, m)
     flag = _FLAGS[left[0] != right[0]]
-    return _bind(dtype, "trsm", side, triangle, flag, diagonal, rows, columns, 1.0, None, left[1], None, right[1])
+    matrices = None, left[1], None, right[1]
+    return _bind(dtype, "trsm", side, triangle, flag, diagonal, rows, columns, 1.0, *matrices, source=source)
 
 
 def numpy_product(a: Array, b: Array, out: Array, dtype: DType | None = None) -> None:
@@ -137,10 +143,14 @@ def _leading(matrix: Array) -> int:
     return layout[1]
 
 
+def _source(threaded: bool) -> Source:
+    return libraries.scipy_function if threaded else libraries.team_function
+
+
 def potrf(a: Array, threaded: bool) -> int:
     """Factorise the lower triangle in place. Returns LAPACK's `info`."""
     info = Integer(0)
-    routine = _bind(a.dtype, "potrf", b"L", len(a), None, _leading(a), None, threaded=threaded)
+    routine = _bind(a.dtype, "potrf", b"L", len(a), None, _leading(a), None, source=_source(threaded))
     routine(address(a), ctypes.addressof(info))
     return info.value
 
@@ -160,20 +170,21 @@ def clear_lower(a: Array) -> None:
 def solve_against_factor(factor: Array, b: Array, threaded: bool) -> None:
     """B = BL⁻ᴴ."""
     matrices = None, _leading(factor), None, _leading(b)
-    routine = _bind(b.dtype, "trsm", b"R", b"L", b"C", b"N", *b.shape, 1.0, *matrices, threaded=threaded)
+    routine = _bind(b.dtype, "trsm", b"R", b"L", b"C", b"N", *b.shape, 1.0, *matrices, source=_source(threaded))
     routine(address(factor), address(b))
 
 
 def subtract_outer(a: Array, b: Array | None, total: Array, threaded: bool) -> None:
     """total -= ABᴴ or, without B, the lower triangle of AAᴴ."""
-    dtype, inner = total.dtype, a.shape[1]
+    dtype, inner, source = total.dtype, a.shape[1], _source(threaded)
     left, result = (-1.0, None, _leading(a)), (1.0, None, _leading(total))
     if b is None:
         name = "herk" if dtype.kind == "c" else "syrk"
-        _bind(dtype, name, b"L", b"N", len(total), inner, *left, *result, threaded=threaded)(address(a), address(total))
+        routine = _bind(dtype, name, b"L", b"N", len(total), inner, *left, *result, source=source)
+        routine(address(a), address(total))
     else:
         right = None, _leading(b)
-        routine = _bind(dtype, "gemm", b"N", b"C", *total.shape, inner, *left, *right, *result, threaded=threaded)
+        routine = _bind(dtype, "gemm", b"N", b"C", *total.shape, inner, *left, *right, *result, source=source)
         routine(address(a), address(b), address(total))
 
 

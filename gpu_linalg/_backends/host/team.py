@@ -26,6 +26,8 @@ THREAD_COST = 5_000_000
 CALL_COST = 6_000_000_000
 # More tasks than threads, so that a slow core does not hold the others up.
 TASKS_PER_THREAD = 4
+# A copy of this many entries stays in the cache. NumPy's threads, which need no GIL, then finish before these do.
+SMALL_COPY = 2**19
 
 
 class _Cancelled(BaseException):

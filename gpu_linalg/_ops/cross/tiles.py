@@ -106,6 +106,8 @@ def _suits_one_call(
     is_plain_square = y is x and weights is None
     if is_plain_square and p > TILE_WIDTH:
         return bool(cost <= team.CALL_COST and describe(x, dtype) and (out is None or describe(out, dtype)))
+    if y is x and x.size <= team.SMALL_COPY and dtype in BLAS_PREFIXES and not native_gram.suits(p, dtype):
+        return weights is None or p <= FEW_VECTORS  # with more columns, weights make NumPy do twice the flops
     if cost > GEMV_COST or q > FEW_VECTORS:
         return False
     is_short = bool(n * q <= (FEW_GEMV_ROWS if pools.cpu_threads() > 2 else FEW_GEMV_ROWS_ON_TWO_CORES))

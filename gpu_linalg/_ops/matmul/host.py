@@ -102,10 +102,8 @@ def _single(a: Array, b: Array, out: Array) -> str:
     dtype = out.dtype
     (m, k), n = a.shape, b.shape[1]
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
-        if _is_tall(a, out):
-            return _in_blocks_of_rows(a, b, out)
         if not _suits_converting_whole(a, b, out):
-            return tiled_cross(a.T, b, None, out)
+            return _in_blocks_of_rows(a, b, out) if _is_tall(a, out) else tiled_cross(a.T, b, None, out)
         a, b = (each if describe(each, dtype) else each.astype(dtype) for each in (a, b))
     cost = _cost_in(dtype, m, k, n)
     if _is_for_the_team(m, n, cost) or pools.exceed_cores(pools.numpy_pools()):
@@ -125,7 +123,9 @@ def _single(a: Array, b: Array, out: Array) -> str:
 def _suits_converting_whole(a: Array, b: Array, out: Array) -> bool:
     """The team would convert each block again for every tile of a wide result."""
     copied = sum(each.size * out.itemsize for each in (a, b) if not describe(each, out.dtype))
-    return min(out.shape) > tiles.TILE_WIDTH and copied <= LARGEST_WHOLE_COPY and bool(describe(out, out.dtype))
+    is_small = min(out.shape) > WIDEST_PASS and copied <= team.SMALL_COPY * out.itemsize
+    is_wide = min(out.shape) > tiles.TILE_WIDTH and copied <= LARGEST_WHOLE_COPY
+    return (is_small or is_wide) and bool(describe(out, out.dtype))
 
 
 def _in_blocks_of_rows(a: Array, b: Array, out: Array) -> str:

@@ -1,9 +1,11 @@
 """diag(XAXᵀ). A task multiplies a block of rows by A, and takes the dot products while both are in cache."""
 
+from typing import Any
+
 import numpy as np
 
-from gpu_linalg._backends.host import scratch, team, thin
-from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, ceil_div, describe, spans, working_type
+from gpu_linalg._backends.host import drivers, scratch, team, thin
+from gpu_linalg._backends.host.layout import BLAS_PREFIXES, Array, DType, ceil_div, describe, spans, working_type
 from gpu_linalg._backends.host.routines import add_product
 from gpu_linalg._ops.cross import row_blocks
 from gpu_linalg._ops.quadratic_diag import host_loop
@@ -15,6 +17,9 @@ def quadratic_diag(x: Array, a: Array, out: Array) -> str:
         return "blocked native gemm"
     (n, p), dtype = x.shape, working_type(out)
     uses_blas = dtype in BLAS_PREFIXES
+    if uses_blas and max(x.size, a.size) <= team.SMALL_COPY and drivers.has_usable_pool():
+        np.copyto(out, in_numpy(dtype, x, a), casting="unsafe")
+        return "numpy.matmul"
     threads = team.threads_for(n * p * (2 * p + team.ENTRY_COST))
     if not describe(a, dtype):
         a = a.astype(dtype, order="C")
@@ -36,6 +41,11 @@ def quadratic_diag(x: Array, a: Array, out: Array) -> str:
 
     team.run(task, len(blocks), threads, uses_blas=uses_blas)
     return "blocked gemm" if uses_blas else "blocked numpy.matmul"
+
+
+def in_numpy(dtype: DType, x: Array, a: Array) -> Any:
+    x = x.astype(dtype, copy=False)
+    return np.einsum("ij,ij->i", x @ a.astype(dtype, copy=False), x)
 
 
 def _add_row_dots(product: Array, block: Array, total: Array) -> None:

@@ -23,7 +23,7 @@ class QuadraticDiag(Kernel):
 
     def __init__(self, n: int, p: int, dtype: DType) -> None:
         # In float16 XA would be rounded, where the kernel keeps it in float32.
-        self.plain = None if dtype == FLOAT16 else functools.partial(_plain, dtype)
+        self.plain = None if dtype == FLOAT16 else functools.partial(host.in_numpy, dtype)
         self.scratch = device.scratch_bytes(n, p)
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
@@ -40,8 +40,3 @@ class QuadraticDiag(Kernel):
         sample, a = x[chosen].astype(np.float64), a.astype(np.float64, copy=False)
         size = ((np.abs(sample) @ np.abs(a) + p * TINY) * np.abs(sample)).sum(axis=1)
         return within_rounding(result[chosen], (sample @ a * sample).sum(axis=1), size + p * TINY, 2 * p)
-
-
-def _plain(dtype: DType, x: Array, a: Array) -> Any:
-    x = x.astype(dtype, copy=False)
-    return np.einsum("ij,ij->i", x @ a.astype(dtype, copy=False), x)

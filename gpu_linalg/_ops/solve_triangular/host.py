@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.host import scratch, team
+from gpu_linalg._backends.host import drivers, libraries, pools, scratch, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -26,10 +26,10 @@ from gpu_linalg._ops.solve_triangular import substitution
 PANEL_BYTES = 2**20
 # BLAS packs all of A for each panel, which takes this many right-hand sides to pay off.
 LEAST_PANEL_COLUMNS = 256
-# Larger triangles are halved, which moves most of the flops from trsm to the faster gemm.
+# Larger triangles are halved where OpenBLAS has AVX-512, since its gemm is then much faster than its trsm.
 LEAF_ORDER = 128
 # With up to this many right-hand sides there is nothing to gain by that, so only Ctrl-C sets the limit.
-FEW_COLUMNS, FEW_COLUMNS_LEAF_ORDER = 16, 8192
+FEW_COLUMNS, LARGEST_LEAF_ORDER = 16, 8192
 # Up to this many are solved in about half the time if each lies together in memory.
 THIN_COLUMNS = 32
 # The side of the blocks of A that one update reads: as they lie, and when they have to be converted.
@@ -37,6 +37,8 @@ UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
 # Threads that make calls shorter than this only queue for the GIL.
 THREADED_SYSTEM_COST = 300_000
+# These take a few milliseconds at most. BLAS's own threads need no GIL, and are done before the team has gained.
+POOLED_COSTS = range(4_000_000, 150_000_000)
 
 
 class _Form(NamedTuple):
@@ -45,11 +47,13 @@ class _Form(NamedTuple):
     leaf_order: int  # of a triangle that BLAS can read as it lies
 
 
-def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -> str:
-    """A⁻¹B. Stacks broadcast, and `b` may be `out`."""
+def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool, in_a_fit: bool = False) -> str:
+    """A⁻¹B. Stacks broadcast, and `b` may be `out`. NumPy's threads are not woken `in_a_fit`, as they then spin."""
     if substitution.suits(out):
         steps = partial(substitution.substitute, lower=lower, unit_diagonal=unit_diagonal)
         return substitution.solve_stack(a, b, out, steps)
+    if not in_a_fit and _solved_on_numpys_threads(a, b, out, lower, unit_diagonal):
+        return "trsm"
     batch, (n, m), dtype = out.shape[:-2], out.shape[-2:], working_type(out)
     count, cost = math.prod(batch), n * n * m + team.ENTRY_COST * (n * n // 2 + n * m)
     # Threads that share one system each read all of A.
@@ -64,11 +68,9 @@ def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -
     panels_each = ceil_div(m, width)
     if count < threads:
         panels_each = ceil_div(ceil_div(panels_each * count, threads) * threads, count)
-    panels = spans(m, ceil_div(m, panels_each), 8)
+    panels = spans(m, ceil_div(m, panels_each), 8 if m > THIN_COLUMNS else 4)
     systems = list(np.ndindex(batch)) if batch else [()]
-    # A team cannot afford the many short calls of small leaves.
-    leaf = math.isqrt(4 * team.least_call_cost(threads) // panels[0].stop) if threads > 2 else 0
-    form = _Form(lower, unit_diagonal, FEW_COLUMNS_LEAF_ORDER if m <= FEW_COLUMNS else max(leaf, LEAF_ORDER))
+    form = _Form(lower, unit_diagonal, _leaf_order(panels[0].stop, threads))
 
     def task(index: int) -> None:
         system, columns = systems[index // len(panels)], panels[index % len(panels)]
@@ -76,6 +78,28 @@ def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool) -
 
     team.run(task, count * len(panels), threads, uses_blas=dtype in BLAS_PREFIXES)
     return "substitution" if dtype not in BLAS_PREFIXES else "trsv" if m == 1 else "trsm"
+
+
+def _solved_on_numpys_threads(a: Array, b: Array, out: Array, lower: bool, unit_diagonal: bool) -> bool:
+    n, m = out.shape[-2:]
+    if out.ndim > 2 or m == 1 or n * n * m not in POOLED_COSTS or not drivers.has_usable_pool():
+        return False
+    if out.dtype not in BLAS_PREFIXES:
+        return False
+    x = np.empty((n, m), out.dtype, "F") if m <= THIN_COLUMNS and is_row_major(out) else out
+    if (trsm := bind_trsm(a, x, lower, unit_diagonal, libraries.numpy_function)) is None:
+        return False
+    np.copyto(x, b, casting="unsafe")
+    trsm(address(a), address(x))
+    np.copyto(out, x)
+    return True
+
+
+def _leaf_order(columns: int, threads: int) -> int:
+    if columns <= FEW_COLUMNS or not pools.numpy_has_small_kernels():
+        return min(math.isqrt(team.CALL_COST // columns), LARGEST_LEAF_ORDER)
+    # A team cannot afford the many short calls of small leaves.
+    return max(math.isqrt(4 * team.least_call_cost(threads) // columns) if threads > 2 else 0, LEAF_ORDER)
 
 
 def solve_with_factor(c: Array, b: Array, out: Array, *, lower: bool) -> str:
