@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import gpu_linalg as gl
-from gpu_linalg._backends.host import pools
+from gpu_linalg._backends.host import pools, team
 from gpu_linalg._ops.batched_gram import in_turn, kernel, pairs
 from gpu_linalg._ops.cross import row_blocks, tiles
 from tests.many_grams.stacks import EXTREMES, TYPES, assert_batched, assert_brought_into_range, batched, numbers
@@ -33,6 +33,7 @@ def way(request, monkeypatch):
             (pairs, "TILE_VECTORS", 3),
             (in_turn, "MOST_VECTORS", 3),
             (in_turn, "INLINE_COST", 0),
+            (team, "SMALL_COPY", 0),
             (tiles, "INLINE_COST", 0),
             (tiles, "FEW_GEMV_ROWS", 0),
             (tiles, "FEW_GEMV_ROWS_ON_TWO_CORES", 0),

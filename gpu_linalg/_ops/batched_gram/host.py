@@ -16,8 +16,9 @@ from gpu_linalg._ops.design.compact import matrix_of
 def batched_gram(form: Form | None, operands: Sequence[Any], out: Array) -> str:
     weights = np.asarray(operands[-1])
     x, k = matrix_of(form, operands, len(weights)), len(out)
-    by_turns = in_turn.cost(x, weights)
-    by_pairs = pairs.cost(x, k) if working_type(out) in BLAS_PREFIXES else math.inf
+    dtype = working_type(out)
+    by_turns = in_turn.cost(x, weights, dtype)
+    by_pairs = pairs.cost(x, k) if dtype in BLAS_PREFIXES else math.inf
     if by_turns <= by_pairs:
         return in_turn.grams(x, weights, range(k), out, team.threads_for(by_turns))
     routine = pairs.grams(x, weights, out, team.threads_for(by_pairs))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpu_linalg._backends.host import scratch
+from gpu_linalg._backends.host import native_gram, scratch, team
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans, working_type
 from gpu_linalg._ops.cross.host import gram
@@ -19,18 +19,22 @@ _SAMPLED_ROWS = 256
 # A block is this many of `gram`'s, so that the cost of its calls is small.
 _BLOCKS_AT_ONCE = 2
 # In the team's flops: for an entry of X, for a weight, and for the calls of a vector.
-_ENTRY_COST = 160
-_WEIGHT_COST = 700
+_ENTRY_COST, _NATIVE_ENTRY_COST = 160, 80
+_WEIGHT_COST, _CACHED_WEIGHT_COST = 700, 200
 _VECTOR_COST = 1_000_000
+# For an X that stays in the cache, these are done sooner by a `gram` each than by the team's tasks.
+_FEW_VECTORS = 4
 
 
-def cost(x: Array | Compact, weights: Array) -> float:
+def cost(x: Array | Compact, weights: Array, dtype: DType) -> float:
     (n, p), k = x.shape, weights.shape[1]
     if isinstance(x, Compact):
         return float(k * x.gram_cost(n))
     sample = weights[:: ceil_div(n, _SAMPLED_ROWS)]
     share = min(np.count_nonzero(sample) / sample.size / _most_weighted(p), 1)
-    return float(k * (n * (share * p * (1.15 * p + _ENTRY_COST) + _WEIGHT_COST) + _VECTOR_COST))
+    entry = _NATIVE_ENTRY_COST if native_gram.suits(p, dtype) else _ENTRY_COST
+    weight = _CACHED_WEIGHT_COST if _stays_in_cache(x, k) else _WEIGHT_COST
+    return float(k * (n * (share * p * (1.15 * p + entry) + weight) + _VECTOR_COST))
 
 
 def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array, threads: int) -> str:
@@ -40,9 +44,10 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
             x.gram(weights[:, vector], out[vector])
         return x.routine
     (n, p), dtype = x.shape, working_type(out)
-    if len(vectors) == 1 or n * p * p <= INLINE_COST:  # there is no reading from memory to save
+    # There is no reading from memory to save.
+    if len(vectors) == 1 or n * p * p <= INLINE_COST or _stays_in_cache(x, len(vectors)):
         for vector in vectors:
-            routine = gram(x, weights[:, vector], out[vector])
+            routine = gram(x, np.ascontiguousarray(weights[:, vector]), out[vector])
         return routine
     affordable = 2 * PARTIAL_BYTES // (threads * min(p, TILE_WIDTH) ** 2 * dtype.itemsize)
     sets = [vectors[some] for some in spans(len(vectors), min(affordable, MOST_VECTORS))]
@@ -65,6 +70,10 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
 
     add_up([sum_of(chosen, *tile) for chosen in sets for tile in tiles], threads)
     return f"blocked {gram_routine(x[:, tiles[-1][0]], weights, dtype, threads)}"
+
+
+def _stays_in_cache(x: Array, vectors: int) -> bool:
+    return x.size <= team.SMALL_COPY and vectors <= _FEW_VECTORS
 
 
 def _most_weighted(p: int) -> float:

@@ -19,8 +19,9 @@ ROUTINE = "gemm on column products"
 TILE_PAIRS = 2048
 TILE_VECTORS = 256
 CALL_PAIRS = 256
-# In the team's flops: making a product and packing it for BLAS, the same for a weight, putting a sum in its two
-# places, and setting the tasks up.
+# In the team's flops: copying an entry of X into its column, making a product and packing it for BLAS, the same for a
+# weight, putting a sum in its two places, and setting the tasks up.
+_ENTRY_COST = 240
 _PAIR_COST = 85
 _WEIGHT_COST = 50
 _WRITING_COST = 600
@@ -30,7 +31,7 @@ _FIXED_COST = 8_000_000
 def cost(x: Array | Compact, vectors: int) -> float:
     n, p = x.shape
     pairs = p * (p + 1) // 2
-    reading = x.expanding_cost if isinstance(x, Compact) else team.ENTRY_COST * p
+    reading = x.expanding_cost if isinstance(x, Compact) else _ENTRY_COST * p
     making = (_PAIR_COST * pairs + reading * ceil_div(pairs, TILE_PAIRS)) * ceil_div(vectors, TILE_VECTORS)
     summing = 2 * pairs + _WEIGHT_COST * ceil_div(pairs, CALL_PAIRS)
     return float(n * (making + vectors * summing) + vectors * pairs * _WRITING_COST + _FIXED_COST)
