@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import libraries, native, pools
+from gpu_linalg._ops.batched_gram import pairs
 from gpu_linalg._ops.solve_triangular import host as triangular
 from tests.robustness.helpers import whole
 from tests.support.layouts import all_reversed, c_order, c_window, f_order, unaligned
@@ -77,8 +78,10 @@ def test_other_solves_leave_those_threads_alone(cause, pooled, monkeypatch):
 def test_products_of_a_matrix_that_fits_the_cache(dtype, has_too_many_threads, monkeypatch):
     monkeypatch.setattr(pools, "exceed_cores", lambda _: has_too_many_threads)
     x, narrow, a, w = whole(2000, 100), whole(100_000, 3), whole(100, 100), whole(100_000)
+    wide = whole(5000, 130)
     for function, arguments, expected in [
         (gl.gram, [x.astype(dtype)], x.T @ x),
+        (gl.gram, [wide.astype(dtype)], wide.T @ wide),
         (gl.gram, [narrow.astype(dtype), w], (narrow.T * w) @ narrow),
         (gl.matmul, [x.astype(dtype), a], x @ a),
         (gl.quadratic_diag, [x.astype(dtype), a], (x @ a * x).sum(axis=1)),
@@ -86,3 +89,12 @@ def test_products_of_a_matrix_that_fits_the_cache(dtype, has_too_many_threads, m
         result, record = recorded(function, *arguments)
         assert_array_equal(result, expected)
         assert (record.route, record.kernel == "numpy.matmul") == ("cpu", not has_too_many_threads)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("vectors", "by_pairs"), [(2, False), (3, False), (24, True)])
+def test_a_few_weight_vectors_take_a_gram_each(vectors, by_pairs, order):
+    x, weights = np.asarray(whole(25_000, 12), order=order), whole(25_000, vectors)
+    result, record = recorded(gl.batched_gram, x, weights)
+    assert_array_equal(result, [(x.T * each) @ x for each in weights.T])
+    assert (record.route, record.kernel == pairs.ROUTINE) == ("cpu", by_pairs)

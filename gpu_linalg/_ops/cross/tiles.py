@@ -39,6 +39,8 @@ FEW_GEMV_ROWS_ON_TWO_CORES = 2**22
 GEMV_COST = 1_000_000_000
 # The same goes for a few vectors, once there are enough columns for those threads to share.
 LEAST_GEMM_COLUMNS = 128
+# And for XᵀX of as many columns, up to this many entries.
+SHORT_SYRK_ENTRIES = 2**21
 
 Tile = tuple[slice, slice]
 
@@ -106,6 +108,8 @@ def _suits_one_call(
     is_plain_square = y is x and weights is None
     if is_plain_square and p > TILE_WIDTH:
         return bool(cost <= team.CALL_COST and describe(x, dtype) and (out is None or describe(out, dtype)))
+    if is_plain_square and p >= LEAST_GEMM_COLUMNS and x.size <= SHORT_SYRK_ENTRIES:
+        return dtype in BLAS_PREFIXES
     if y is x and x.size <= team.SMALL_COPY and dtype in BLAS_PREFIXES and not native_gram.suits(p, dtype):
         return weights is None or p <= FEW_VECTORS  # with more columns, weights make NumPy do twice the flops
     if cost > GEMV_COST or q > FEW_VECTORS:
