@@ -1,10 +1,11 @@
-"""What products with `scipy.sparse` operands share. No operand is converted or copied but a block at a time."""
+"""What products with `scipy.sparse` operands share."""
 
 import copy
 from typing import Any
 
 import numpy as np
 
+from gpu_linalg._backends.host import all_finite
 from gpu_linalg._backends.host.layout import DType, spans
 from gpu_linalg._loading import load
 from gpu_linalg._operands.protocol import Array
@@ -30,18 +31,26 @@ def as_rows(matrix: Any) -> Any:
 
 
 def multiplies_as_it_lies(matrix: Any) -> bool:
-    """By its format. Converting one of these would take many times as long as a product with a vector."""
-    return matrix.format in ("csr", "csc") or (matrix.format == "coo" and matrix.ndim == 2)
+    """As far as can be told without reading it. Converting would take many times as long as a product with a vector."""
+    if matrix.format == "coo":
+        return bool(matrix.ndim == 2 and (_may_keep_duplicates(matrix) or matrix.has_canonical_format))
+    return matrix.format in ("csr", "csc") and (matrix.ndim == 2 or matrix.dtype.kind in "fc")
+
+
+def _may_keep_duplicates(matrix: Any) -> bool:
+    """They add up by themselves in a product, but not as they would in a narrow integer type."""
+    return bool(matrix.dtype.kind in "fc" or matrix.dtype.itemsize == 8)
 
 
 def for_product(matrix: Any) -> Any:
-    """Duplicates add up by themselves in a product, but not as they would in a narrow integer type."""
     if not is_sparse(matrix):
         return matrix
-    is_wide = matrix.dtype.kind in "fc" or matrix.dtype.itemsize == 8
-    if multiplies_as_it_lies(matrix) and (is_wide or matrix.has_canonical_format):
+    if not multiplies_as_it_lies(matrix):
+        return matrix.toarray() if matrix.ndim == 1 else as_rows(matrix)
+    if matrix.format == "coo" or _may_keep_duplicates(matrix):
         return matrix
-    return matrix.toarray() if matrix.ndim == 1 else as_rows(matrix)
+    own = type(matrix)(matrix)  # SciPy remembers the answer, and the caller may yet change the indices
+    return own if own.has_canonical_format else as_rows(own)
 
 
 def with_values(matrix: Any, values: Array) -> Any:
@@ -56,6 +65,8 @@ def sparse_times_dense(matrix: Any, dense: Array, dtype: DType | None = None) ->
     dtype = np.result_type(matrix.dtype, dense.dtype) if dtype is None else dtype
     dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # SciPy has no sparse float16
     matrix = matrix if matrix.dtype == dtype else with_values(matrix, matrix.data.astype(dtype))
+    if matrix.format == "coo" and dense.ndim > 1 and not matrix.data.all() and not all_finite(dense):
+        matrix = matrix.tocsr()  # in COO a stored zero would hide a NaN
 
     def times(block: Array) -> Array:
         # COO gives a number in place of a vector of one entry.

@@ -120,9 +120,17 @@ def test_quadratic_forms_of_a_damaged_sparse_matrix_are_refused(part, value):
 
 
 @pytest.mark.parametrize(("part", "value"), DAMAGE)
-@pytest.mark.usefixtures("with_and_without_loops")
 def test_a_damaged_sparse_matrix_is_refused(part, value):
     x = sparse.eye_array(300, format="csr")
     getattr(x, part)[150] = value
     with pytest.raises(ValueError, match="damaged"):
         native_rows.checked_longest_row(x)
+
+
+@pytest.mark.parametrize("column", [300, -1])
+@pytest.mark.usefixtures("with_and_without_loops")
+def test_gram_follows_no_column_outside_the_matrix(column):
+    x = sparse.eye_array(300, format="csr")
+    x.indices[150] = column
+    with gl.policy_context(mode="cpu"), pytest.raises(ValueError, match="damaged"):
+        gl.gram(x)

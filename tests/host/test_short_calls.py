@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._backends.host import libraries, native, pools
+from gpu_linalg._fit import small_steps
 from gpu_linalg._ops.batched_gram import pairs
-from gpu_linalg._ops.solve_triangular import host as triangular
 from tests.robustness.helpers import whole
 from tests.support.layouts import all_reversed, c_order, c_window, f_order, unaligned
 from tests.support.routes import HOST, recorded
@@ -68,8 +68,8 @@ def test_other_solves_leave_those_threads_alone(cause, pooled, monkeypatch):
     monkeypatch.setattr(pools, "exceed_cores", lambda _: cause == "too many threads")
     lower, b, solution = system(30)
     lower = lower.astype(np.int8) if cause == "converted" else lower
-    triangular.solve(lower, b, b, lower=True, unit_diagonal=False, in_a_fit=cause == "a fit")
-    assert_array_equal(b, solution)
+    solve = small_steps.solved if cause == "a fit" else gl.solve_triangular
+    assert_array_equal(solve(lower[::-1, ::-1].copy(), b[::-1]), solution[::-1])
     assert not pooled
 
 

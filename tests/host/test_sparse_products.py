@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gpu_linalg as gl
 from gpu_linalg._ops import sparse_products
@@ -70,6 +70,7 @@ def test_a_repeated_true_counts_once(kind):
     assert_array_equal(gl.matmul(x, [2.0, 3.0]), [2, 3])
     assert_array_equal(gl.crossprod(x, np.eye(2, 9), [2.0, 3.0]), np.eye(2, 9) * [[2], [3]])
     assert_array_equal(gl.quadratic_diag(x, np.diag([2.0, 3.0])), [2, 3])
+    assert_array_equal(gl.quadratic_diag(np.diag([2.0, 3.0]), x), [4, 9])
 
 
 def test_blocks_of_rows_serve_a_long_product_with_a_wide_matrix(monkeypatch):
@@ -79,3 +80,73 @@ def test_blocks_of_rows_serve_a_long_product_with_a_wide_matrix(monkeypatch):
     dense, y, w = whole(300, 6, share=0.2) * 1.0, whole(300, 9), whole(300)
     assert_array_equal(gl.crossprod(sp.csr_array(dense), y, w), (dense.T * w) @ y)
     assert_array_equal(gl.crossprod(y, sp.csr_array(dense), w), (y.T * w) @ dense)
+
+
+@pytest.mark.parametrize("columns", [3, 9])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stored_zero_or_a_zero_weight_hides_no_nan(kind, columns):
+    y = np.ones((2, columns))
+    y[0] = np.nan
+    assert np.isnan(gl.crossprod(kind(np.ones((2, 1))), y, [0.0, 1.0])).all()
+    x = kind(np.ones((1, 2)))
+    x.data[0] = 0
+    assert np.isnan(gl.matmul(x, y)).all()
+    assert np.isnan(gl.matmul(y.T, x.T)).all()
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+def test_indices_may_change_between_calls(kind):
+    x = kind(np.ones((2, 2), bool))
+    assert_array_equal(gl.matmul(x, np.ones(2)), [2, 2])
+    x.indices[:] = 0
+    assert_array_equal(gl.matmul(x, np.ones(2)), x.toarray() @ np.ones(2))
+    assert not x.has_canonical_format
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
+def test_spare_room_after_the_entries_is_not_read(kind):
+    x, y, w = kind(np.eye(3)), whole(3, 9) * 1.0, np.arange(3.0)
+    x.data, x.indices = np.append(x.data, 9.0), np.append(x.indices, np.int32(77))
+    assert_array_equal(gl.crossprod(x, y, w), w[:, None] * y)
+
+
+@pytest.mark.parametrize("vector_type", [np.float64, np.int64, np.int8])
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.int8])
+@pytest.mark.parametrize("kind", [*KINDS, sp.csr_matrix, sp.csc_array])
+def test_a_sparse_vector_goes_with_any_matrix(kind, dtype, vector_type):
+    dense, v = whole(4, 4, share=0.5), np.array([1, 0, -2, 3])
+    x, vector = kind(dense.astype(dtype)), sp.csr_array(v.astype(vector_type))
+    assert_array_equal(gl.matmul(x, vector), dense @ v)
+    assert_array_equal(gl.matmul(vector, x), v @ dense)
+    assert gl.matmul(vector, vector) == v @ v
+
+
+def test_a_sparse_vector_of_small_integers_keeps_float16():
+    result = gl.matmul(sp.csr_array(np.int8([1, 2])), np.eye(2, dtype=np.float16))
+    assert_array_equal(result, np.float16([1, 2]), strict=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_long_sums_in_float32_keep_their_digits(kind):
+    n = 1_000_000
+    x, y = kind(np.ones((n, 1), np.float32)), np.full((n, 2), 0.1, np.float32)
+    for result in gl.crossprod(x, y), gl.crossprod(y, x):
+        assert (result.dtype, result.flags.c_contiguous) == (np.float32, True)
+        assert_allclose(result, n / 10, rtol=1e-6)
+
+
+def test_the_result_is_in_c_order():
+    assert gl.crossprod(np.ones((5, 3)), sp.csr_array(np.ones((5, 4)))).flags.c_contiguous
+    assert gl.matmul(sp.csc_array(np.ones((3, 5))), sp.csc_array(np.ones((5, 4)))).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_many_rows_of_another_type_are_converted_in_blocks(dtype, monkeypatch):
+    monkeypatch.setattr(sparse, "_LARGEST_COPY", 1000)
+    monkeypatch.setattr(sparse, "BLOCK_ENTRIES", 2000)
+    dense, y = whole(20_000, 50), whole(20_000) * 1.0
+    x = sp.csr_array(dense.astype(dtype))
+    gl.crossprod(x, y, y)  # imports take memory too
+    result, peak = peak_of(gl.crossprod, x, y, y)
+    assert_array_equal(result, (dense.T * y) @ y)
+    assert peak < 2 * x.nnz

@@ -27,6 +27,7 @@ _BLAS_ADVANTAGE = 60
 # it has this many multiplications for each entry.
 _NEARLY_FULL, _PRODUCTS_FOR_EACH_ENTRY = 4, 8
 _FEW_PRODUCTS = 2**24
+_LARGEST_COPY = 2**22  # in entries
 # Finding a stored entry's weight takes as long as weighting this many dense entries.
 _GATHER_COST = 4
 
@@ -45,39 +46,49 @@ def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
 def sparse_cross(dtype: np.dtype[Any], x: Any, y: Any, weights: Any = None) -> Array:
     """XᵀWY in `dtype`. Any of the three may be sparse."""
     weights = _as_vector(weights)
-    if is_sparse(x) and _suits_one_pass(x, y):
+    if is_sparse(x) and _suits_one_pass(dtype, x, y):
         return _in_one_pass(dtype, x, y, weights)
-    if is_sparse(y) and _suits_one_pass(y, x):
-        return _in_one_pass(dtype, y, x, weights).T
+    if is_sparse(y) and _suits_one_pass(dtype, y, x):
+        return np.ascontiguousarray(_in_one_pass(dtype, y, x, weights).T)
     left = as_rows(x) if is_sparse(x) else x
     if y.ndim == 1:
         return _cross(dtype, left, (y.toarray() if is_sparse(y) else y)[:, None], weights)[:, 0]
     return _cross(dtype, left, left if y is x else as_rows(y) if is_sparse(y) else y, weights)
 
 
-def _suits_one_pass(sparse: Any, other: Any) -> bool:
-    """The team gains from blocks of rows only in a long product with a wide matrix, and if they need no conversion."""
+def _suits_one_pass(dtype: np.dtype[Any], sparse: Any, other: Any) -> bool:
+    """Blocks of rows save a large copy, and let the team share a long product with a wide matrix."""
     if sparse.ndim != 2 or is_sparse(other):
         return False
-    if other.ndim == 1 or other.size <= sparse.nnz or sparse.nnz * other.shape[1] <= _FEW_PRODUCTS:
-        return True
-    return sparse.format != "csr" and multiplies_as_it_lies(sparse)
+    if sparse.format != "csr":
+        if multiplies_as_it_lies(sparse):
+            return True
+    elif sparse.nnz > _LARGEST_COPY and sparse.dtype != _type_of_sums(dtype, other):
+        return False
+    return bool(other.ndim == 1 or other.size <= sparse.nnz or sparse.nnz * other.shape[1] <= _FEW_PRODUCTS)
+
+
+def _type_of_sums(dtype: np.dtype[Any], dense: Array) -> np.dtype[Any]:
+    """A long running sum in float32 loses most of its digits. For a vector, converting would take too long."""
+    return dtype if dense.ndim == 1 or len(dense) <= BLOCK_ENTRIES else np.promote_types(dtype, FLOAT64)
 
 
 def _in_one_pass(dtype: np.dtype[Any], sparse: Any, dense: Array, weights: Array | None) -> Array:
-    """The weights go to the side that they are quicker to apply to."""
-    x = for_product(sparse)
-    if weights is not None and dense.size > _GATHER_COST * max(x.nnz, len(dense)):
-        x = with_values(x, np.multiply(x.data, _for_each_entry(x, weights), dtype=dtype))
+    """The weights go to the side that they are quicker to apply to or, where both are large, to the smaller."""
+    columns, working = for_product(sparse).T, _type_of_sums(dtype, dense)
+    entries = max(columns.nnz, len(dense))
+    if weights is not None and dense.size > max(entries, min(_GATHER_COST * entries, _LARGEST_COPY)):
+        columns = with_values(columns, np.multiply(columns.data, _for_each_entry(columns, weights), dtype=working))
     elif weights is not None:
-        dense = np.multiply(dense.T, weights, dtype=dtype).T
-    return sparse_times_dense(x.T, dense, dtype)
+        dense = np.multiply(dense.T, weights, dtype=working).T
+    return sparse_times_dense(columns, dense, working).astype(dtype, copy=False)
 
 
-def _for_each_entry(x: Any, weights: Array) -> Array:
-    if x.format == "csr":
-        return np.repeat(weights, np.diff(x.indptr))
-    return np.asarray(weights[x.indices if x.format == "csc" else x.row])
+def _for_each_entry(columns: Any, weights: Array) -> Array:
+    """Of Xᵀ."""
+    if columns.format == "csc":
+        return np.repeat(weights, np.diff(columns.indptr))
+    return np.asarray(weights[columns.indices if columns.format == "csr" else columns.col])
 
 
 def _as_vector(weights: Any) -> Array | None:
@@ -158,4 +169,4 @@ def _weighted(block: Any, weights: Array | None) -> Any:
         return block
     if not is_sparse(block):
         return block * weights[:, None]
-    return with_values(block, block.data * _for_each_entry(block, weights))
+    return with_values(block, block.data * np.repeat(weights, np.diff(block.indptr)))

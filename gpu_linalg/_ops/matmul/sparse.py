@@ -16,8 +16,10 @@ def sparse_product(a: Any, b: Any) -> Any:
         return _stacked_product(a, b)
     a, b = for_product(a), for_product(b)
     if is_sparse(a) and is_sparse(b):
-        result = a @ b
-        return result.toarray() if is_sparse(result) else np.asarray(result)
+        # Only some of SciPy's classes can hold a vector, and reshaping one leaves flags on it.
+        rows = a if a.ndim == 2 else a.copy().reshape(1, -1)
+        columns = b if b.ndim == 2 else b.copy().reshape(-1, 1)
+        return (rows @ columns).toarray("C").reshape(a.shape[:-1] + b.shape[1:])
     if is_sparse(a):
         return sparse_times_dense(a, b)
     if is_sparse(b):

@@ -7,7 +7,7 @@ import numpy as np
 from gpu_linalg._backends.host import team
 from gpu_linalg._backends.host.layout import Array, DType, ceil_div, spans
 from gpu_linalg._ops.quadratic_diag import sparse_loop
-from gpu_linalg._ops.sparse_products import for_product, sparse_times_dense
+from gpu_linalg._ops.sparse_products import as_rows, for_product, sparse_times_dense
 from gpu_linalg._ops.sparse_rows import equal_rows
 
 BLOCK_ENTRIES = 2**18
@@ -32,7 +32,7 @@ def sparse_quadratic_diag(dtype: DType, x: Any, a: Any) -> Array:
         if not (is_real and sparse_loop.filled(x, np.ascontiguousarray(a, np.float64) if is_small else a, out)):
             _by_row_length(x, np.ascontiguousarray(a, working) if is_small else a, working, out)
         return out
-    a = a.tocsr().astype(working, copy=False)
+    a = as_rows(a).astype(working, copy=False)
     for rows in spans(n, BLOCK_ENTRIES * (16 if sparse_x else 1) // p):
         block = x[rows].astype(working, copy=False)
         terms = block.multiply(block @ a) if sparse_x else block * (block @ a)
