@@ -8,6 +8,7 @@ import gpu_linalg as gl
 from gpu_linalg._backends.host import libraries, native, pools
 from gpu_linalg._fit import small_steps
 from gpu_linalg._ops.batched_gram import pairs
+from gpu_linalg._ops.matmul import host as products
 from tests.robustness.helpers import whole
 from tests.support.layouts import all_reversed, c_order, c_window, f_order, unaligned
 from tests.support.routes import HOST, recorded
@@ -89,6 +90,16 @@ def test_products_of_a_matrix_that_fits_the_cache(dtype, has_too_many_threads, m
         result, record = recorded(function, *arguments)
         assert_array_equal(result, expected)
         assert (record.route, record.kernel == "numpy.matmul") == ("cpu", not has_too_many_threads)
+
+
+@pytest.mark.parametrize("columns", [(), (4,)])
+@pytest.mark.parametrize("layout", [np.int8, all_reversed])
+def test_long_rows_are_converted_whole(layout, columns, monkeypatch):
+    monkeypatch.delattr(products, "tiled_cross")
+    x, b = whole(1001, 700), whole(700, *columns)
+    result, record = recorded(gl.matmul, layout(x), b)
+    assert_array_equal(result, x @ b)
+    assert (record.route, record.kernel) == ("cpu", "blocked gemm" if columns else "blocked gemv")
 
 
 @pytest.mark.parametrize("order", "CF")

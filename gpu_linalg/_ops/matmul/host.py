@@ -13,6 +13,7 @@ from gpu_linalg._backends.host.layout import (
     addresses,
     ceil_div,
     describe,
+    is_row_major,
     pieces,
     spans,
     working_type,
@@ -34,6 +35,8 @@ MATRIX_COST = 1000
 LOCKED_PRODUCT = 2048
 # Memory bounds a product with so few vectors, so the team is as quick as BLAS's own threads.
 WIDEST_PASS = 16
+# A block of longer rows would take each thread too much memory.
+LONGEST_WHOLE_ROW = 2048
 # In bytes, of the operands that one product converts at once.
 LARGEST_WHOLE_COPY = 2**25
 
@@ -97,13 +100,20 @@ def _is_tall(a: Array, out: Array) -> bool:
     return max(a.shape[1], out.shape[1]) <= min(len(a), tiles.TILE_WIDTH) and bool(describe(out, out.dtype))
 
 
+def _suits_whole_rows(a: Array, out: Array) -> bool:
+    """Long rows are converted twice as quickly whole as in tiles."""
+    is_a_pass = out.shape[1] <= WIDEST_PASS and a.shape[1] <= LONGEST_WHOLE_ROW and len(a) >= tiles.TILE_WIDTH
+    return is_a_pass and is_row_major(a) and bool(describe(out, out.dtype))
+
+
 def _single(a: Array, b: Array, out: Array) -> str:
     """NumPy's own pool does a plain product, since the caller's code keeps that one warm."""
     dtype = out.dtype
     (m, k), n = a.shape, b.shape[1]
     if not (describe(a, dtype) and describe(b, dtype) and describe(out, dtype)):
         if not _suits_converting_whole(a, b, out):
-            return _in_blocks_of_rows(a, b, out) if _is_tall(a, out) else tiled_cross(a.T, b, None, out)
+            by_rows = _is_tall(a, out) or _suits_whole_rows(a, out)
+            return _in_blocks_of_rows(a, b, out) if by_rows else tiled_cross(a.T, b, None, out)
         a, b = (each if describe(each, dtype) else each.astype(dtype) for each in (a, b))
     cost = _cost_in(dtype, m, k, n)
     if _is_for_the_team(m, n, cost) or pools.exceed_cores(pools.numpy_pools()):
