@@ -60,13 +60,20 @@ def with_values(matrix: Any, values: Array) -> Any:
     return other
 
 
+def _could_hide_a_nan(values: Array, dense: Array) -> bool:
+    """SciPy's product of COO and a matrix skips stored zeros. The smaller side is looked at first."""
+    if dense.size < values.size:
+        return not (all_finite(dense) or values.all())
+    return not (values.all() or all_finite(dense))
+
+
 def sparse_times_dense(matrix: Any, dense: Array, dtype: DType | None = None) -> Array:
     """For a `for_product` matrix. SciPy would copy all of a `dense` that is not in C order and of the result's type."""
     dtype = np.result_type(matrix.dtype, dense.dtype) if dtype is None else dtype
     dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # SciPy has no sparse float16
     matrix = matrix if matrix.dtype == dtype else with_values(matrix, matrix.data.astype(dtype))
-    if matrix.format == "coo" and dense.ndim > 1 and not matrix.data.all() and not all_finite(dense):
-        matrix = matrix.tocsr()  # in COO a stored zero would hide a NaN
+    if matrix.format == "coo" and dense.ndim > 1 and _could_hide_a_nan(matrix.data, dense):
+        matrix = matrix.tocsr()
 
     def times(block: Array) -> Array:
         # COO gives a number in place of a vector of one entry.

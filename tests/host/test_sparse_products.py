@@ -88,10 +88,11 @@ def test_a_stored_zero_or_a_zero_weight_hides_no_nan(kind, columns):
     y = np.ones((2, columns))
     y[0] = np.nan
     assert np.isnan(gl.crossprod(kind(np.ones((2, 1))), y, [0.0, 1.0])).all()
-    x = kind(np.ones((1, 2)))
-    x.data[0] = 0
-    assert np.isnan(gl.matmul(x, y)).all()
-    assert np.isnan(gl.matmul(y.T, x.T)).all()
+    for rows in 1, 50:
+        x = kind(np.ones((rows, 2)))
+        x.data[:] = 0
+        assert np.isnan(gl.matmul(x, y)).all()
+        assert np.isnan(gl.matmul(y.T, x.T)).all()
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
