@@ -34,6 +34,8 @@ def multiplies_as_it_lies(matrix: Any) -> bool:
     """As far as can be told without reading it. Converting would take many times as long as a product with a vector."""
     if matrix.format == "coo":
         return bool(matrix.ndim == 2 and (_may_keep_duplicates(matrix) or matrix.has_canonical_format))
+    if matrix.format in ("bsr", "dia"):
+        return _may_keep_duplicates(matrix)
     return matrix.format in ("csr", "csc") and (matrix.ndim == 2 or matrix.dtype.kind in "fc")
 
 
@@ -60,11 +62,13 @@ def with_values(matrix: Any, values: Array) -> Any:
     return other
 
 
-def _could_hide_a_nan(values: Array, dense: Array) -> bool:
-    """SciPy's product of COO and a matrix skips stored zeros. The smaller side is looked at first."""
-    if dense.size < values.size:
-        return not (all_finite(dense) or values.all())
-    return not (values.all() or all_finite(dense))
+def _could_give_other_nans(matrix: Any, dense: Array) -> bool:
+    """Than CSR does. SciPy skips COO's stored zeros in a product with a matrix, and drops DIA's on the way to CSR."""
+    if matrix.format != "dia" and (matrix.format != "coo" or dense.ndim == 1):
+        return False
+    if dense.size < matrix.data.size:  # the smaller side is looked at first
+        return not (all_finite(dense) or matrix.data.all())
+    return not (matrix.data.all() or all_finite(dense))
 
 
 def sparse_times_dense(matrix: Any, dense: Array, dtype: DType | None = None) -> Array:
@@ -72,7 +76,7 @@ def sparse_times_dense(matrix: Any, dense: Array, dtype: DType | None = None) ->
     dtype = np.result_type(matrix.dtype, dense.dtype) if dtype is None else dtype
     dtype = np.dtype(np.float32) if dtype == np.float16 else dtype  # SciPy has no sparse float16
     matrix = matrix if matrix.dtype == dtype else with_values(matrix, matrix.data.astype(dtype))
-    if matrix.format == "coo" and dense.ndim > 1 and _could_hide_a_nan(matrix.data, dense):
+    if _could_give_other_nans(matrix, dense):
         matrix = matrix.tocsr()
 
     def times(block: Array) -> Array:

@@ -1,5 +1,7 @@
 """A sparse matrix times a dense one is multiplied in its own format."""
 
+import functools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -151,3 +153,33 @@ def test_many_rows_of_another_type_are_converted_in_blocks(dtype, monkeypatch):
     result, peak = peak_of(gl.crossprod, x, y, y)
     assert_array_equal(result, (dense.T * y) @ y)
     assert peak < 2 * x.nnz
+
+
+BANDS_AND_BLOCKS = sp.dia_array, sp.dia_matrix, functools.partial(sp.bsr_array, blocksize=(2, 2))
+
+
+@pytest.mark.parametrize("columns", [(), (3,), (40,)])
+@pytest.mark.parametrize("kind", BANDS_AND_BLOCKS)
+def test_bands_and_blocks_are_not_converted(kind, columns, monkeypatch):
+    monkeypatch.delattr(sparse_products, "as_rows")
+    monkeypatch.delattr(sparse, "as_rows")
+    dense = np.triu(np.tril(whole(30, 28), 1), -2) * 1.0
+    x, b, y, w = kind(dense), whole(28, *columns), whole(30, *columns), whole(30)
+    assert_array_equal(gl.matmul(x, b), dense @ b, strict=True)
+    assert_array_equal(gl.matmul(y.T, x), y.T @ dense, strict=True)
+    assert_array_equal(gl.crossprod(x, y, w), (dense.T * w) @ y, strict=True)
+
+
+@pytest.mark.parametrize("kind", BANDS_AND_BLOCKS)
+def test_bands_and_blocks_give_the_nans_of_their_rows(kind):
+    x, b = kind(np.diag([1.0, 0, 1, 1]) + np.eye(4, k=2)), np.eye(4)
+    b[1, 1] = np.nan
+    for other in b, b[:, 1], sp.csr_array(b):
+        assert_array_equal(gl.matmul(x, other), gl.matmul(x.tocsr(), other))
+        assert_array_equal(gl.crossprod(x, other, np.ones(4)), gl.crossprod(x.tocsr(), other, np.ones(4)))
+
+
+def test_a_band_of_zeros_has_no_entries():
+    x = sp.diags_array(np.zeros(40))
+    assert_array_equal(gl.gram(x), np.zeros((40, 40)))
+    assert_array_equal(gl.quadratic_diag(x, np.ones((40, 40))), np.zeros(40))

@@ -34,9 +34,9 @@ _GATHER_COST = 4
 
 def sparse_gram(dtype: np.dtype[Any], x: Any, weights: Any = None) -> Array:
     # Pairs are summed in float64, and a large result would take long to convert.
-    if is_sparse(x) and x.nnz and (dtype == FLOAT64 or (dtype == FLOAT32 and x.shape[1] ** 2 <= BLOCK_ENTRIES)):
+    if is_sparse(x) and (dtype == FLOAT64 or (dtype == FLOAT32 and x.shape[1] ** 2 <= BLOCK_ENTRIES)):
         x = as_rows(x)
-        if not _is_quicker_by_blas(x, x) and checked_longest_row(x) <= LONGEST_ROW:
+        if x.nnz and not _is_quicker_by_blas(x, x) and checked_longest_row(x) <= LONGEST_ROW:
             return gram_by_pairs(x, _as_vector(weights)).astype(dtype, copy=False)
     square = sparse_cross(dtype, x, x, weights)
     mirror(square)
@@ -78,6 +78,7 @@ def _in_one_pass(dtype: np.dtype[Any], sparse: Any, dense: Array, weights: Array
     columns, working = for_product(sparse).T, _type_of_sums(dtype, dense)
     entries = max(columns.nnz, len(dense))
     if weights is not None and dense.size > max(entries, min(_GATHER_COST * entries, _LARGEST_COPY)):
+        columns = columns.tocsr() if columns.format in ("bsr", "dia") else columns
         columns = with_values(columns, np.multiply(columns.data, _for_each_entry(columns, weights), dtype=working))
     elif weights is not None:
         dense = np.multiply(dense.T, weights, dtype=working).T

@@ -16,10 +16,8 @@ def sparse_product(a: Any, b: Any) -> Any:
         return _stacked_product(a, b)
     a, b = for_product(a), for_product(b)
     if is_sparse(a) and is_sparse(b):
-        # Only some of SciPy's classes can hold a vector, and reshaping one leaves flags on it.
-        rows = a if a.ndim == 2 else a.copy().reshape(1, -1)
-        columns = b if b.ndim == 2 else b.copy().reshape(-1, 1)
-        return (rows @ columns).toarray("C").reshape(a.shape[:-1] + b.shape[1:])
+        result = (_compressed(a, (1, -1)) @ _compressed(b, (-1, 1))).toarray("C")
+        return result.reshape(a.shape[:-1] + b.shape[1:])
     if is_sparse(a):
         return sparse_times_dense(a, b)
     if is_sparse(b):
@@ -31,6 +29,13 @@ def sparse_product(a: Any, b: Any) -> Any:
     else:
         product(a, b, result)
     return result
+
+
+def _compressed(side: Any, shape_of_a_vector: tuple[int, int]) -> Any:
+    """A matrix in CSR or CSC. Other formats would pad the other side with zeros, which spread a NaN."""
+    if side.ndim == 1:  # only some of SciPy's classes can hold one, and reshaping leaves flags on it
+        side = side.copy().reshape(shape_of_a_vector)
+    return side if side.format == "csc" else side.tocsr()
 
 
 def _stacked_product(a: Any, b: Any) -> Array:
