@@ -35,7 +35,7 @@ MATRIX_COST = 1000
 LOCKED_PRODUCT = 2048
 # Memory bounds a product with so few vectors, so the team is as quick as BLAS's own threads.
 WIDEST_PASS = 16
-# A block of longer rows would take each thread too much memory.
+# A block would hold too few rows that are longer.
 LONGEST_WHOLE_ROW = 2048
 # In bytes, of the operands that one product converts at once.
 LARGEST_WHOLE_COPY = 2**25
@@ -146,7 +146,8 @@ def _in_blocks_of_rows(a: Array, b: Array, out: Array) -> str:
     converted = row_blocks.pass_bytes(threads, m * (k + n) * dtype.itemsize // threads)
     step = row_blocks.block_rows(k + n, dtype, row_blocks.UNCOPIED_BLOCK_BYTES)
     if not describe(a, dtype):
-        step = min(step, row_blocks.block_rows(k, dtype, converted))
+        is_long = k > tiles.TILE_WIDTH  # the usual least number of such rows would overrun the budget
+        step = min(step, converted // (k * dtype.itemsize) if is_long else row_blocks.block_rows(k, dtype, converted))
     ranges = spans(m, ceil_div(m, team.tasks_for(cost, threads)), 8)
 
     def task(index: int) -> None:
