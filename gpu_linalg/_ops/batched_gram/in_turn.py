@@ -33,7 +33,7 @@ def cost(x: Array | Compact, weights: Array, dtype: DType) -> float:
     sample = weights[:: ceil_div(n, _SAMPLED_ROWS)]
     share = min(np.count_nonzero(sample) / sample.size / _most_weighted(p), 1)
     entry = _NATIVE_ENTRY_COST if native_gram.suits(p, dtype) else _ENTRY_COST
-    weight = _CACHED_WEIGHT_COST if _stays_in_cache(x, k) else _WEIGHT_COST
+    weight = _CACHED_WEIGHT_COST if _suits_a_gram_each(x, k) else _WEIGHT_COST
     return float(k * (n * (share * p * (1.15 * p + entry) + weight) + _VECTOR_COST))
 
 
@@ -45,7 +45,7 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
         return x.routine
     (n, p), dtype = x.shape, working_type(out)
     # There is no reading from memory to save.
-    if len(vectors) == 1 or n * p * p <= INLINE_COST or _stays_in_cache(x, len(vectors)):
+    if len(vectors) == 1 or n * p * p <= INLINE_COST or _suits_a_gram_each(x, len(vectors)):
         for vector in vectors:
             routine = gram(x, np.ascontiguousarray(weights[:, vector]), out[vector])
         return routine
@@ -72,7 +72,7 @@ def grams(x: Array | Compact, weights: Array, vectors: Sequence[int], out: Array
     return f"blocked {gram_routine(x[:, tiles[-1][0]], weights, dtype, threads)}"
 
 
-def _stays_in_cache(x: Array, vectors: int) -> bool:
+def _suits_a_gram_each(x: Array, vectors: int) -> bool:
     return x.size <= team.SMALL_COPY and vectors <= _FEW_VECTORS
 
 

@@ -60,10 +60,10 @@ def _suits_one_pass(dtype: np.dtype[Any], sparse: Any, other: Any) -> bool:
     """Blocks of rows save a large copy, and let the team share a long product with a wide matrix."""
     if sparse.ndim != 2 or is_sparse(other):
         return False
-    if sparse.format != "csr":
-        if multiplies_as_it_lies(sparse):
-            return True
-    elif sparse.nnz > _LARGEST_COPY and sparse.dtype != _type_of_sums(dtype, other):
+    has_rows = sparse.format == "csr"
+    if not has_rows and multiplies_as_it_lies(sparse):
+        return True
+    if has_rows and sparse.nnz > _LARGEST_COPY and sparse.dtype != _type_of_sums(dtype, other):
         return False
     return bool(other.ndim == 1 or other.size <= sparse.nnz or sparse.nnz * other.shape[1] <= _FEW_PRODUCTS)
 
@@ -78,18 +78,23 @@ def _in_one_pass(dtype: np.dtype[Any], sparse: Any, dense: Array, weights: Array
     columns, working = for_product(sparse).T, _type_of_sums(dtype, dense)
     entries = max(columns.nnz, len(dense))
     if weights is not None and dense.size > max(entries, min(_GATHER_COST * entries, _LARGEST_COPY)):
-        columns = columns.tocsr() if columns.format in ("bsr", "dia") else columns
-        columns = with_values(columns, np.multiply(columns.data, _for_each_entry(columns, weights), dtype=working))
+        columns = _with_weighted_columns(columns, weights, working)
     elif weights is not None:
         dense = np.multiply(dense.T, weights, dtype=working).T
     return sparse_times_dense(columns, dense, working).astype(dtype, copy=False)
 
 
-def _for_each_entry(columns: Any, weights: Array) -> Array:
-    """Of Xᵀ."""
-    if columns.format == "csc":
-        return np.repeat(weights, np.diff(columns.indptr))
-    return np.asarray(weights[columns.indices if columns.format == "csr" else columns.col])
+def _with_weighted_columns(matrix: Any, weights: Array, dtype: np.dtype[Any]) -> Any:
+    if matrix.format == "csc":
+        return _with_weighted_runs(matrix, weights, dtype)
+    matrix = matrix if matrix.format == "coo" else matrix.tocsr()
+    factors = weights[matrix.col if matrix.format == "coo" else matrix.indices]
+    return with_values(matrix, np.multiply(matrix.data, factors, dtype=dtype))
+
+
+def _with_weighted_runs(matrix: Any, weights: Array, dtype: np.dtype[Any]) -> Any:
+    """A weight for each row of CSR, or each column of CSC."""
+    return with_values(matrix, np.multiply(matrix.data, np.repeat(weights, np.diff(matrix.indptr)), dtype=dtype))
 
 
 def _as_vector(weights: Any) -> Array | None:
@@ -170,4 +175,4 @@ def _weighted(block: Any, weights: Array | None) -> Any:
         return block
     if not is_sparse(block):
         return block * weights[:, None]
-    return with_values(block, block.data * np.repeat(weights, np.diff(block.indptr)))
+    return _with_weighted_runs(block, weights, block.dtype)
