@@ -18,7 +18,8 @@ from benchmarks.checks import WrongResultError
 from benchmarks.routing_scores import Rule, Timed, automatic, best_threshold, best_thresholds, corrected, score
 from gpu_linalg._cli.calibrate import machine as calibrate_machine
 from gpu_linalg._cli.calibrate.machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
-from gpu_linalg._cli.calibrate.timing import Timing, Trial, sweep
+from gpu_linalg._cli.calibrate.probes import Operands
+from gpu_linalg._cli.calibrate.timing import Timing, Trial, call_of, sweep
 from gpu_linalg.diagnostics._text import duration, number, shapes, table
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card, Machine, Work
@@ -51,6 +52,30 @@ def _paired(on_gpu: Timing, on_cpu: Timing) -> dict[str, Any]:
     }
 
 
+def _timed(call: dict[str, Any]) -> Timed:
+    work, machine = Work(**call["work"]), Machine(**call["machine"])
+    return Timed(call["label"], work, machine, call["cpu"], call["gpu"], call.get("settled", ""))
+
+
+def _settled_route(trial: Trial, operands: Operands, rates: Rates) -> str:
+    """Where a loop of the call ends up, trials aside."""
+    with call_of(trial, operands.of(trial.probe, trial.entries)) as call, gl.policy_context(mode="auto", rates=rates):
+        for _ in range(_REPEATS):
+            call()
+        while True:
+            with gl.diagnostics.capture() as records:
+                call()
+            if records[-1].reason != "trial":
+                return records[-1].route
+
+
+def _repeat_the_misses(calls: dict[Trial, dict[str, Any]], estimate: Rates) -> None:
+    operands = Operands()
+    for trial, call in calls.items():
+        if score([_timed(call)], automatic(estimate)).misses:
+            call["settled"] = _settled_route(trial, operands, estimate)
+
+
 def measure(*, calibrate: bool, scale: float, seconds: float) -> Run:
     def scaled(sizes: Sequence[int]) -> list[int]:
         return [max(1, round(size * scale)) for size in sizes]
@@ -61,7 +86,7 @@ def measure(*, calibrate: bool, scale: float, seconds: float) -> Run:
         samples = take_samples(bench, scaled(calibrate_machine.SIZES), deadline) if calibrate else []
         calibrated = time.monotonic()
         on_gpu: dict[Trial, Timing] = {}
-        calls = []
+        calls: dict[Trial, dict[str, Any]] = {}
         cases, sizes = routing_cases.CASES, scaled(routing_cases.SIZES)
         for timing in sweep(
             cases, sizes, deadline=calibrated + seconds, most_bytes=bench.most_bytes, resident_on_cpu=True
@@ -69,17 +94,19 @@ def measure(*, calibrate: bool, scale: float, seconds: float) -> Run:
             if timing.trial.route == "gpu":
                 on_gpu[timing.trial] = timing
             elif twin := on_gpu.get(timing.trial._replace(route="gpu")):
-                calls.append(_paired(twin, timing))
+                calls[timing.trial] = _paired(twin, timing)
+        ended = time.monotonic()
+        _repeat_the_misses(calls, estimate_for(bench.card, bench.cpu_threads))
     cached = rates_for(gl.Policy(), bench.card, bench.cpu_threads)
     return {
         "version": VERSION,
         "machine": describe_machine(bench.card, bench.cpu_threads),
         "bench": bench._asdict() | {"card": bench.card._asdict()},
-        "seconds": {"calibration": calibrated - began, "calls": time.monotonic() - calibrated},
+        "seconds": {"calibration": calibrated - began, "calls": ended - calibrated},
         "planned": 2 * len(cases) * len(sizes),
         "cached_profile": None if cached == uncalibrated_rates(bench) else profile_text(cached, {}),
         "samples": [{"work": work._asdict(), "route": route, "seconds": taken} for work, route, taken in samples],
-        "calls": calls,
+        "calls": list(calls.values()),
     }
 
 
@@ -89,7 +116,7 @@ def bench_of(run: Run) -> Bench:
 
 
 def calls_of(run: Run) -> list[Timed]:
-    return [Timed(c["label"], Work(**c["work"]), Machine(**c["machine"]), c["cpu"], c["gpu"]) for c in run["calls"]]
+    return [_timed(call) for call in run["calls"]]
 
 
 def calibration_of(run: Run) -> Rates | None:

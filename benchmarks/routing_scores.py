@@ -23,6 +23,7 @@ class Timed(NamedTuple):
     machine: Machine
     cpu: float
     gpu: float
+    settled: str = ""  # the route that it took in the end, if it was really repeated under the estimate
 
     def slowdown(self, on_gpu: bool) -> float:
         return (self.gpu if on_gpu else self.cpu) / min(self.cpu, self.gpu)
@@ -58,13 +59,15 @@ def automatic(rates: Rates) -> Rule:
 
 
 def corrected(rates: Rates, repeats: int) -> Rule:
-    """Where a process would settle that made the call so many times, if each took its measured time."""
+    """Where a loop of the call settles: as was seen, or else as it would if each call took its measured time."""
     policy = Policy()
 
     def route(call: Timed, machine: Machine) -> str:
         return decide(call.work, policy, machine, rates).route
 
     def rule(call: Timed) -> bool:
+        if call.settled:
+            return call.settled == "gpu"
         predicted = dict(zip(("cpu", "gpu"), predict(call.work, rates, call.machine), strict=True))
         known = Experience()
         for _ in range(repeats if kind_of(call.work, predicted) else 0):

@@ -192,6 +192,7 @@ def test_the_benchmark_scores_the_route_that_corrections_settle_on():
     rates, call = flat_rates(xtwx=(0.02, 0.01)), Timed("", gram_work(1000, 10), READY, cpu=0.02, gpu=0.05)
     rules = automatic(rates), corrected(rates, 3), corrected(rates, 4)
     assert [score([call], rule).geometric_mean for rule in rules] == pytest.approx([2.5, 2.5, 1])
+    assert score([call._replace(settled="gpu")], corrected(rates, 4)).geometric_mean == pytest.approx(2.5)
 
 
 @pytest.mark.slow

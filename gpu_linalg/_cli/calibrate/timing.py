@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -88,15 +88,20 @@ def _settle() -> None:
             return
 
 
-def _time(trial: Trial, arrays: list[Array]) -> Timing:
+@contextmanager
+def call_of(trial: Trial, arrays: list[Array]) -> Iterator[Callable[[], Any]]:
+    """It takes the route that the policy gives when it is made."""
     arguments = list[Any](arrays)
     with ExitStack() as stack:
         if trial.resident:
             largest = max(range(len(arrays)), key=lambda index: math.prod(arrays[index].shape))
             with policy_context(mode="gpu"):
                 arguments[largest] = stack.enter_context(resident(arrays[largest]))
-        stack.enter_context(policy_context(mode=trial.route))
-        call = trial.probe.on(arguments, trial.entries)
+        yield trial.probe.on(arguments, trial.entries)
+
+
+def _time(trial: Trial, arrays: list[Array]) -> Timing:
+    with call_of(trial, arrays) as call, policy_context(mode=trial.route):
         # The first run compiles kernels and fills pools.
         with capture() as records:
             excerpt = _excerpt(call())
