@@ -19,7 +19,7 @@ from benchmarks.routing_scores import Rule, Timed, automatic, best_threshold, be
 from gpu_linalg._cli.calibrate import machine as calibrate_machine
 from gpu_linalg._cli.calibrate.machine import Bench, fit, machine_table, started_gpu, take_samples, uncalibrated_rates
 from gpu_linalg._cli.calibrate.probes import Operands
-from gpu_linalg._cli.calibrate.timing import Timing, Trial, call_of, sweep
+from gpu_linalg._cli.calibrate.timing import Round, Timing, Trial, call_of, sweep
 from gpu_linalg.diagnostics._text import duration, number, shapes, table
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card, Machine, Work
@@ -27,7 +27,7 @@ from gpu_linalg.policy._profile_file import profile_text, read_profile
 from gpu_linalg.policy._profiles import describe_machine, estimate_for, rates_for, write_profile
 
 VERSION = 1
-SECONDS = 70.0
+SECONDS = 90.0
 _SHOWN_MISSES = 8
 _REPEATS = 30  # of each call, for the router to correct its predictions
 # The operands are positive, so the routes differ by rounding alone: far less than this share of the largest entry.
@@ -88,9 +88,8 @@ def measure(*, calibrate: bool, scale: float, seconds: float) -> Run:
         on_gpu: dict[Trial, Timing] = {}
         calls: dict[Trial, dict[str, Any]] = {}
         cases, sizes = routing_cases.CASES, scaled(routing_cases.SIZES)
-        for timing in sweep(
-            cases, sizes, deadline=calibrated + seconds, most_bytes=bench.most_bytes, resident_on_cpu=True
-        ):
+        rounds = [Round(cases, entries) for entries in sizes]
+        for timing in sweep(rounds, deadline=calibrated + seconds, most_bytes=bench.most_bytes, thorough=True):
             if timing.trial.route == "gpu":
                 on_gpu[timing.trial] = timing
             elif twin := on_gpu.get(timing.trial._replace(route="gpu")):

@@ -1,6 +1,7 @@
 """Fits the cost model's coefficients to timings."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import mul
@@ -23,9 +24,11 @@ from gpu_linalg.policy._cost import (
 )
 from gpu_linalg.policy._facts import Card, Machine, Work
 from gpu_linalg.policy._limits import least_costs, least_gpu_factor, within_limits
+from gpu_linalg.policy._profile_file import default_rates
 
 _PULL_TO_PRIOR = 0.05  # doubling a cost weighs as much in a fit as half this relative error in one timing
 _FIT_ROUNDS = 12
+_LEAST_SHOWN_SHARE = 0.02  # of some call's time, by the prior
 # How many times a type's costs may differ from the prior's. Where transfers hide the arithmetic, float64's cost of a
 # flop is fitted as the least, and a free factor on that would grow until it explained some other error.
 _LEEWAY = TypeCosts(cpu_flop_factor=4, gpu_flop_factor=4, converted_byte=64)
@@ -98,7 +101,7 @@ def _fit_type(samples: list[Sample], rates: Rates, dtype: str, cards: int, card:
 def _fit_cpu(timings: list[tuple[Work, float]], prior: CpuCosts, least: CpuCosts, gpu: GpuCosts) -> CpuCosts:
     rows = [[quantity / seconds for quantity in cpu_quantities(work)] for work, seconds in timings]
     targets = [1 - fetch_seconds(work.fetch_bytes, gpu) / seconds for work, seconds in timings]
-    return CpuCosts(*_solve(lambda _: rows, targets, prior, least))
+    return CpuCosts(*_solve(lambda _: rows, targets, prior, least, _usual("cpu")))
 
 
 def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, least: GpuCosts, cards: int) -> GpuCosts:
@@ -110,9 +113,16 @@ def _fit_gpu(timings: list[tuple[Work, float]], prior: GpuCosts, least: GpuCosts
         exposed = GpuCosts(1, 1, 1, link, link, device, device, device, device)
         return [part / seconds for part in map(mul, quantities, exposed)]
 
-    return GpuCosts(
-        *_solve(lambda costs: [row(*timing, costs) for timing in timings], [1.0] * len(timings), prior, least)
-    )
+    def rows(costs: Sequence[float]) -> list[list[float]]:
+        return [row(*timing, costs) for timing in timings]
+
+    return GpuCosts(*_solve(rows, [1.0] * len(timings), prior, least, _usual("gpu")))
+
+
+def _usual(route: str) -> list[float]:
+    """The size of each cost in those operations that have it."""
+    by_op = [getattr(costs, route) for costs in default_rates().costs]
+    return [statistics.median(filter(None, sizes)) for sizes in zip(*by_op, strict=True)]
 
 
 def _solve(
@@ -120,17 +130,20 @@ def _solve(
     targets: list[float],
     prior: Sequence[float],
     least: Sequence[float],
+    usual: Sequence[float],
 ) -> list[float]:
     """Least squares above `least`, pulled weakly to the prior and repeated, as rows and scales depend on the answer."""
     from scipy.optimize import nnls  # slow to import, and only a calibration needs it
 
     costs = start = np.array(prior, dtype=float)
+    sizes = np.where(start > 0, start, usual)
     for _ in range(_FIT_ROUNDS if targets else 0):
         rows = np.array(rows_at(costs.tolist()))
         # Each cost is measured against its own size, so the pull levels off for one that is far from the prior.
-        scale = np.maximum(start, costs)
-        reach = rows.max(axis=0)
-        scale = np.where(scale > 0, scale, 1 / np.where(reach > 0, reach, 1))
+        # Not so for one that the timings hardly show, or the errors of tiny calls would make it huge.
+        parts = rows * sizes
+        is_shown = (parts >= _LEAST_SHOWN_SHARE * parts.sum(axis=1, keepdims=True)).any(axis=0)
+        scale = np.where(is_shown, np.maximum(sizes, costs), sizes)
         matrix = np.vstack([rows * scale, _PULL_TO_PRIOR * np.eye(len(start))])
         wanted = np.concatenate([targets, _PULL_TO_PRIOR * start / scale])
         costs = least + scale * nnls(matrix, wanted - matrix @ (least / scale), maxiter=1000)[0]

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import time
@@ -130,7 +131,8 @@ def test_a_call_that_would_pass_the_deadline_is_left_out(devices, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 0.0)
 
     def sizes_timed(deadline):
-        timings = calibrate_timing.sweep(PROBES[1:2], (1_000, 2_000, 20_000), deadline=deadline, most_bytes=2**30)
+        rounds = [calibrate_timing.Round(PROBES[1:2], entries) for entries in (1_000, 2_000, 20_000)]
+        timings = calibrate_timing.sweep(rounds, deadline=deadline, most_bytes=2**30)
         return {timing.trial.entries for timing in timings}
 
     assert sizes_timed(100) == {1_000, 2_000, 20_000}
@@ -138,19 +140,21 @@ def test_a_call_that_would_pass_the_deadline_is_left_out(devices, monkeypatch):
     assert sizes_timed(0) == set()
 
 
-def test_the_core_comes_first_and_leaves_time_for_the_rest(devices, monkeypatch):
-    clock, timed = [0.0], []
+def test_the_rest_follows_one_size_behind_the_core_until_the_time_is_up(devices, monkeypatch):
+    clock, timed, count = [0.0], [], 3 * (2 * len(CORE_PROBES) + len(PROBES)) + 10
 
     def ticking(trial, arrays):
         clock[0] += 0.01
-        timed.append(trial.probe in CORE_PROBES)
+        timed.append(("core" if trial.probe in CORE_PROBES else "rest", trial.entries))
         return calibrate_timing.Timing(trial, record(), 0.0, None)
 
     monkeypatch.setattr(calibrate_timing, "_time", ticking)
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     with calibrate_machine.started_gpu() as bench:
-        calibrate_machine.take_samples(bench, (1_000, 2_000, 3_000), deadline=1.995)
-    assert timed == [True] * 160 + [False] * 40
+        calibrate_machine.take_samples(bench, (1_000, 2_000, 3_000, 4_000), deadline=(count - 0.5) / 100)
+    assert len(timed) == count
+    rounds = [each for each, _ in itertools.groupby(timed)]
+    assert rounds == [("core", 1_000), ("core", 2_000), ("rest", 1_000), ("core", 3_000), ("rest", 2_000)]
 
 
 def test_without_nvrtc_float16_and_the_layers_keep_their_rates(devices, monkeypatch):

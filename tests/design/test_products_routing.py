@@ -115,7 +115,7 @@ def test_a_calibration_of_designs_changes_their_rates_alone(monkeypatch):
     monkeypatch.setattr(timing, "_MOST_REPEATS", 1)
     monkeypatch.setattr(timing, "_settle", lambda: None)
     with gl.testing.simulated_devices():
-        timings = list(timing.sweep(DESIGN_PROBES, (2000,), deadline=math.inf, most_bytes=2**30))
+        timings = list(timing.sweep([timing.Round(DESIGN_PROBES, 2000)], deadline=math.inf, most_bytes=2**30))
     assert {(each.record.route, each.record.resident[0]) for each in timings} == {
         ("cpu", False),
         ("gpu", False),

@@ -87,6 +87,19 @@ def test_what_the_timings_do_not_show_stays_as_it_was():
     assert (fitted.name, fitted.startup_seconds) == ("fitted", 2.0)
 
 
+@pytest.mark.parametrize("route", ["cpu", "gpu"])
+@pytest.mark.parametrize("op", [costs.op for costs in RATES.costs])
+def test_slow_tiny_calls_say_little_about_large_ones(op, route):
+    def predicted(work, rates):
+        return times(work._replace(op=op), rates)[int(route == "gpu")]
+
+    tiny = [(product(4, 4, 4), 1.0), (product(4, 4, 4)._replace(batch=3), 2.0), (product(12, 12, 12), 2.0)]
+    samples = [(work._replace(op=op), route, slowdown * predicted(work, RATES)) for work, slowdown in tiny]
+    fitted = fit_rates(samples, RATES, name="fitted", cpu_threads=16)
+    for large in (LARGE, LARGE._replace(batch=10_000)):
+        assert predicted(large, fitted) < 3 * predicted(large, RATES)
+
+
 @pytest.mark.parametrize(("route", "seconds"), [("mixed", 1.0), ("cpu", 0.0), ("gpu", float("nan"))])
 def test_a_bad_sample_is_refused(route, seconds):
     with pytest.raises(ValueError, match="a sample needs"):

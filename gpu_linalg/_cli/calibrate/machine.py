@@ -1,5 +1,6 @@
 """Starts the GPU that is to be measured, takes the samples and fits the rates."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,10 +14,9 @@ from gpu_linalg._backends.device.compiling import waiting_for_kernels
 from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._backends.host.memory import host_memory
 from gpu_linalg._cli.calibrate.probes import CORE_PROBES, FURTHER_PROBES
-from gpu_linalg._cli.calibrate.timing import Timing, sweep
+from gpu_linalg._cli.calibrate.timing import Round, sweep
 from gpu_linalg._cli.explain.stand_ins import CARD_KEYS
 from gpu_linalg._memory.fleet import current_fleet
-from gpu_linalg._plan.op import Probe
 from gpu_linalg.policy import Policy
 from gpu_linalg.policy._cost import Rates
 from gpu_linalg.policy._facts import Card
@@ -25,7 +25,6 @@ from gpu_linalg.policy._profiles import describe_machine, rates_for
 
 # The rest of half a minute is for Python's start, a kernel that is still compiling, and the fit.
 SECONDS = 26.0
-_CORE_SHARE = 0.8  # of that time; designs, lower precisions and layers get the rest, and whatever the core leaves
 SIZES = (1_000, 16_000, 100_000, 500_000, 2_000_000, 8_000_000, 32_000_000)
 _ASSUMED_HOST_BYTES = 4 << 30
 
@@ -75,18 +74,12 @@ def take_samples(
     bench: Bench, sizes: Sequence[int], deadline: float, progress: Callable[[float], None] = lambda share: None
 ) -> list[Sample]:
     """The raw timings, as `fit_rates` takes them. Called inside `started_gpu`."""
-    began = time.monotonic()
-
-    def timed(probes: Sequence[Probe], start: float, stop: float) -> Iterator[Timing]:
-        return sweep(
-            probes,
-            sizes,
-            deadline=began + stop * (deadline - began),
-            most_bytes=bench.most_bytes,
-            progress=lambda share: progress(start + share * (stop - start)),
-        )
-
-    timings = [*timed(CORE_PROBES, 0, _CORE_SHARE), *timed(FURTHER_PROBES, _CORE_SHARE, 1)]
+    # The further probes stay one size behind, so that wherever the time ends, it has served both kinds.
+    rounds = [Round(CORE_PROBES, sizes[0])]
+    for smaller, larger in itertools.pairwise(sizes):
+        rounds += [Round(CORE_PROBES, larger), Round(FURTHER_PROBES, smaller)]
+    rounds.append(Round(FURTHER_PROBES, sizes[-1]))
+    timings = sweep(rounds, deadline=deadline, most_bytes=bench.most_bytes, progress=progress)
     return [(each.record.work, each.trial.route, each.seconds) for each in timings if each.record.work]
 
 

@@ -32,6 +32,11 @@ class Trial(NamedTuple):
     resident: bool  # whether the largest operand is
 
 
+class Round(NamedTuple):
+    probes: Sequence[Probe]
+    entries: int
+
+
 class Timing(NamedTuple):
     trial: Trial
     record: Record
@@ -40,21 +45,23 @@ class Timing(NamedTuple):
 
 
 def sweep(
-    probes: Sequence[Probe],
-    sizes: Sequence[int],
+    rounds: Sequence[Round],
     *,
     deadline: float,
     most_bytes: int,
-    resident_on_cpu: bool = False,
+    thorough: bool = False,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Iterator[Timing]:
-    """`deadline` is on `time.monotonic`'s clock. A probe that gets too slow or too large goes no further."""
-    operands, probes = Operands(), runnable(probes)
+    """`deadline` is on `time.monotonic`'s clock. A probe that gets too slow or too large goes no further.
+
+    A `thorough` sweep also times resident operands on the CPU, and lets its threads rest after every probe.
+    """
+    operands = Operands()
     latest: dict[tuple[Probe, Route, bool], tuple[int, int, float]] = {}
-    rounds = [_round(probes, entries, resident_on_cpu) for entries in sizes]
-    done, total = itertools.count(1), sum(map(len, rounds))
-    for trials in rounds:
-        phase = ""
+    planned = [_trials(runnable(probes), entries, resident_on_cpu=thorough) for probes, entries in rounds]
+    done, total = itertools.count(1), sum(map(len, planned))
+    for trials in planned:
+        phase: object = None
         for index, trial in enumerate(trials):
             call, key = trial.probe.bind(trial.entries), (trial.probe, trial.route, trial.resident)
             nbytes = footprint(call)
@@ -62,8 +69,8 @@ def sweep(
             forecast = seconds_before * max(call.flops / flops_before, nbytes / bytes_before)
             allowance = (deadline - time.monotonic()) * min(1, _FAIR_SHARES / (len(trials) - index))
             if nbytes <= most_bytes and forecast < min(allowance / 2, _LONGEST_CALL_SECONDS):
-                # Operations differ in which pool of threads they use on the CPU.
-                before, phase = phase, call.op if trial.route == "cpu" else "gpu"
+                # Operations, and some of their shapes, differ in which pool of threads they use on the CPU.
+                before, phase = phase, "gpu" if trial.route == "gpu" else trial.probe if thorough else call.op
                 if phase != before:
                     _settle()
                 timing = _time(trial, operands.of(trial.probe, trial.entries))
@@ -72,7 +79,7 @@ def sweep(
             progress(next(done) / total)
 
 
-def _round(probes: Sequence[Probe], entries: int, resident_on_cpu: bool) -> list[Trial]:
+def _trials(probes: Sequence[Probe], entries: int, *, resident_on_cpu: bool) -> list[Trial]:
     """Grouped by route, as each change of route costs a pause."""
     on_gpu = [Trial(probe, entries, "gpu", held) for probe in probes for held in (False, True)]
     return on_gpu + [trial._replace(route="cpu") for trial in on_gpu if resident_on_cpu or not trial.resident]
