@@ -104,6 +104,7 @@ def test_a_complex_factor_is_conjugated_once(lower):
     np.testing.assert_array_equal(x, b / 4)
 
 
+@pytest.mark.usefixtures("with_and_without_loops")
 @pytest.mark.parametrize("batches", [((3, 50), (3, 50)), ((3, 1), (50,)), ((), (150,)), ((150,), ())])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 @pytest.mark.parametrize("lower", [False, True])

@@ -1,4 +1,4 @@
-"""The loops in C that need no BLAS: small Cholesky factors, and the pairs of sparse rows."""
+"""The loops in C that need no BLAS: small Cholesky factors and triangular solves, and the pairs of sparse rows."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from gpu_linalg._ops import native_rows
 from gpu_linalg._ops.cholesky.host_loop import LARGEST_ORDER
 from gpu_linalg._ops.cross import pair_loop
 from gpu_linalg._ops.quadratic_diag import sparse_loop
+from gpu_linalg._ops.solve_triangular import host_loop as solve_loop
 from tests.support.layouts import all_reversed, byte_swapped, c_order, c_window, f_order, stepped, unaligned
 from tests.support.routes import recorded
 
@@ -80,6 +81,41 @@ def test_lapack_judges_a_matrix_that_is_singular_to_within_rounding(order):
         assert is_refused(a.copy(order)) == verdict
         verdicts.add(verdict[-6:])
     assert verdicts == {"", "(0, 7)"}
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("layout", [c_order, f_order, c_window, stepped, all_reversed])
+@pytest.mark.parametrize(("order", "sides"), [(1, 4), (21, 1), (32, 11), (solve_loop.LARGEST_ORDER, 5)])
+def test_a_stack_is_solved_from_one_triangle_as_it_lies(order, sides, layout, lower):
+    factors, solutions = whole_factors(101, order=order), np.random.default_rng(0).integers(-3, 4, (101, order, sides))
+    spoilt = np.where(np.tri(order, dtype=bool), factors, np.nan)
+    a, triangles = (layout(spoilt), factors) if lower else (layout(spoilt.mT), factors.mT)
+    unchecked = {"lower": lower, "check_finite": False}
+    actual, record = recorded(gl.solve_triangular, a, layout(triangles @ solutions), **unchecked)
+    assert (record.route, record.kernel) == ("cpu", "substitution over the stack")
+    assert_array_equal(actual, solutions)
+    b = layout(triangles.mT @ solutions)
+    assert_array_equal(gl.solve_triangular(a, b, trans="T", out=b, **unchecked), solutions)
+    b = (triangles - 3 * np.eye(order)) @ solutions
+    assert_array_equal(gl.solve_triangular(a, b, unit_diagonal=True, **unchecked), solutions)
+    b = layout(factors @ factors.mT @ solutions)
+    assert_array_equal(gl.cho_solve((a, lower), b, check_finite=False, out=b), solutions)
+
+
+@pytest.mark.parametrize("layout", [c_order, f_order, unaligned, byte_swapped, np.int64])
+@pytest.mark.parametrize("batches", [((3, 40), (3, 40)), ((3, 1), (40,)), ((), (40,)), ((40,), ())])
+def test_systems_that_broadcast_or_have_another_form_are_right_too(batches, layout):
+    factors = np.broadcast_to(whole_factors(order=24), (*batches[0], 24, 24))
+    solutions = np.random.default_rng(0).integers(-3, 4, (*batches[1], 24, 2))
+    b = whole_factors(order=24) @ whole_factors(order=24).T @ solutions
+    actual = gl.cho_solve((layout(factors.copy()), True), layout(b))
+    assert_array_equal(actual, np.broadcast_to(solutions, (*np.broadcast_shapes(*batches), 24, 2)))
+
+
+def test_solutions_may_overwrite_their_triangles():
+    factors = whole_factors(50, order=12)
+    solutions = factors[::-1].copy()
+    assert_array_equal(gl.solve_triangular(factors, factors @ solutions, lower=True, out=factors), solutions)
 
 
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])

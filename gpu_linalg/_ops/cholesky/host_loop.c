@@ -3,27 +3,17 @@
 #include <float.h>
 #include <math.h>
 
-#include "../../_backends/host/native.h"
+#include "../native_stacks.h"
 
 enum { LARGEST_ORDER = 32 };
 /* Of its diagonal entry. Rounding may decide the sign of a smaller pivot, so LAPACK is left to judge that. */
 static const double LEAST_PIVOT = 1e-9;
-
-/* The steps, in entries, are to the next matrix, row and column. */
-struct stack {
-    double *first;
-    integer steps[3];
-};
 
 struct factors {
     struct stack a, out;
     integer order;
     _Atomic bool failed;
 };
-
-static double *entry(const struct stack *stack, integer matrix, integer row, integer column) {
-    return stack->first + matrix * stack->steps[0] + row * stack->steps[1] + column * stack->steps[2];
-}
 
 void factorise_stack(void *work, struct task task) {
     struct factors *factors = work;

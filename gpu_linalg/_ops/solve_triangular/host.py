@@ -21,7 +21,7 @@ from gpu_linalg._backends.host.layout import (
     working_type,
 )
 from gpu_linalg._backends.host.routines import add_product, bind_trsm
-from gpu_linalg._ops.solve_triangular import substitution
+from gpu_linalg._ops.solve_triangular import host_loop, substitution
 
 PANEL_BYTES = 2**20
 # BLAS packs all of A for each panel, which takes this many right-hand sides to pay off.
@@ -49,6 +49,8 @@ class _Form(NamedTuple):
 
 def solve(a: Array, b: Array, out: Array, *, lower: bool, unit_diagonal: bool, in_a_fit: bool = False) -> str:
     """A⁻¹B. Stacks broadcast, and `b` may be `out`. NumPy's threads are not woken `in_a_fit`, as they then spin."""
+    if host_loop.solved(a, b, out, lower=lower, unit_diagonal=unit_diagonal):
+        return substitution.NAME
     if substitution.suits(out):
         steps = partial(substitution.substitute, lower=lower, unit_diagonal=unit_diagonal)
         return substitution.solve_stack(a, b, out, steps)
@@ -104,11 +106,12 @@ def _leaf_order(columns: int, threads: int) -> int:
 
 def solve_with_factor(c: Array, b: Array, out: Array, *, lower: bool) -> str:
     """A⁻¹B, given a Cholesky factor of A."""
-    if substitution.suits(out):
-        return substitution.solve_stack(c, b, out, partial(substitution.substitute_there_and_back, lower=lower))
-    adjoint = c.conj().mT
-    solve(c if lower else adjoint, b, out, lower=True, unit_diagonal=False)
-    return solve(adjoint if lower else c, out, out, lower=False, unit_diagonal=False)
+    forward, back = (c, c.conj().mT) if lower else (c.conj().mT, c)
+    if not host_loop.solved(forward, b, out, lower=True):
+        if substitution.suits(out):
+            return substitution.solve_stack(c, b, out, partial(substitution.substitute_there_and_back, lower=lower))
+        solve(forward, b, out, lower=True, unit_diagonal=False)
+    return solve(back, out, out, lower=False, unit_diagonal=False)
 
 
 def _solve_panel(a: Array, b: Array, out: Array, dtype: DType, form: _Form) -> None:

@@ -15,6 +15,7 @@ LARGEST_ORDER, LARGEST_SIZE = 20, 5000
 LEAST_SYSTEMS = 8
 # The time of an entry's way through the buffers, in flops.
 ENTRY_COST = 100
+NAME = "substitution over the stack"
 
 
 def suits(solutions: Array) -> bool:
@@ -34,7 +35,7 @@ def solve_stack(a: Array, b: Array, out: Array, steps: Callable[[Array, Array], 
             side_by_side.copy_back(x, out[part])
 
     side_by_side.in_pieces(task, batch, entries, team.threads_for(math.prod(batch) * entries * ENTRY_COST))
-    return "substitution over the stack"
+    return NAME
 
 
 def substitute(a: Array, x: Array, *, lower: bool, unit_diagonal: bool = False) -> None:
