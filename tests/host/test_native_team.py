@@ -73,6 +73,32 @@ def test_gram_counts_every_row_once(request, rounds, layout, p):
             assert_array_equal(np.tril(native_gram.gram_on_team(x, weights)), np.tril(expected))
 
 
+@pytest.mark.parametrize("tasks", ["as shipped", "many"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", [*READABLE_LAYOUTS, all_reversed, unaligned])
+@pytest.mark.parametrize(("n", "p"), [(4001, native_gram.WIDEST_FOR_TEAM + 1), (501, 128), (260, 250), (3, 700)])
+def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, layout, n, p):
+    if tasks == "many":
+        monkeypatch.setattr(native, "LEAST_TASK_COST", 1000)
+        monkeypatch.setattr(native_gram, "LEAST_ROWS_PER_COLUMN", 1)
+        monkeypatch.setattr(native_gram, "PARTS_PER_THREAD", 20)
+    x = small_numbers(n, p).astype(dtype)
+    for weights in (None, small_numbers(n).astype(dtype), small_numbers(2 * n).astype(dtype)[::-2]):
+        actual, record = recorded(gl.gram, layout(x), weights)
+        assert (record.route, record.kernel, actual.dtype) == ("cpu", NATIVE, dtype)
+        assert_array_equal(actual, x.T @ (x if weights is None else weights[:, None] * x))
+
+
+def test_a_short_gram_has_the_same_bits_every_time_and_keeps_a_nan_in_its_column():
+    x, weights = normal(1200, 250).copy(), normal(1200)
+    x[700, 100] = np.nan
+    first, is_its_own = gl.gram(x, weights), np.arange(250) == 100
+    assert_array_equal(np.isnan(first), is_its_own | is_its_own[:, None])
+    with ThreadPoolExecutor(8) as callers:
+        for result in callers.map(lambda _: gl.gram(x, weights), range(32)):
+            assert_array_equal(result, first)
+
+
 @pytest.mark.usefixtures("short_rounds")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("layout", READABLE_LAYOUTS)

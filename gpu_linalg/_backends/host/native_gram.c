@@ -1,47 +1,83 @@
-/* XᵀWX of float64 rows. Without the GIL between them, the steps can be small enough for the core's own cache, and for
-   the kernels with which OpenBLAS multiplies small matrices as they lie. */
+/* XᵀWX. Without the GIL between them, the steps can be small enough for the core's own cache, and for the kernels with
+   which OpenBLAS multiplies small matrices as they lie. */
 
 #include "native.h"
 
+/* The square tiles that meet the lower triangle are numbered along their bands, from the top. */
 struct gram {
     struct walk walk;
-    const double *weights;
-    double *totals; /* a column-major matrix for each task */
-    integer tile;
+    const void *weights;
+    void *totals; /* a column-major matrix for each range of rows */
+    integer tile, tiles;
+    /* Only where several tasks share a range, each with a part of its tiles. */
+    integer rows, range_rows, parts;
 };
 
-static void scale_rows(const double *x, integer gap, const double *weights, integer rows, integer p,
-                       double *restrict out, integer out_gap) {
-    for (integer i = 0; i < rows; i++)
-        for (integer j = 0; j < p; j++) out[i * out_gap + j] = weights[i] * x[i * gap + j];
+static integer first_tile(integer band) { return band * (band + 1) / 2; }
+
+static integer band_of(integer tile) {
+    integer band = 0;
+    while (first_tile(band + 1) <= tile) band++;
+    return band;
 }
 
-static void scale_columns(const double *x, integer gap, const double *weights, integer rows, integer p,
-                          double *restrict out, integer out_gap) {
-    for (integer j = 0; j < p; j++)
-        for (integer i = 0; i < rows; i++) out[j * out_gap + i] = weights[i] * x[j * gap + i];
-}
+#define DEFINE_FOR(real)                                                                                               \
+    static void scale_##real##_rows(const real *x, integer gap, const real *weights, integer rows, integer p,          \
+                                    real *restrict out, integer out_gap) {                                             \
+        for (integer i = 0; i < rows; i++)                                                                             \
+            for (integer j = 0; j < p; j++) out[i * out_gap + j] = weights[i] * x[i * gap + j];                        \
+    }                                                                                                                  \
+                                                                                                                       \
+    static void scale_##real##_columns(const real *x, integer gap, const real *weights, integer rows, integer p,       \
+                                       real *restrict out, integer out_gap) {                                          \
+        for (integer j = 0; j < p; j++)                                                                                \
+            for (integer i = 0; i < rows; i++) out[j * out_gap + i] = weights[i] * x[j * gap + i];                     \
+    }                                                                                                                  \
+                                                                                                                       \
+    /* Adds the task's rows to the tiles of its total from `first` up to `stop`. */                                    \
+    static void add_##real##_tiles(const struct gram *gram, struct task task, integer first, integer stop) {           \
+        const struct walk *walk = &gram->walk;                                                                         \
+        const bool row_major = walk->row_major;                                                                        \
+        const real one = 1, *weights = gram->weights;                                                                  \
+        const integer p = walk->columns, gap = walk->gap, tile = gram->tile;                                           \
+        const integer top = band_of(first) * tile, bottom = least((band_of(stop - 1) + 1) * tile, p);                  \
+        const integer scaled_gap = weights ? walk->buffer_gap : gap;                                                   \
+        const integer step = row_major ? 1 : gap, scaled_step = row_major ? 1 : scaled_gap;                            \
+        real *buffer = (real *)walk->buffers + buffer_offset(walk, task.seat);                                         \
+        real *total = (real *)gram->totals + task.index * p * p;                                                       \
+                                                                                                                       \
+        for (integer start = task.start; start < task.stop; start += walk->depth) {                                    \
+            const integer rows = least(walk->depth, task.stop - start);                                                \
+            const real *block = (const real *)walk->x + row_offset(walk, start), *scaled = weights ? buffer : block;   \
+            if (weights)                                                                                               \
+                (row_major ? scale_##real##_rows : scale_##real##_columns)(                                            \
+                    block + top * step, gap, weights + start, rows, bottom - top, buffer + top * scaled_step,          \
+                    scaled_gap);                                                                                       \
+            for (integer i = top, number = first_tile(top / tile); i < bottom; i += tile) {                            \
+                for (integer j = 0; j <= i && number < stop; j += tile, number++) {                                    \
+                    const integer height = least(tile, p - i), width = least(tile, p - j);                             \
+                    if (number < first) continue;                                                                      \
+                    walk->multiply(row_major ? "N" : "T", row_major ? "T" : "N", &height, &width, &rows, &one,         \
+                                   scaled + i * scaled_step, &scaled_gap, block + j * step, &gap, &one,                \
+                                   total + j * p + i, &p);                                                             \
+                }                                                                                                      \
+            }                                                                                                          \
+        }                                                                                                              \
+    }                                                                                                                  \
+                                                                                                                       \
+    /* The task's one "row" is the number of a range and a part. */                                                    \
+    void add_##real##_gram_part(void *work, struct task task) {                                                        \
+        const struct gram *gram = work;                                                                                \
+        const integer range = task.start / gram->parts, part = task.start % gram->parts;                               \
+        const integer start = range * gram->range_rows, stop = least(start + gram->range_rows, gram->rows);            \
+        add_##real##_tiles(gram, (struct task){start, stop, range, task.seat}, gram->tiles * part / gram->parts,       \
+                           gram->tiles * (part + 1) / gram->parts);                                                    \
+    }
 
-/* Adds to the tiles of the task's total that meet its lower triangle. */
+DEFINE_FOR(float)
+DEFINE_FOR(double)
+
 void add_gram(void *work, struct task task) {
     const struct gram *gram = work;
-    const struct walk *walk = &gram->walk;
-    const integer p = walk->columns, gap = walk->gap, tile = gram->tile;
-    const bool row_major = walk->row_major;
-    const double one = 1, *weights = gram->weights;
-    double *buffer = (double *)walk->buffers + buffer_offset(walk, task.seat), *total = gram->totals + task.index * p * p;
-
-    for (integer start = task.start; start < task.stop; start += walk->depth) {
-        const integer rows = least(walk->depth, task.stop - start), scaled_gap = weights ? walk->buffer_gap : gap;
-        const double *block = (const double *)walk->x + row_offset(walk, start), *scaled = weights ? buffer : block;
-        if (weights) (row_major ? scale_rows : scale_columns)(block, gap, weights + start, rows, p, buffer, scaled_gap);
-        for (integer i = 0; i < p; i += tile) {
-            for (integer j = 0; j <= i; j += tile) {
-                const integer height = least(tile, p - i), width = least(tile, p - j);
-                walk->multiply(row_major ? "N" : "T", row_major ? "T" : "N", &height, &width, &rows, &one,
-                               scaled + i * (row_major ? 1 : scaled_gap), &scaled_gap,
-                               block + j * (row_major ? 1 : gap), &gap, &one, total + j * p + i, &p);
-            }
-        }
-    }
+    add_double_tiles(gram, task, 0, gram->tiles);
 }

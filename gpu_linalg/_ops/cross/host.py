@@ -2,12 +2,13 @@
 
 from gpu_linalg._backends.host.elementwise import mirror
 from gpu_linalg._operands.protocol import Array
-from gpu_linalg._ops.cross.tiles import tiled_cross
+from gpu_linalg._ops.cross.tiles import BY_NUMPY, tiled_cross
 
 
 def gram(x: Array, weights: Array | None, out: Array) -> str:
     routine = tiled_cross(x, x, weights, out, symmetric=True)
-    mirror(out)
+    if not (routine == BY_NUMPY and weights is None and out.dtype.kind == "f"):  # NumPy has then mirrored it
+        mirror(out)
     return routine
 
 

@@ -42,6 +42,8 @@ LEAST_GEMM_COLUMNS = 128
 # And for XᵀX of as many columns, up to this many entries.
 SHORT_SYRK_ENTRIES = 2**21
 
+BY_NUMPY = "numpy.matmul"
+
 Tile = tuple[slice, slice]
 
 
@@ -52,13 +54,16 @@ def tiled_cross(
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
     cost = _cost(n, p, q, symmetric)
+    if cost > INLINE_COST and symmetric and threads is None and native_gram.suits_parts(x, dtype):
+        np.copyto(out, native_gram.gram_in_parts(x, weights, dtype), casting="unsafe")
+        return "blocked native gemm"
     if cost <= INLINE_COST or (
         threads is None
         and _suits_one_call(x, y, weights, dtype, cost, out)
         and not pools.exceed_cores(pools.numpy_pools())
     ):
         _inline(x, y, weights, out, dtype)
-        return "numpy.matmul"
+        return BY_NUMPY
     weights = None if weights is None else np.asarray(weights)
     if symmetric and threads is None and native_gram.suits_team(x, weights, dtype):
         np.copyto(out, native_gram.gram_on_team(x, weights), casting="unsafe")
@@ -114,6 +119,8 @@ def _suits_one_call(
         return weights is None or p <= FEW_VECTORS  # with more columns, weights make NumPy do twice the flops
     if cost > GEMV_COST or q > FEW_VECTORS:
         return False
+    if y is not x and max(x.size, y.size) <= team.SMALL_COPY and dtype in BLAS_PREFIXES:
+        return True
     is_short = bool(n * q <= (FEW_GEMV_ROWS if pools.cpu_threads() > 2 else FEW_GEMV_ROWS_ON_TWO_CORES))
     if not describe(x, dtype):
         return is_plain_square and p == 1 and is_short and dtype in BLAS_PREFIXES
