@@ -35,9 +35,9 @@ def may_be_plain(operands: Sequence[Operand], dtype: np.dtype[Any], flops: int, 
     return is_candidate and _suit_numpy(*[each.values for each in operands])
 
 
-def make_plain(kernel: Kernel, line: Callable[..., Any]) -> None:
+def make_plain(kernel: Kernel, line: Callable[..., Any], name: str = "numpy.matmul") -> None:
     """Its operands flush the caches, so each further step in Python would be slow enough to notice."""
-    kernel.plain, kernel.plain_flops, kernel.plain_name = line, math.inf, "numpy.matmul"
+    kernel.plain, kernel.plain_flops, kernel.plain_name = line, math.inf, name
     kernel.plain_holds = _suit_numpy
 
 

@@ -84,6 +84,20 @@ def test_a_stack_whose_products_keep_blas_busy(threads, count, order, is_plain, 
     assert len(long_way) == (0 if is_plain else 3)
 
 
+@pytest.mark.parametrize("number", [[3.0], [[np.inf]]])
+@pytest.mark.parametrize("shape", [(200_000, 1), (2, 100_000, 1)])
+def test_a_column_times_one_number_is_scaled(shape, number, long_way):
+    x = normal(*shape).copy("F")
+    x[..., 5, 0] = 0
+    with np.errstate(invalid="ignore"):
+        expected = x @ np.array(number)
+    for _ in range(2):
+        result, record = recorded(gl.matmul, x, np.array(number))
+        assert_array_equal(result, expected, strict=True)
+        assert (record.route, record.kernel, result.flags.c_contiguous) == ("cpu", "numpy.multiply", True)
+    assert not long_way
+
+
 def test_a_new_stack_is_in_c_order_however_its_operands_lie(monkeypatch):
     monkeypatch.setattr(pools, "cpu_threads", lambda: 2)
     a = normal(2, 3, 90, 90).swapaxes(0, 1)

@@ -12,6 +12,7 @@ from gpu_linalg._ops.matmul import host as products
 from tests.robustness.helpers import whole
 from tests.support.layouts import all_reversed, c_order, c_window, f_order, unaligned
 from tests.support.routes import HOST, recorded
+from tests.support.samples import normal
 
 ORDER = 400
 
@@ -85,11 +86,32 @@ def test_products_of_a_matrix_that_fits_the_cache(dtype, has_too_many_threads, m
         (gl.gram, [wide.astype(dtype)], wide.T @ wide),
         (gl.gram, [narrow.astype(dtype), w], (narrow.T * w) @ narrow),
         (gl.matmul, [x.astype(dtype), a], x @ a),
+        (gl.matmul, [narrow.astype(dtype), a[:3, :3]], narrow @ a[:3, :3]),
+        (gl.crossprod, [narrow.astype(dtype), narrow[::-1], w], (narrow.T * w) @ narrow[::-1]),
         (gl.quadratic_diag, [x.astype(dtype), a], (x @ a * x).sum(axis=1)),
     ]:
         result, record = recorded(function, *arguments)
         assert_array_equal(result, expected)
         assert (record.route, record.kernel == "numpy.matmul") == ("cpu", not has_too_many_threads)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.complex128])
+@pytest.mark.parametrize("layout", [c_order, f_order, c_window, all_reversed, unaligned])
+@pytest.mark.parametrize("result", [c_order, f_order, all_reversed, unaligned])
+def test_numpys_square_is_exactly_symmetric(dtype, layout, result):
+    x = (normal(300, 131) + (1j * normal(301, 131)[1:] if dtype == np.complex128 else 0)).astype(dtype)
+    out = result(np.zeros((131, 131), dtype))
+    assert recorded(gl.gram, layout(x), out=out)[1].route == "cpu"
+    assert_array_equal(out, out.T)
+    np.testing.assert_allclose(out, x.T.astype(complex) @ x, atol=3000 * np.finfo(dtype).eps)
+
+
+def test_a_cholesky_factor_is_found_on_numpys_threads(pooled, four_threads):
+    lower, _, _ = system(1)
+    lower = np.sign(lower) + 100 * np.eye(ORDER)
+    result, record = recorded(gl.cholesky, lower @ lower.T, lower=True)
+    assert (record.route, record.kernel, pooled) == ("cpu", "potrf", ["dpotrf"])
+    np.testing.assert_allclose(result, lower, atol=1e-12)
 
 
 @pytest.mark.parametrize("columns", [(), (4,)])

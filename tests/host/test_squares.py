@@ -32,4 +32,4 @@ def test_scipys_lapack_serves_where_numpy_exports_none(monkeypatch):
     assert_close(gl.cho_inverse(gl.cho_factor(a)), np.linalg.inv(a))
     r, order, _ = gl.pivoted_cholesky(a)
     assert_close(r.T @ r, a[order][:, order])
-    assert names == ["dgetrf", "ssyevd", "dpotri", "dpstrf"]
+    assert names == ["dgetrf", "ssyevd", "dpotrf", "dpotri", "dpstrf"]

@@ -144,7 +144,7 @@ def _leading(matrix: Array) -> int:
 
 
 def _source(threaded: bool) -> Source:
-    return libraries.scipy_function if threaded else libraries.team_function
+    return libraries.numpy_function if threaded else libraries.team_function
 
 
 def potrf(a: Array, threaded: bool) -> int:

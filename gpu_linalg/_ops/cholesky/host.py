@@ -210,7 +210,7 @@ def _update(out: Array, block: slice, columns: slice, rows: slice) -> Callable[[
 
 def _by_lapack(threads: int) -> bool:
     """Whether LAPACK shares the work out itself. The team does if LAPACK would start too many threads."""
-    return threads > 1 and not pools.exceed_cores(pools.scipy_pools())
+    return threads > 1 and drivers.has_usable_pool()
 
 
 def _is_column_major(out: Array) -> bool:

@@ -133,7 +133,7 @@ def _single(a: Array, b: Array, out: Array) -> str:
 def _suits_converting_whole(a: Array, b: Array, out: Array) -> bool:
     """The team would convert each block again for every tile of a wide result."""
     copied = sum(each.size * out.itemsize for each in (a, b) if not describe(each, out.dtype))
-    is_small = min(out.shape) > WIDEST_PASS and copied <= team.SMALL_COPY * out.itemsize
+    is_small = copied <= team.SMALL_COPY * out.itemsize
     is_wide = min(out.shape) > tiles.TILE_WIDTH and copied <= LARGEST_WHOLE_COPY
     return (is_small or is_wide) and bool(describe(out, out.dtype))
 

@@ -106,12 +106,18 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         out=as_out(out, geometry.result_shape, dtype),
     )
     is_ordinary = may_be_plain(call.operands, dtype, call.flops, out)
-    if is_ordinary and is_one_call(left.values, right.values, geometry.batch, dtype):
+    if is_ordinary and m and b_shape in ((1,), (1, 1)):  # NumPy's product has no quick loop for this
+        make_plain(call.kernel, _column_times_number, "numpy.multiply")
+    elif is_ordinary and is_one_call(left.values, right.values, geometry.batch, dtype):
         make_plain(call.kernel, functools.partial(np.matmul, order="C"))
     if sum(sparse) == 1 and not stack:  # a second sparse factor would have to be dense there
         bind = functools.partial(designs.bind_matmul, out=None)
         return through_blocks(call, bind, 2, by_columns=True, host_converts=False)
     return call
+
+
+def _column_times_number(column: Array, number: Array) -> Any:
+    return np.multiply(column if number.ndim == 2 else column[..., 0], number, order="C")
 
 
 def _dense_kernel(left: Operand, right: Operand, plain: Callable[..., Any], dtype: DType) -> Product:

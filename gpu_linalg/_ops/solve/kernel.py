@@ -29,6 +29,10 @@ def flops_of(n: int, m: int, matrices: int = 1, systems: int = 1) -> int:
     return matrices * (2 * n**3 // 3) + systems * 2 * n * n * m
 
 
+def _suits_one_thread(n: int, m: int) -> bool:
+    return n * max(n, m) >= _LEAST_THREADED_ENTRIES or (n * (n + m) <= _MOST_LOCKED_ENTRIES and drivers.is_openblas())
+
+
 class Elimination(Kernel):
     plain_flops = math.inf
 
@@ -37,7 +41,8 @@ class Elimination(Kernel):
         self._order, self._has_one_matrix = n, math.prod(a_shape[:-2]) == 1
         self._cost = count * (flops_of(n, m) + _SYSTEM_COST + _ENTRY_COST * n * (n + m))
         self.libraries, self.scratch = device.libraries_for(n), device.scratch_bytes(n, m, count)
-        if count == 1 or self._cost < 4 * team.THREAD_COST:
+        is_unshared = not self._has_one_matrix and self._cost <= team.CALL_COST and _suits_one_thread(n, m)
+        if count == 1 or self._cost < 4 * team.THREAD_COST or is_unshared:
             self.plain = np.linalg.solve
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
@@ -82,7 +87,5 @@ class Elimination(Kernel):
         def solve(part: Index) -> None:
             out[part] = np.linalg.solve(matrices[part], b[part])
 
-        is_threaded = n * max(n, m) >= _LEAST_THREADED_ENTRIES
-        is_locked = n * (n + m) <= _MOST_LOCKED_ENTRIES and drivers.is_openblas()
-        threads = 1 if is_threaded or is_locked else stacks.looping_threads(team.threads_for(self._cost), n)
+        threads = 1 if _suits_one_thread(n, m) else stacks.looping_threads(team.threads_for(self._cost), n)
         stacks.in_pieces(solve, batch, stacks.PIECE_ENTRIES // (n * (n + m)), threads)
