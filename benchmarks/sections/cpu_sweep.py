@@ -2,6 +2,7 @@
 
 import copy
 import statistics
+import time
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from benchmarks.timing import measure
 PEER = "the plain line"
 # A call that takes longer than so many seconds may be slower than the plain line by this factor at most.
 JUDGED_FROM, MOST_SLOWER = 1e-3, 1.15
-TURNS = 7
+# A call that seems to lose is timed again for so many seconds, in at least so many turns.
+TURNS_SECONDS, LEAST_TURNS = 2.0, 7
 
 
 def all_cores(bench: Bench) -> None:
@@ -54,10 +56,11 @@ def _row(bench: Bench, row: Row, case: Case, two_cores: bool) -> None:
 def _time_in_turns(bench: Bench, row: Row, case: Case) -> None:
     """A shared machine's speed drifts by more than the margin, so a loss has to hold when the two sides alternate."""
     calls = {LIBRARY: case.ours, PEER: case.plain}
-    turns = {name: [row.timings[name]] for name in calls}
+    turns: dict[str, list[Timing]] = {name: [] for name in calls}
+    deadline = time.monotonic() + TURNS_SECONDS
     with gl.policy_context(mode="cpu"):
-        for _ in range(TURNS - 1):
+        while len(turns[PEER]) < LEAST_TURNS or time.monotonic() < deadline:
             for name, call in calls.items():
-                turns[name].append(measure(call, warm_up=True, budget=bench.budget)[0])
+                turns[name].append(measure(call, warm_up=True, budget=bench.budget / 3)[0])
     for name, timings in turns.items():
         row.timings[name] = Timing(statistics.median(t.seconds for t in timings), sum(t.runs for t in timings))
