@@ -16,6 +16,7 @@ from gpu_linalg._cli.calibrate import machine as calibrate_machine
 from gpu_linalg._cli.calibrate import timing as calibrate_timing
 from gpu_linalg._cli.calibrate.crossovers import crossover
 from gpu_linalg._cli.calibrate.probes import CORE_PROBES, PROBES, probe_of_each_op
+from gpu_linalg.policy._cost import predict
 from gpu_linalg.policy._ops import OPS
 from gpu_linalg.policy._profile_file import default_rates, read_profile
 from gpu_linalg.policy._profiles import forget_rates
@@ -164,6 +165,28 @@ def test_without_nvrtc_float16_and_the_layers_keep_their_rates(devices, monkeypa
     before = calibrate_machine.uncalibrated_rates(bench).on_threads(bench.cpu_threads)
     assert (rates.of("conv"), rates.types["float16"]) == (before.of("conv"), before.types["float16"])
     assert rates.types["float32"] != before.types["float32"]
+
+
+def test_sizes_that_were_not_reached_follow_the_typical_slowdown(devices, monkeypatch):
+    def taking(trial, arrays):
+        work = gl.explain(trial.probe.function, *arrays).work
+        slowdown = 30 if work.op == "gesv" else 3
+        return calibrate_timing.Timing(trial, record(work=work), slowdown * on_the_cpu(work, prior), None)
+
+    def on_the_cpu(work, rates):
+        return predict(work, rates, READY._replace(cpu_threads=bench.cpu_threads))[0]
+
+    probes = [probe for probe in PROBES if probe.function in (gl.matmul, gl.solve) and probe.dtype == "float64"]
+    monkeypatch.setattr(calibrate_timing, "_time", taking)
+    monkeypatch.setattr(calibrate_machine, "SIZES", FULL_SIZES)
+    with calibrate_machine.started_gpu() as bench:
+        prior, rounds = calibrate_machine.uncalibrated_rates(bench), [calibrate_timing.Round(probes, FULL_SIZES[1])]
+        timings = calibrate_timing.sweep(rounds, deadline=math.inf, most_bytes=2**30)
+        samples = [(each.record.work, "cpu", each.seconds) for each in timings if each.trial.route == "cpu"]
+    rates = calibrate_machine.fit(bench, samples)
+    for function in gl.matmul, gl.solve:
+        large = gl.explain(function, (3000, 3000), (3000, 3000 if function is gl.matmul else 1)).work
+        assert on_the_cpu(large, rates) / on_the_cpu(large, prior) == pytest.approx(3, rel=0.3)
 
 
 def test_a_matrix_vector_product_crosses_over_only_when_resident():

@@ -15,6 +15,7 @@ from gpu_linalg._backends.host import cpu_threads
 from gpu_linalg._backends.host.memory import host_memory
 from gpu_linalg._cli.calibrate.probes import CORE_PROBES, FURTHER_PROBES
 from gpu_linalg._cli.calibrate.timing import Round, sweep
+from gpu_linalg._cli.calibrate.untimed import stand_ins
 from gpu_linalg._cli.explain.stand_ins import CARD_KEYS
 from gpu_linalg._memory.fleet import current_fleet
 from gpu_linalg.policy import Policy
@@ -25,7 +26,7 @@ from gpu_linalg.policy._profiles import describe_machine, rates_for
 
 # The rest of half a minute is for Python's start, a kernel that is still compiling, and the fit.
 SECONDS = 26.0
-SIZES = (1_000, 16_000, 100_000, 500_000, 2_000_000, 8_000_000, 32_000_000)
+SIZES = (1_000, 25_000, 300_000, 2_000_000, 8_000_000, 32_000_000)
 _ASSUMED_HOST_BYTES = 4 << 30
 
 
@@ -94,9 +95,10 @@ def machine_table(bench: Bench) -> dict[str, str | float]:
 
 
 def fit(bench: Bench, samples: Sequence[Sample]) -> Rates:
+    prior = uncalibrated_rates(bench)
     return fit_rates(
-        samples,
-        uncalibrated_rates(bench),
+        [*samples, *stand_ins(samples, SIZES, prior, bench.card, bench.cpu_threads)],
+        prior,
         name=f"calibration of {bench.card.name}",
         cpu_threads=bench.cpu_threads,
         startup_seconds=bench.startup_seconds,

@@ -87,7 +87,7 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
         op="gesv",
         operands=operands,
         shapes=shapes,
-        geometry=geometry,
+        geometry=geometry._replace(narrowest=max(n, 1)),  # few right-hand sides do not slow the elimination
         results=(Result(dtype),),
         flops=flops_of(n, m, 1 if math.prod(a_shape[:-2]) == 1 else geometry.batch, geometry.batch),
         kernel=for_operands(Elimination(a_shape, stack, m), operands),
