@@ -42,7 +42,7 @@ def test_every_row_and_tile_counts_once(layout, p):
             np.testing.assert_array_equal(np.tril(native_gram.gram_of(x, weights, Scratch())), np.tril(expected))
 
 
-@pytest.mark.parametrize(("x", "weights"), [(np.ones((4, 2), "f4"), None), (np.ones((4, 2)), np.ones(3))])
+@pytest.mark.parametrize(("x", "weights"), [(np.ones((4, 2), "i8"), None), (np.ones((4, 2)), np.ones(3))])
 def test_what_c_would_misread_is_refused(x, weights):
     with pytest.raises(RuntimeError, match=r"cannot read|do not suit"):
         native_gram.gram_of(x, weights, Scratch())

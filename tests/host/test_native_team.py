@@ -61,22 +61,23 @@ def small_numbers(*shape):
 
 @pytest.mark.parametrize("rounds", ["as shipped", "short"])
 @pytest.mark.parametrize("layout", READABLE_LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("p", [2, 17, native_gram.WIDEST_FOR_TEAM])
-def test_gram_counts_every_row_once(request, rounds, layout, p):
+def test_gram_counts_every_row_once(request, rounds, layout, dtype, p):
     if rounds == "short":
         request.getfixturevalue("short_rounds")
     for n in (1, 9, 250, 5003):
-        x = layout(whole(n, p))
-        for weights in (None, whole(n)):
+        x = layout(whole(n, p).astype(dtype))
+        for weights in (None, whole(n).astype(dtype)):
             expected = x.T @ (x if weights is None else weights[:, None] * x)
             assert native_gram.suits_team(x, weights, x.dtype)
-            assert_array_equal(np.tril(native_gram.gram_on_team(x, weights)), np.tril(expected))
+            assert_array_equal(np.tril(native_gram.gram_on_team(x, weights, x.dtype)), np.tril(expected))
 
 
 @pytest.mark.parametrize("tasks", ["as shipped", "many"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("layout", [*READABLE_LAYOUTS, all_reversed, unaligned])
-@pytest.mark.parametrize(("n", "p"), [(4001, native_gram.WIDEST_FOR_TEAM + 1), (501, 128), (260, 250), (3, 700)])
+@pytest.mark.parametrize(("n", "p"), [(4001, native_gram.WIDEST_FOR_TEAM + 1), (501, 128), (260, 250), (3, 400)])
 def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, layout, n, p):
     if tasks == "many":
         monkeypatch.setattr(native, "LEAST_TASK_COST", 1000)
@@ -87,6 +88,13 @@ def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, 
         actual, record = recorded(gl.gram, layout(x), weights)
         assert (record.route, record.kernel, actual.dtype) == ("cpu", NATIVE, dtype)
         assert_array_equal(actual, x.T @ (x if weights is None else weights[:, None] * x))
+
+
+def test_a_long_gram_keeps_its_digits_in_float32():
+    x = np.full((3_000_000, 2), 0.1, np.float32)
+    actual, record = recorded(gl.gram, x, x[:, 0].copy())
+    assert (record.route, record.kernel) == ("cpu", NATIVE)
+    np.testing.assert_allclose(actual, len(x) * float(x[0, 0]) ** 3, rtol=1e-5)
 
 
 def test_a_short_gram_has_the_same_bits_every_time_and_keeps_a_nan_in_its_column():
@@ -157,12 +165,12 @@ def test_a_large_array_is_searched_in_any_form(layout):
 
 @pytest.mark.usefixtures("short_rounds")
 def test_many_callers_get_the_bits_of_one_that_has_no_helpers(monkeypatch):
-    x, weights, cut = normal(20_000, 12), normal(20_000), native.cut_for_team
+    x, weights, run = normal(20_000, 12), normal(20_000), native.run
     with monkeypatch.context() as patch:
-        patch.setattr(native, "cut_for_team", lambda *arguments: cut(*arguments)._replace(threads=1))
-        alone = native_gram.gram_on_team(x, weights)
+        patch.setattr(native, "run", lambda loop, work, cut: run(loop, work, cut._replace(threads=1)))
+        alone = native_gram.gram_on_team(x, weights, x.dtype)
     with ThreadPoolExecutor(8) as callers:
-        for result in callers.map(lambda _: native_gram.gram_on_team(x, weights), range(64)):
+        for result in callers.map(lambda _: native_gram.gram_on_team(x, weights, x.dtype), range(64)):
             assert_array_equal(result, alone)
 
 
@@ -193,7 +201,7 @@ from gpu_linalg._backends.host import native_gram, pools
 
 def helpers_after_a_call(threads):
     pools.cpu_threads = lambda: threads
-    assert native_gram.gram_on_team(np.ones((400_000, 8)), None)[1, 0] == 400_000
+    assert native_gram.gram_on_team(np.ones((400_000, 8)), None, np.dtype(float))[1, 0] == 400_000
     time.sleep(0.3)  # they name themselves
     tasks = [each for each in Path("/proc/self/task").iterdir() if (each / "comm").read_text() == "gpu_linalg-loop\\n"]
     assert all(os.sched_getaffinity(int(each.name)) == os.sched_getaffinity(0) for each in tasks)

@@ -8,9 +8,7 @@ struct gram {
     struct walk walk;
     const void *weights;
     void *totals; /* a column-major matrix for each range of rows */
-    integer tile, tiles;
-    /* Only where several tasks share a range, each with a part of its tiles. */
-    integer rows, range_rows, parts;
+    integer rows, range_rows, tile, tiles, parts;
 };
 
 static integer first_tile(integer band) { return band * (band + 1) / 2; }
@@ -34,20 +32,24 @@ static integer band_of(integer tile) {
             for (integer i = 0; i < rows; i++) out[j * out_gap + i] = weights[i] * x[j * gap + i];                     \
     }                                                                                                                  \
                                                                                                                        \
-    /* Adds the task's rows to the tiles of its total from `first` up to `stop`. */                                    \
-    static void add_##real##_tiles(const struct gram *gram, struct task task, integer first, integer stop) {           \
+    /* The task's one "row" numbers a range of the rows, and the part of the tiles that it sums over them. */          \
+    void gram_of_##real(void *work, struct task task) {                                                                \
+        const struct gram *gram = work;                                                                                \
         const struct walk *walk = &gram->walk;                                                                         \
         const bool row_major = walk->row_major;                                                                        \
         const real one = 1, *weights = gram->weights;                                                                  \
         const integer p = walk->columns, gap = walk->gap, tile = gram->tile;                                           \
+        const integer range = task.start / gram->parts, part = task.start % gram->parts;                               \
+        const integer end = least((range + 1) * gram->range_rows, gram->rows);                                         \
+        const integer first = gram->tiles * part / gram->parts, stop = gram->tiles * (part + 1) / gram->parts;         \
         const integer top = band_of(first) * tile, bottom = least((band_of(stop - 1) + 1) * tile, p);                  \
         const integer scaled_gap = weights ? walk->buffer_gap : gap;                                                   \
         const integer step = row_major ? 1 : gap, scaled_step = row_major ? 1 : scaled_gap;                            \
         real *buffer = (real *)walk->buffers + buffer_offset(walk, task.seat);                                         \
-        real *total = (real *)gram->totals + task.index * p * p;                                                       \
+        real *total = (real *)gram->totals + range * p * p;                                                            \
                                                                                                                        \
-        for (integer start = task.start; start < task.stop; start += walk->depth) {                                    \
-            const integer rows = least(walk->depth, task.stop - start);                                                \
+        for (integer start = range * gram->range_rows; start < end; start += walk->depth) {                            \
+            const integer rows = least(walk->depth, end - start);                                                      \
             const real *block = (const real *)walk->x + row_offset(walk, start), *scaled = weights ? buffer : block;   \
             if (weights)                                                                                               \
                 (row_major ? scale_##real##_rows : scale_##real##_columns)(                                            \
@@ -55,29 +57,15 @@ static integer band_of(integer tile) {
                     scaled_gap);                                                                                       \
             for (integer i = top, number = first_tile(top / tile); i < bottom; i += tile) {                            \
                 for (integer j = 0; j <= i && number < stop; j += tile, number++) {                                    \
-                    const integer height = least(tile, p - i), width = least(tile, p - j);                             \
                     if (number < first) continue;                                                                      \
+                    const integer height = least(tile, p - i), width = least(tile, p - j);                             \
                     walk->multiply(row_major ? "N" : "T", row_major ? "T" : "N", &height, &width, &rows, &one,         \
                                    scaled + i * scaled_step, &scaled_gap, block + j * step, &gap, &one,                \
                                    total + j * p + i, &p);                                                             \
                 }                                                                                                      \
             }                                                                                                          \
         }                                                                                                              \
-    }                                                                                                                  \
-                                                                                                                       \
-    /* The task's one "row" is the number of a range and a part. */                                                    \
-    void add_##real##_gram_part(void *work, struct task task) {                                                        \
-        const struct gram *gram = work;                                                                                \
-        const integer range = task.start / gram->parts, part = task.start % gram->parts;                               \
-        const integer start = range * gram->range_rows, stop = least(start + gram->range_rows, gram->rows);            \
-        add_##real##_tiles(gram, (struct task){start, stop, range, task.seat}, gram->tiles * part / gram->parts,       \
-                           gram->tiles * (part + 1) / gram->parts);                                                    \
     }
 
 DEFINE_FOR(float)
 DEFINE_FOR(double)
-
-void add_gram(void *work, struct task task) {
-    const struct gram *gram = work;
-    add_double_tiles(gram, task, 0, gram->tiles);
-}

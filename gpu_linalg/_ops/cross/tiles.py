@@ -54,8 +54,9 @@ def tiled_cross(
     (n, p), q = x.shape, y.shape[1]
     dtype = working_type(out)
     cost = _cost(n, p, q, symmetric)
-    if cost > INLINE_COST and symmetric and threads is None and native_gram.suits_parts(x, dtype):
-        np.copyto(out, native_gram.gram_in_parts(x, weights, dtype), casting="unsafe")
+    weights = None if weights is None else np.asarray(weights)
+    if cost > INLINE_COST and symmetric and threads is None and native_gram.suits_team(x, weights, dtype):
+        np.copyto(out, native_gram.gram_on_team(x, weights, dtype), casting="unsafe")
         return "blocked native gemm"
     if cost <= INLINE_COST or (
         threads is None
@@ -64,10 +65,6 @@ def tiled_cross(
     ):
         _inline(x, y, weights, out, dtype)
         return BY_NUMPY
-    weights = None if weights is None else np.asarray(weights)
-    if symmetric and threads is None and native_gram.suits_team(x, weights, dtype):
-        np.copyto(out, native_gram.gram_on_team(x, weights), casting="unsafe")
-        return "blocked native gemm"
     threads = threads or team.threads_for(cost)
     tiles, ranges = plan_tiles(n, p, q, dtype, symmetric, threads)
 

@@ -37,8 +37,8 @@ UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
 # Threads that make calls shorter than this only queue for the GIL.
 THREADED_SYSTEM_COST = 300_000
-# These take a few milliseconds at most. BLAS's own threads need no GIL, and are done before the team has gained.
-POOLED_COSTS = range(4_000_000, 150_000_000)
+# These take some milliseconds at most. BLAS's own threads need no GIL, and are done before the team has gained.
+POOLED_COSTS = range(4_000_000, 1_000_000_000)
 
 
 class _Form(NamedTuple):
