@@ -54,7 +54,7 @@ def sweep(
 ) -> Iterator[Timing]:
     """`deadline` is on `time.monotonic`'s clock. A probe that gets too slow or too large goes no further.
 
-    A `thorough` sweep also times resident operands on the CPU, and lets its threads rest after every probe.
+    A `thorough` sweep also times resident operands on the CPU, and lets its threads rest after every call.
     """
     operands = Operands()
     latest: dict[tuple[Probe, Route, bool], tuple[int, int, float]] = {}
@@ -70,7 +70,7 @@ def sweep(
             allowance = (deadline - time.monotonic()) * min(1, _FAIR_SHARES / (len(trials) - index))
             if nbytes <= most_bytes and forecast < min(allowance / 2, _LONGEST_CALL_SECONDS):
                 # Operations, and some of their shapes, differ in which pool of threads they use on the CPU.
-                before, phase = phase, "gpu" if trial.route == "gpu" else trial.probe if thorough else call.op
+                before, phase = phase, "gpu" if trial.route == "gpu" else trial if thorough else call.op
                 if phase != before:
                     _settle()
                 timing = _time(trial, operands.of(trial.probe, trial.entries))
