@@ -104,6 +104,13 @@ def test_a_complex_factor_is_conjugated_once(lower):
     np.testing.assert_array_equal(x, b / 4)
 
 
+def test_a_stack_of_tiny_complex_factors_is_not_conjugated_whole():
+    factors, b = np.tile(2 * np.eye(8, dtype=complex), (100_000, 1, 1)), np.ones((100_000, 8, 1), complex)
+    x, peak = peak_of(gl.cho_solve, (factors, True), b, check_finite=False)
+    assert peak < factors.nbytes
+    np.testing.assert_array_equal(x, b / 4)
+
+
 @pytest.mark.usefixtures("with_and_without_loops")
 @pytest.mark.parametrize("batches", [((3, 50), (3, 50)), ((3, 1), (50,)), ((), (150,)), ((150,), ())])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])

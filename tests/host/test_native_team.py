@@ -90,7 +90,8 @@ def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, 
         assert_array_equal(actual, x.T @ (x if weights is None else weights[:, None] * x))
 
 
-def test_a_long_gram_keeps_its_digits_in_float32():
+def test_a_long_gram_keeps_its_digits_in_float32(monkeypatch):
+    monkeypatch.setattr(native, "LEAST_TASK_COST", 10**12)
     x = np.full((3_000_000, 2), 0.1, np.float32)
     actual, record = recorded(gl.gram, x, x[:, 0].copy())
     assert (record.route, record.kernel) == ("cpu", NATIVE)

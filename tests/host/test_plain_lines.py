@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import gpu_linalg as gl
-from gpu_linalg._backends.host import pools
+from gpu_linalg._backends.host import drivers, pools
 from gpu_linalg._ops.cross import host as cross_host
 from gpu_linalg._ops.matmul import host as matmul_host
 from gpu_linalg._run import entry
@@ -96,6 +96,32 @@ def test_a_column_times_one_number_is_scaled(shape, number, long_way):
         assert_array_equal(result, expected, strict=True)
         assert (record.route, record.kernel, result.flags.c_contiguous) == ("cpu", "numpy.multiply", True)
     assert not long_way
+
+
+def test_a_scaled_zero_is_positive_as_in_any_product():
+    assert not np.signbit(gl.matmul(np.zeros((300_000, 1)), np.array([-2.0]))).any()
+
+
+@pytest.mark.parametrize(("shape", "b"), [((100_000, 20), np.ones((20, 3), "f4")), ((300_000, 1), np.array([[2, 3]]))])
+def test_converting_a_small_factor_does_not_hand_a_thin_product_to_numpy(shape, b):
+    x = normal(*shape)
+    result, record = recorded(gl.matmul, x, b)
+    np.testing.assert_allclose(result, x @ b, atol=1e-12)
+    assert (record.route, record.kernel) == ("cpu", "blocked gemm")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
+def test_a_stack_of_systems_that_one_thread_solves_is_not_converted_whole(dtype):
+    a, b = np.tile(2 * np.eye(6, dtype=dtype), (150_000, 1, 1)), np.ones((150_000, 6, 1), dtype)
+    result, peak = peak_of(gl.solve, a, b)
+    assert_array_equal(result, b / 2)
+    assert peak < 8 * a.size / 2
+    assert (recorded(gl.solve, a, b)[1].kernel == "NumPy") == (dtype == np.float64 and drivers.is_openblas())
+
+
+def test_new_solutions_are_in_c_order_however_their_systems_lie():
+    a, b = np.tile(np.eye(4), (200, 100, 1, 1)), np.ones((200, 100, 4, 2))
+    assert gl.solve(a.swapaxes(0, 1), b.swapaxes(0, 1)).flags.c_contiguous
 
 
 def test_a_new_stack_is_in_c_order_however_its_operands_lie(monkeypatch):

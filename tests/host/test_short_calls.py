@@ -101,7 +101,8 @@ def test_products_of_a_matrix_that_fits_the_cache(dtype, has_too_many_threads, m
 def test_numpys_square_is_exactly_symmetric(dtype, layout, result):
     x = (normal(300, 131) + (1j * normal(301, 131)[1:] if dtype == np.complex128 else 0)).astype(dtype)
     out = result(np.zeros((131, 131), dtype))
-    assert recorded(gl.gram, layout(x), out=out)[1].route == "cpu"
+    record = recorded(gl.gram, layout(x), out=out)[1]
+    assert (record.route, record.kernel) == ("cpu", "numpy.matmul")
     assert_array_equal(out, out.T)
     np.testing.assert_allclose(out, x.T.astype(complex) @ x, atol=3000 * np.finfo(dtype).eps)
 

@@ -116,8 +116,8 @@ def _suits_one_call(
         return weights is None or p <= FEW_VECTORS  # with more columns, weights make NumPy do twice the flops
     if cost > GEMV_COST or q > FEW_VECTORS:
         return False
-    if y is not x and max(x.size, y.size) <= team.SMALL_COPY and dtype in BLAS_PREFIXES:
-        return True
+    if y is not x and max(x.size, y.size) <= team.SMALL_COPY and dtype == np.float64:
+        return True  # in float32 one long sum would lose digits
     is_short = bool(n * q <= (FEW_GEMV_ROWS if pools.cpu_threads() > 2 else FEW_GEMV_ROWS_ON_TWO_CORES))
     if not describe(x, dtype):
         return is_plain_square and p == 1 and is_short and dtype in BLAS_PREFIXES

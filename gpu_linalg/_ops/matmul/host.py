@@ -133,7 +133,9 @@ def _single(a: Array, b: Array, out: Array) -> str:
 def _suits_converting_whole(a: Array, b: Array, out: Array) -> bool:
     """The team would convert each block again for every tile of a wide result."""
     copied = sum(each.size * out.itemsize for each in (a, b) if not describe(each, out.dtype))
-    is_small = copied <= team.SMALL_COPY * out.itemsize
+    # The team's slices beat NumPy on a thin product, unless all of it fits the cache.
+    suits_numpy = min(out.shape) > WIDEST_PASS or (max(a.size, b.size) <= team.SMALL_COPY and len(b) > 1)
+    is_small = suits_numpy and copied <= team.SMALL_COPY * out.itemsize
     is_wide = min(out.shape) > tiles.TILE_WIDTH and copied <= LARGEST_WHOLE_COPY
     return (is_small or is_wide) and bool(describe(out, out.dtype))
 

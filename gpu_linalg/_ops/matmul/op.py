@@ -117,7 +117,9 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
 
 
 def _column_times_number(column: Array, number: Array) -> Any:
-    return np.multiply(column if number.ndim == 2 else column[..., 0], number, order="C")
+    product = np.multiply(column if number.ndim == 2 else column[..., 0], number, order="C")
+    product += product.dtype.type(0)  # a sum starts at 0, and so is never -0
+    return product
 
 
 def _dense_kernel(left: Operand, right: Operand, plain: Callable[..., Any], dtype: DType) -> Product:
@@ -139,6 +141,7 @@ _PROBES = (
     Probe("short inner side", matmul, lambda e: ((side(e), 48), (48, side(e)))),
     Probe("square", matmul, lambda e: ((side(e),) * 2, (side(e),))),
     Probe("32 columns", matmul, lambda e: ((rows(e, 32), 32), (32,))),
+    Probe("4 columns", matmul, lambda e: ((rows(e, 4), 4), (4,))),
     Probe("transposed, 128 columns", matmul, lambda e: ((128, rows(e, 128)), (rows(e, 128),)), "F"),
     Probe("4 x 4", matmul, lambda e: ((rows(e, 32), 4, 4),) * 2),
     Probe("24 x 24", matmul, lambda e: ((rows(e, 2 * 24**2), 24, 24),) * 2),

@@ -29,20 +29,21 @@ def flops_of(n: int, m: int, matrices: int = 1, systems: int = 1) -> int:
     return matrices * (2 * n**3 // 3) + systems * 2 * n * n * m
 
 
-def _suits_one_thread(n: int, m: int) -> bool:
-    return n * max(n, m) >= _LEAST_THREADED_ENTRIES or (n * (n + m) <= _MOST_LOCKED_ENTRIES and drivers.is_openblas())
+def _is_locked(n: int, m: int) -> bool:
+    return n * (n + m) <= _MOST_LOCKED_ENTRIES and drivers.is_openblas()
 
 
 class Elimination(Kernel):
     plain_flops = math.inf
 
-    def __init__(self, a_shape: Shape, batch: Shape, m: int) -> None:
+    def __init__(self, a_shape: Shape, batch: Shape, m: int, suits_numpy: bool) -> None:
+        """`suits_numpy` if it would convert nothing, and its result could be returned as it is."""
         n, count = a_shape[-1], math.prod(batch)
         self._order, self._has_one_matrix = n, math.prod(a_shape[:-2]) == 1
         self._cost = count * (flops_of(n, m) + _SYSTEM_COST + _ENTRY_COST * n * (n + m))
         self.libraries, self.scratch = device.libraries_for(n), device.scratch_bytes(n, m, count)
-        is_unshared = not self._has_one_matrix and self._cost <= team.CALL_COST and _suits_one_thread(n, m)
-        if count == 1 or self._cost < 4 * team.THREAD_COST or is_unshared:
+        is_unshared = a_shape[:-2] == batch and self._cost <= team.CALL_COST and _is_locked(n, m)
+        if count == 1 or self._cost < 4 * team.THREAD_COST or (is_unshared and suits_numpy):
             self.plain = np.linalg.solve
 
     def on_host(self, operands: Sequence[Any], results: Sequence[Array]) -> str:
@@ -87,5 +88,6 @@ class Elimination(Kernel):
         def solve(part: Index) -> None:
             out[part] = np.linalg.solve(matrices[part], b[part])
 
-        threads = 1 if _suits_one_thread(n, m) else stacks.looping_threads(team.threads_for(self._cost), n)
+        is_threaded = n * max(n, m) >= _LEAST_THREADED_ENTRIES
+        threads = 1 if is_threaded or _is_locked(n, m) else stacks.looping_threads(team.threads_for(self._cost), n)
         stacks.in_pieces(solve, batch, stacks.PIECE_ENTRIES // (n * (n + m)), threads)

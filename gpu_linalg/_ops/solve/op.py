@@ -9,6 +9,7 @@ from gpu_linalg._backends.device.array import DType
 from gpu_linalg._operands.handle import Out
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import Matrixlike, as_operand, as_out
+from gpu_linalg._ops.products import may_be_plain
 from gpu_linalg._ops.solve.kernel import Elimination, flops_of
 from gpu_linalg._ops.squares import for_operands
 from gpu_linalg._ops.stacks import broadcast_stacks
@@ -83,14 +84,17 @@ def _bind(a: Any, b: Any, *, out: Any = None) -> Call:
     stack, dtype = broadcast_stacks(a_shape, b_shape, "solve"), _numpy_type(*operands)
     m_letter, m = ("m", b_shape[-1]) if len(b_shape) > 1 else ("", 1)
     geometry = geometry_of(f"nn,n{m_letter}->n{m_letter}", "m" if m > _MOST_UNCUT_SIDES * n else "", shapes)
+    flops = flops_of(n, m, 1 if math.prod(a_shape[:-2]) == 1 else geometry.batch, geometry.batch)
+    is_ordinary = dtype.char in "dD" and may_be_plain(operands, dtype, flops, out)  # NumPy widens the others
+    suits_numpy = is_ordinary and all(operand.values.flags.c_contiguous for operand in operands)
     return Call(
         op="gesv",
         operands=operands,
         shapes=shapes,
         geometry=geometry._replace(narrowest=max(n, 1)),  # few right-hand sides do not slow the elimination
         results=(Result(dtype),),
-        flops=flops_of(n, m, 1 if math.prod(a_shape[:-2]) == 1 else geometry.batch, geometry.batch),
-        kernel=for_operands(Elimination(a_shape, stack, m), operands),
+        flops=flops,
+        kernel=for_operands(Elimination(a_shape, stack, m, suits_numpy), operands),
         out=as_out(out, geometry.result_shape, dtype),
     )
 

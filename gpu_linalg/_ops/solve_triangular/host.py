@@ -37,7 +37,7 @@ UPDATE_ORDER = 2048
 CONVERTED_ORDER = 384
 # Threads that make calls shorter than this only queue for the GIL.
 THREADED_SYSTEM_COST = 300_000
-# These take some milliseconds at most. BLAS's own threads need no GIL, and are done before the team has gained.
+# In multiplications. BLAS's own threads need no GIL, and are done with these before the team has gained.
 POOLED_COSTS = range(4_000_000, 1_000_000_000)
 
 
@@ -106,12 +106,13 @@ def _leaf_order(columns: int, threads: int) -> int:
 
 def solve_with_factor(c: Array, b: Array, out: Array, *, lower: bool) -> str:
     """A⁻¹B, given a Cholesky factor of A."""
-    forward, back = (c, c.conj().mT) if lower else (c.conj().mT, c)
-    if not host_loop.solved(forward, b, out, lower=True):
-        if substitution.suits(out):
-            return substitution.solve_stack(c, b, out, partial(substitution.substitute_there_and_back, lower=lower))
-        solve(forward, b, out, lower=True, unit_diagonal=False)
-    return solve(back, out, out, lower=False, unit_diagonal=False)
+    if host_loop.solved(c if lower else c.mT, b, out, lower=True):  # it takes only real ones
+        return solve(c.mT if lower else c, out, out, lower=False, unit_diagonal=False)
+    if substitution.suits(out):
+        return substitution.solve_stack(c, b, out, partial(substitution.substitute_there_and_back, lower=lower))
+    adjoint = c.conj().mT
+    solve(c if lower else adjoint, b, out, lower=True, unit_diagonal=False)
+    return solve(adjoint if lower else c, out, out, lower=False, unit_diagonal=False)
 
 
 def _solve_panel(a: Array, b: Array, out: Array, dtype: DType, form: _Form) -> None:
