@@ -77,7 +77,7 @@ def test_gram_counts_every_row_once(request, rounds, layout, dtype, p):
 @pytest.mark.parametrize("tasks", ["as shipped", "many"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("layout", [*READABLE_LAYOUTS, all_reversed, unaligned])
-@pytest.mark.parametrize(("n", "p"), [(4001, native_gram.WIDEST_FOR_TEAM + 1), (501, 128), (260, 250), (3, 400)])
+@pytest.mark.parametrize(("n", "p"), [(4001, native_gram.WIDEST_FOR_TEAM + 1), (501, 128), (260, 250), (30, 256)])
 def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, layout, n, p):
     if tasks == "many":
         monkeypatch.setattr(native, "LEAST_TASK_COST", 1000)
@@ -88,6 +88,15 @@ def test_a_short_gram_counts_every_row_and_tile_once(monkeypatch, tasks, dtype, 
         actual, record = recorded(gl.gram, layout(x), weights)
         assert (record.route, record.kernel, actual.dtype) == ("cpu", NATIVE, dtype)
         assert_array_equal(actual, x.T @ (x if weights is None else weights[:, None] * x))
+
+
+@pytest.mark.parametrize("n", [3, 300])
+def test_only_weights_bring_a_wider_gram_to_the_team(n):
+    x, weights = small_numbers(n, native_gram.WIDEST_WEIGHTED), small_numbers(n)
+    actual, record = recorded(gl.gram, x, weights)
+    assert (record.route, record.kernel) == ("cpu", NATIVE)
+    assert_array_equal(actual, x.T @ (weights[:, None] * x))
+    assert recorded(gl.gram, x)[1].kernel != NATIVE
 
 
 def test_a_long_gram_keeps_its_digits_in_float32(monkeypatch):

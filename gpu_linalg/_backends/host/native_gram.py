@@ -9,13 +9,13 @@ import numpy as np
 from gpu_linalg._backends.host import native, pools, scratch, team
 from gpu_linalg._backends.host.layout import Array, DType, address, ceil_div, describe
 
-# Beyond this, syrk is as quick on one thread.
+# Beyond this, syrk is as quick.
 WIDEST = 256
 # Beyond this, the totals of a long X would take too much memory, and the caller too long to add up.
 WIDEST_FOR_TEAM = 64
-# A wider X is short if each thread has at most this much work. Without weights, NumPy's threads catch up sooner.
+# A wider X is short if each thread has at most this much work. With weights, syrk needs more columns to catch up.
 MOST_SHORT_COST = 400_000_000
-WIDEST_SHORT, WIDEST_SHORT_UNWEIGHTED = 768, 400
+WIDEST_WEIGHTED = 768
 # A range's rows for each column, so that its total costs little beside them.
 LEAST_ROWS_PER_COLUMN = 16
 # A longer one would lose digits in float32, and keep Ctrl-C waiting.
@@ -62,7 +62,7 @@ def suits_team(x: Array, weights: Array | None, dtype: DType) -> bool:
     if p <= WIDEST_FOR_TEAM:
         return is_readable
     is_short = n * _row_cost(p) <= MOST_SHORT_COST * pools.cpu_threads()
-    widest = WIDEST_SHORT_UNWEIGHTED if weights is None else WIDEST_SHORT
+    widest = WIDEST if weights is None else WIDEST_WEIGHTED
     return bool(is_short and p <= widest and (is_readable or x.size <= team.SMALL_COPY))
 
 
