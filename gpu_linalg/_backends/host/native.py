@@ -70,9 +70,9 @@ def has_team() -> bool:
     return has_loops() and not libraries.team_pools()
 
 
-def cut_for_team(rows: int, row_cost: int, least_rows: int = 1) -> Cut:
+def cut_for_team(rows: int, row_cost: int) -> Cut:
     cost, threads = rows * row_cost, pools.cpu_threads()
-    tasks = max(min(cost // LEAST_TASK_COST, rows // least_rows, threads * TASKS_PER_THREAD), 1)
+    tasks = max(min(cost // LEAST_TASK_COST, rows, threads * TASKS_PER_THREAD), 1)
     threads = min(threads, tasks)
     step = ceil_div(rows, tasks * ceil_div(cost, threads * ROUND_COST))
     return Cut(rows, ceil_div(step, 8) * 8, tasks, threads)
