@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools
+from gpu_linalg._backends.host import drivers
 from gpu_linalg._operands.dense import Dense
 from gpu_linalg._operands.protocol import Array, Operand
 from gpu_linalg._operands.reading import as_operand
@@ -43,7 +43,7 @@ def make_plain(kernel: Kernel, line: Callable[..., Any], name: str = "numpy.matm
 
 def _suit_numpy(*arrays: Array) -> bool:
     """It would copy an unaligned one whole, and its threads would queue if there were too few cores."""
-    return all(array.flags.aligned for array in arrays) and not pools.exceed_cores(pools.numpy_pools())
+    return all(array.flags.aligned for array in arrays) and drivers.has_usable_pool()
 
 
 def plain_product(geometry: Geometry) -> Callable[..., Any]:

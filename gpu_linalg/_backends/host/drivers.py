@@ -62,7 +62,7 @@ def is_openblas() -> bool:
 
 
 def has_usable_pool() -> bool:
-    """Not if LAPACK would start more threads than can run."""
+    """Not if NumPy's BLAS or LAPACK would start more threads than can run."""
     return not pools.exceed_cores(pools.numpy_pools())
 
 

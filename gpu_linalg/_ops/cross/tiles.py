@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from gpu_linalg._backends.host import native_gram, pools, team
+from gpu_linalg._backends.host import drivers, native_gram, pools, team
 from gpu_linalg._backends.host.layout import (
     BLAS_PREFIXES,
     Array,
@@ -59,9 +59,7 @@ def tiled_cross(
         np.copyto(out, native_gram.gram_on_team(x, weights, dtype), casting="unsafe")
         return "blocked native gemm"
     if cost <= INLINE_COST or (
-        threads is None
-        and _suits_one_call(x, y, weights, dtype, cost, out)
-        and not pools.exceed_cores(pools.numpy_pools())
+        threads is None and _suits_one_call(x, y, weights, dtype, cost, out) and drivers.has_usable_pool()
     ):
         _inline(x, y, weights, out, dtype)
         return BY_NUMPY

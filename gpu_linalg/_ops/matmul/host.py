@@ -116,7 +116,7 @@ def _single(a: Array, b: Array, out: Array) -> str:
             return _in_blocks_of_rows(a, b, out) if by_rows else tiled_cross(a.T, b, None, out)
         a, b = (each if describe(each, dtype) else each.astype(dtype) for each in (a, b))
     cost = _cost_in(dtype, m, k, n)
-    if _is_for_the_team(m, n, cost) or pools.exceed_cores(pools.numpy_pools()):
+    if _is_for_the_team(m, n, cost) or not drivers.has_usable_pool():
         return _summed_in_ranges(a, b, out)
     if cost <= team.CALL_COST or cost <= 2 * team.CALL_COST * pools.cpu_threads():
         numpy_product(a, b, out)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_linalg._backends.host import pools, team
+from gpu_linalg._backends.host import drivers, team
 from gpu_linalg._backends.host.layout import BLAS_PREFIXES, DType, ceil_div, working_type
 from gpu_linalg.nn._boxes import Boxes
 from gpu_linalg.nn._conv.window import Quantity, Window
@@ -51,7 +51,7 @@ def tiling_of(window: Window, result_type: DType, cap: int, result: Quantity) ->
     # BLAS's own threads need no tile each, and reach about half their peak.
     threaded_blas = result != "dw" and dtype in BLAS_PREFIXES and cap // each * flops >= team.least_call_cost(allowed)
     threaded_blas = threaded_blas and copying + 2 * flops / allowed < (copying + flops) / threads
-    threaded_blas = threaded_blas and not pools.exceed_cores(pools.numpy_pools())
+    threaded_blas = threaded_blas and drivers.has_usable_pool()
     threads = 1 if threaded_blas else threads
     share = (cap - (threads - 1) * sums) // threads
     # A part of dx is summed in a copy, if its own type is too narrow.
@@ -69,7 +69,7 @@ def tiling_of_views(window: Window, dtype: DType, copied: HostTiling, has_epilog
     """For tiles within one image that BLAS reads and writes in place: only the epilogue takes memory."""
     image, flops = math.prod(window.outputs), max(2 * window.depth * window.filters, 1)
     count = window.groups * window.batch * image
-    if not has_epilogue and image * flops >= THREADED_PRODUCT and not pools.exceed_cores(pools.numpy_pools()):
+    if not has_epilogue and image * flops >= THREADED_PRODUCT and drivers.has_usable_pool():
         return copied._replace(outputs=max(min(image, team.CALL_COST // flops), 1), threads=1, threaded_blas=True)
     threads = team.threads_for(count * (flops + team.ENTRY_COST * (window.depth + window.filters)))
     affordable = copied.workspace // max(threads * window.filters * dtype.itemsize, 1) if has_epilogue else image
